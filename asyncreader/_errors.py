@@ -1,0 +1,63 @@
+"""The exceptions that callers catch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class ReaderError(Exception):
+    """The base of every error that asyncreader raises."""
+
+
+class ConfigError(ReaderError, ValueError):
+    """Something found while building: an option, a list, a config or a transform."""
+
+
+class SampleError(ReaderError):
+    """One sample could not be read, transformed or batched.
+
+    `stage` is "read", "transform" or "batch". `origin` is the list line that named the sample,
+    and `traceback` is the worker's, as text.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        path: str | None = None,
+        index: int | None = None,
+        stage: str = "transform",
+        origin: str | None = None,
+        traceback: str | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.path = path
+        self.index = index
+        self.stage = stage
+        self.origin = origin
+        self.traceback = traceback
+        if traceback:
+            self.add_note(f"In the worker:\n{traceback.rstrip()}")
+
+    def __str__(self) -> str:
+        if self.path is None and self.index is None:
+            return self.reason
+        return f"{name_sample(self.path, self.index, self.origin)}: {self.reason}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.reason,), self.__dict__
+
+
+def name_sample(path: str | None, index: int | None, origin: str | None = None) -> str:
+    """How every message refers to a sample: `a.jpg (sample 3, list.txt:4)`."""
+    number = None if index is None else f"sample {index}"
+    first, *rest = [part for part in (path, number, origin) if part] or ["a sample"]
+    return f"{first} ({', '.join(rest)})" if rest else first
+
+
+def explain(error: BaseException) -> str:
+    """An exception in one line. Our own messages need no class name in front."""
+    if isinstance(error, ReaderError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

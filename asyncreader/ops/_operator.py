@@ -1,0 +1,49 @@
+"""What the engine may assume about an operator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_CAUTIOUS = {"deterministic": False, "uses_globals": True}
+
+
+class Operator:
+    """An optional base for transforms and mix operators that declare their traits.
+
+    Traits are not inherited from another package: a user's subclass of a built-in operator
+    may do anything, so it starts from the cautious values again.
+    """
+
+    deterministic: bool = False
+    """The result follows from the sample alone: no draws, no epoch, no settings. It is cached."""
+
+    uses_globals: bool = True
+    """It may draw from `random`, `np.random` or torch, so workers seed those for each sample."""
+
+    reads_late: bool = False
+    """It calls `ctx.read` or `ctx.fetch`, so a suspended sample resumes here, not at the start."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        parent = next(base for base in cls.__bases__ if issubclass(base, Operator))
+        if _package(cls) != _package(parent):
+            for trait, value in _CAUTIOUS.items():
+                if trait not in vars(cls):
+                    setattr(cls, trait, value)
+
+
+def _package(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def is_deterministic(op: object) -> bool:
+    # The class must agree, since an inherited __init__ may have set the instance's value.
+    return isinstance(op, Operator) and bool(type(op).deterministic) and op.deterministic
+
+
+def uses_globals(op: object) -> bool:
+    return not isinstance(op, Operator) or op.uses_globals
+
+
+def reads_late(op: object) -> bool:
+    return isinstance(op, Operator) and op.reads_late

@@ -1,0 +1,6 @@
+"""Where records come from."""
+
+from ._dataset import Dataset
+from ._protocol import Read
+
+__all__ = ["Dataset", "Read"]

@@ -1,0 +1,27 @@
+"""How a source tells the read stage what to read. Provisional.
+
+A record's `"data"` decides:
+
+- absent: the file or URL in `"path"` is read, if there is one;
+- a `Read`: it is called on a read thread, and its bytes take its place;
+- anything else, `None` included: nothing is read, and a transform may open `"path"` itself.
+
+A sequence may also have `locate(index) -> str`, the list line for messages, and
+`fingerprint() -> str`, which tells a saved state whether the data are the same (so it must not
+depend on where they are mounted). A stream may have `at_epoch(epoch, seed)`, which gives the
+iterable for that pass.
+"""
+
+from __future__ import annotations
+
+import abc
+
+MAX_FILE_BYTES = 1 << 30
+
+
+class Read(abc.ABC):
+    """Bytes that are not a whole file, such as a value in a database."""
+
+    @abc.abstractmethod
+    def read(self) -> bytes:
+        """Blocks until the bytes are there. Called from several threads at once."""

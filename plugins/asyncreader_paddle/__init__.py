@@ -1,0 +1,1 @@
+"""Configs and drop-in readers for PaddleClas, PaddleOCR, PaddleVideo, BMN and DataFeeder."""
