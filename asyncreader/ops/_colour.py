@@ -1,0 +1,157 @@
+"""Operators that change pixels where they are: colour jitter and erasing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageEnhance
+
+from .._context import Context
+from .._errors import SampleError
+from . import _arguments as check
+from ._arguments import Box
+from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values
+
+
+def _shift_hue(picture: Image.Image, turn: float) -> Image.Image:
+    shift = int(255 * turn)
+    table = [(level + shift) % 256 for level in range(256)] + [*range(256)] * 2
+    return picture.convert("HSV").point(table).convert("RGB")
+
+
+_ENHANCERS: dict[str, Any] = {
+    "brightness": ImageEnhance.Brightness,
+    "contrast": ImageEnhance.Contrast,
+    "saturation": ImageEnhance.Color,
+}
+
+
+class ColorJitter(ImageOperator):
+    """With probability `p`, changes brightness, contrast, saturation and hue in a random order.
+
+    A number v draws a factor from [max(0, 1 - v), 1 + v], or a turn of hue from [-v, v]. A pair
+    is the range itself. The pixels are those of Pillow's `ImageEnhance` and HSV.
+    """
+
+    def __init__(
+        self,
+        *,
+        brightness: float | Sequence[float] = 0,
+        contrast: float | Sequence[float] = 0,
+        saturation: float | Sequence[float] = 0,
+        hue: float | Sequence[float] = 0,
+        p: float = 1,
+    ) -> None:
+        self.p = check.number("p", p, 0, 1)
+        self._steps: list[tuple[str, tuple[float, float]]] = []
+        for name, value in zip(
+            [*_ENHANCERS, "hue"], [brightness, contrast, saturation, hue], strict=True
+        ):
+            neutral, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, math.inf)
+            if check.is_series(value):
+                bounds = check.span(name, value, low, high)
+            else:
+                spread = check.number(name, value, 0, high)
+                bounds = (max(low, neutral - spread), neutral + spread)
+            if bounds != (neutral, neutral):
+                self._steps.append((name, bounds))
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        if image.dtype != np.uint8 or image.shape[2:] != (3,):
+            raise SampleError(
+                f"{self!r} needs uint8 RGB, not {image.dtype} of shape {image.shape}. "
+                "Put it before ops.Normalize()."
+            )
+        rng = ctx.rng
+        if not self._steps or rng.random() >= self.p:
+            return image
+        picture = Image.fromarray(np.ascontiguousarray(image))
+        steps = list(self._steps)
+        while steps:
+            name, bounds = steps.pop(below(rng, len(steps)))
+            amount = between(rng, bounds)
+            if name == "hue":
+                picture = _shift_hue(picture, amount)
+            else:
+                picture = _ENHANCERS[name](picture).enhance(amount)
+        return np.array(picture)
+
+
+class RandomErasing(ImageOperator):
+    """With probability `p`, overwrites one box. A subclass may override `box`.
+
+    `scale` is the box's share of the area, and `ratio` its height over its width, log-uniform
+    unless `log_ratio=False`. `mode` "const" writes `fill`, "rand" one standard normal draw for
+    each channel, and "pixel" one for each element.
+    """
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        *,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        log_ratio: bool = True,
+        attempts: int = 10,
+        mode: str = "const",
+        fill: float | Sequence[float] = 0,
+        layout: str = "hwc",
+    ) -> None:
+        self.p = check.number("p", p, 0, 1)
+        self.scale = check.span("scale", scale, 0, 1)
+        self.ratio = check.span("ratio", ratio)
+        self._log_ratio = check.log_span("ratio", ratio)
+        self.log_ratio = log_ratio
+        self.attempts = check.whole("attempts", attempts)
+        self.mode = check.one_of("mode", mode, ("const", "rand", "pixel"))
+        self.fill = check.per_channel("fill", fill)
+        self._channels_first = check.one_of("layout", layout, ("hwc", "chw")) == "chw"
+
+    def box(self, height: int, width: int, ctx: Context) -> Box | None:
+        """The (top, left, height, width) to erase, or None if no attempt fitted."""
+        rng = ctx.rng
+        for _ in range(self.attempts):
+            area = height * width * between(rng, self.scale)
+            if self.log_ratio:
+                ratio = math.exp(between(rng, self._log_ratio))
+            else:
+                ratio = between(rng, self.ratio)
+            rows, columns = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if rows < height and columns < width:
+                return below(rng, height - rows + 1), below(rng, width - columns + 1), rows, columns
+        return None
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        if ctx.rng.random() >= self.p:
+            return image
+        erased = image.copy()
+        self._overwrite(_planes(erased, self._channels_first), ctx)
+        return erased
+
+    def _in_place(self, image: Array, channels_first: bool, ctx: Context) -> None:
+        if ctx.rng.random() < self.p:
+            self._overwrite(_planes(image, channels_first), ctx)
+
+    def _overwrite(self, planes: Array, ctx: Context) -> None:
+        channels, height, width = planes.shape
+        if (box := self.box(height, width, ctx)) is None:
+            return
+        top, left, rows, columns = box
+        region = planes[:, top : top + rows, left : left + columns]
+        values: Any
+        if self.mode == "const":
+            values = np.reshape(channel_values(self.fill, channels, self), (-1, 1, 1))
+        else:
+            shape = region.shape if self.mode == "pixel" else (channels, 1, 1)
+            values = ctx.rng.standard_normal(shape, np.float32)
+        region[...] = fill_values(values, planes.dtype)
+
+
+def _planes(image: Array, channels_first: bool) -> Array:
+    """A (channels, height, width) view."""
+    if image.ndim == 2:
+        return image[None]
+    return image if channels_first else image.transpose(2, 0, 1)

@@ -1,0 +1,167 @@
+"""From a file's bytes to upright 8-bit pixels. The content decides the format."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+
+from .._context import Context, Sample
+from .._errors import SampleError
+from . import _arguments as check
+from . import _jpeg
+from ._arguments import Box
+from ._builtin import Array, BuiltIn
+from ._headers import JPEG_START, JpegHeader, read_jpeg_header
+from ._pillow import PillowFile
+
+# For each EXIF orientation: reverse the stored rows, reverse the columns, then transpose.
+_TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (True, True, False),
+    4: (True, False, False),
+    5: (False, False, True),
+    6: (True, False, True),
+    7: (True, True, True),
+    8: (False, True, True),
+}
+
+
+class Probe(NamedTuple):
+    format: str
+    height: int
+    width: int
+
+
+def probe(data: bytes) -> Probe:
+    """The format, such as "JPEG", and the upright size, from the header alone."""
+    header = _read_header(data)
+    name = "JPEG" if isinstance(header, JpegHeader) else header.format
+    if header.orientation > 4:
+        return Probe(name, header.width, header.height)
+    return Probe(name, header.height, header.width)
+
+
+def _read_header(data: bytes) -> JpegHeader | PillowFile:
+    if data.startswith(JPEG_START):
+        return read_jpeg_header(data)
+    if not data:
+        raise SampleError("the file is empty")
+    return PillowFile(data)
+
+
+class Decode(BuiltIn):
+    """Turns the bytes in "data" into "image": uint8, (height, width, 3).
+
+    `order` is "rgb" or "bgr". `upright=False` ignores the EXIF orientation. `strict=True` refuses
+    damage that viewers pass over. `reduce=True` lets a fused chain decode a JPEG at 1/2, 1/4 or
+    1/8 of its size where the next resize needs no more, which changes the pixels slightly.
+    """
+
+    deterministic = True
+
+    def __init__(
+        self,
+        *,
+        order: str = "rgb",
+        upright: bool = True,
+        max_pixels: int = 150_000_000,
+        strict: bool = False,
+        reduce: bool = False,
+    ) -> None:
+        self.order = check.one_of("order", order, ("rgb", "bgr"))
+        self.upright = upright
+        self.max_pixels = check.whole("max_pixels", max_pixels)
+        self.strict = strict
+        self.reduce = reduce
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        sample["image"] = Encoded(self, sample).whole()
+        del sample["data"]
+        return sample
+
+
+class Encoded:
+    """A sample's file, past the checks that fused and unfused decoding share.
+
+    `height` and `width` are those of the decoded image, and boxes are in its coordinates.
+    """
+
+    __slots__ = ("_bgr", "_strict", "data", "header", "height", "orientation", "partial", "width")
+
+    def __init__(self, options: Decode, sample: Sample) -> None:
+        data = sample.get("data")
+        if type(data) is not bytes:
+            data = _as_bytes(sample)
+        self.header = header = _read_header(data)
+        height, width = header.height, header.width
+        if height * width > options.max_pixels:
+            raise SampleError(
+                f"the image is too large: {height} × {width} pixels, and the limit is "
+                f"{options.max_pixels:,}. Decode(max_pixels=) raises it."
+            )
+        self.partial = False
+        if isinstance(header, JpegHeader):
+            data = _jpeg.check_complete(data, header)
+            self.partial = header.components != 4 and not options.strict
+        self.data = data
+        self.orientation = header.orientation if options.upright else 1
+        self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
+        self._bgr = options.order == "bgr"
+        self._strict = options.strict
+
+    def whole(self) -> Array:
+        header = self.header
+        if isinstance(header, JpegHeader):
+            image = _jpeg.decode_whole(self.data, header, self._bgr, self._strict)
+        else:
+            image = _jpeg.in_order(header.pixels(self._strict), self._bgr)
+        return _turn(image, self.orientation)
+
+    def part(self, box: Box, needed: Box | None = None, shrink: int = 1) -> Array:
+        """The pixels of `box`, perhaps in scratch memory, and perhaps at 1/shrink.
+
+        Those outside `needed` may hold anything.
+        """
+        header = self.header
+        if not self.partial or not isinstance(header, JpegHeader):
+            top, left, rows, columns = box
+            return self.whole()[top : top + rows, left : left + columns]
+        if self.orientation != 1 or shrink != 1:
+            box = self._stored(box, shrink)
+            needed = needed and self._stored(needed, shrink)
+        canvas = _jpeg.decode_window(self.data, header, self._bgr, needed or box, shrink)
+        top, left, rows, columns = box
+        return _turn(canvas[top : top + rows, left : left + columns], self.orientation)
+
+    def _stored(self, box: Box, shrink: int) -> Box:
+        flip_rows, flip_columns, transpose = _TURNS[self.orientation]
+        top, left, rows, columns = (box[1], box[0], box[3], box[2]) if transpose else box
+        if flip_rows:
+            top = self.header.height - top - rows
+        if flip_columns:
+            left = self.header.width - left - columns
+        edges = (top, left, top + rows, left + columns)
+        top, left, bottom, right = ((edge + shrink // 2) // shrink for edge in edges)
+        return top, left, bottom - top, right - left
+
+
+def _as_bytes(sample: Sample) -> bytes:
+    if "data" not in sample:
+        hint = "It is decoded already." if "image" in sample else 'Give its record a "path".'
+        raise SampleError(f'Decode needs "data", but the sample has {list(sample)}. {hint}')
+    try:
+        return bytes(memoryview(sample["data"]))
+    except TypeError:
+        kind = type(sample["data"]).__name__
+        raise SampleError(f'Decode needs a file\'s bytes in "data", not {kind}.') from None
+
+
+def _turn(image: Array, orientation: int) -> Array:
+    if orientation == 1:
+        return image
+    flip_rows, flip_columns, transpose = _TURNS[orientation]
+    if flip_rows or flip_columns:
+        image = cv2.flip(image, -1 if flip_rows and flip_columns else int(flip_columns))
+    return cv2.transpose(image) if transpose else image

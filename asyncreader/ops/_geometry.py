@@ -1,0 +1,243 @@
+"""Crops, resizes, flips and padding. Sizes are (height, width)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._context import Context
+from .._errors import ConfigError, SampleError
+from . import _arguments as check
+from ._arguments import Box, Setting, SizeLike, current
+from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values
+from ._resample import Antialias, Resampler
+
+
+class Resize(ImageOperator):
+    """Resizes to `size`, or so that the shorter side is `short`.
+
+    The filters are OpenCV's, or Pillow's with `antialias=True`. Given several, each sample
+    draws one. A subclass may override `output_size`.
+    """
+
+    deterministic = True
+
+    def __init__(
+        self,
+        size: SizeLike | None = None,
+        *,
+        short: int | Setting | None = None,
+        interpolation: str | Sequence[str] = "bilinear",
+        antialias: Antialias = False,
+    ) -> None:
+        if (size is None) == (short is None):
+            raise ConfigError("Resize takes either a size or short=.")
+        if short is not None:
+            check.whole("short", short.default if isinstance(short, Setting) else short)
+        self.short = short
+        self.size = check.size_or_setting("size", short if size is None else size)
+        self._resampler = Resampler(interpolation, antialias)
+        if isinstance(self.size, Setting) or len(self._resampler.names) > 1:
+            self.deterministic = False
+
+    def output_size(self, height: int, width: int, ctx: Context) -> tuple[int, int]:
+        """The result's size for an image of this size. The longer side is rounded down."""
+        size = current(self.size, ctx)
+        if self.short is None:
+            return size
+        short = min(size)
+        if height < width:
+            return short, short * width // height
+        return short * height // width, short
+
+    def _draw(self, height: int, width: int, ctx: Context) -> tuple[int, int, str]:
+        rows, columns = self.output_size(height, width, ctx)
+        if rows < 1 or columns < 1:
+            raise SampleError(f"{self!r} would turn {height} × {width} into {rows} × {columns}.")
+        return rows, columns, self._resampler.pick(ctx)
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        return self._resampler.resize(image, *self._draw(image.shape[0], image.shape[1], ctx))
+
+
+class Crop(ImageOperator):
+    """Cuts out the box that a subclass chooses from the image's size alone."""
+
+    def __init__(self, size: SizeLike) -> None:
+        self.size = check.size_or_setting("size", size)
+        if isinstance(self.size, Setting):
+            self.deterministic = False
+
+    def box(self, height: int, width: int, ctx: Context) -> Box:
+        """The (top, left, height, width) to keep of an image of this size."""
+        raise NotImplementedError
+
+    def _draw(self, height: int, width: int, ctx: Context) -> Box:
+        top, left, rows, columns = box = self.box(height, width, ctx)
+        if rows > height or columns > width:
+            raise SampleError(
+                f"{self!r} cannot cut {rows} × {columns} from an image of {height} × {width}. "
+                "Resize or pad it first."
+            )
+        if top < 0 or left < 0 or not (0 < rows <= height - top and 0 < columns <= width - left):
+            raise SampleError(f"{self!r} chose the box {box} in an image of {height} × {width}.")
+        return box
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        top, left, rows, columns = self._draw(image.shape[0], image.shape[1], ctx)
+        return image[top : top + rows, left : left + columns]
+
+
+class CenterCrop(Crop):
+    """Keeps the middle. An odd margin is split as in torchvision: half of it, rounded to even."""
+
+    deterministic = True
+
+    def box(self, height: int, width: int, ctx: Context) -> Box:
+        rows, columns = current(self.size, ctx)
+        return round((height - rows) / 2), round((width - columns) / 2), rows, columns
+
+
+class RandomCrop(Crop):
+    """Keeps a box of `size`, anywhere in the image."""
+
+    def box(self, height: int, width: int, ctx: Context) -> Box:
+        rows, columns = current(self.size, ctx)
+        rng = ctx.rng
+        return below(rng, height - rows + 1), below(rng, width - columns + 1), rows, columns
+
+
+class RandomResizedCrop(Crop):
+    """Cuts a box of random area and shape, with torchvision's distribution, and resizes it.
+
+    `scale` is the box's share of the area, and `ratio` its width over its height.
+    """
+
+    def __init__(
+        self,
+        size: SizeLike,
+        *,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: str | Sequence[str] = "bilinear",
+        antialias: Antialias = False,
+    ) -> None:
+        super().__init__(size)
+        self.scale = check.span("scale", scale)
+        self.ratio = check.span("ratio", ratio)
+        self._log_ratio = check.log_span("ratio", ratio)
+        self._resize = Resize(size, interpolation=interpolation, antialias=antialias)
+
+    def box(self, height: int, width: int, ctx: Context) -> Box:
+        rng = ctx.rng
+        for _ in range(10):
+            area = height * width * between(rng, self.scale)
+            ratio = math.exp(between(rng, self._log_ratio))
+            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < rows <= height and 0 < columns <= width:
+                return below(rng, height - rows + 1), below(rng, width - columns + 1), rows, columns
+        rows = max(1, min(height, round(width / self.ratio[0])))
+        columns = max(1, min(width, round(height * self.ratio[1])))
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        return self._resize._pixels(super()._pixels(image, ctx), ctx)
+
+
+_FLIP_CODES = {"horizontal": 1, "vertical": 0, "both": -1}
+
+
+class RandomFlip(ImageOperator):
+    """With probability `p`, mirrors left to right, top to bottom, or both at once."""
+
+    def __init__(self, p: float = 0.5, *, direction: str = "horizontal") -> None:
+        self.p = check.number("p", p, 0, 1)
+        self.direction = check.one_of("direction", direction, _FLIP_CODES)
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        if ctx.rng.random() >= self.p:
+            return image
+        code = _FLIP_CODES[self.direction]
+        if image.dtype.char in "Bf" and image.shape[2:] == (3,):
+            return cv2.flip(image, code)
+        return np.flip(image, (0, 1) if code < 0 else code).copy()
+
+
+_POSITIONS = {"top-left": 0, "center": 1, "bottom-right": 2}
+
+
+class Pad(ImageOperator):
+    """Puts the image on a canvas of `size`, or adds `margins` around it.
+
+    `margins` is one number, (vertical, horizontal) or (top, bottom, left, right). `position` is
+    "center", "top-left", "bottom-right" or (top, left). `dtype` defaults to the image's.
+    """
+
+    deterministic = True
+
+    def __init__(
+        self,
+        size: SizeLike | None = None,
+        *,
+        margins: int | Sequence[int] | None = None,
+        position: str | Sequence[int] = "center",
+        fill: float | Sequence[float] = 0,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        if (size is None) == (margins is None):
+            raise ConfigError("Pad takes either a size or margins=.")
+        self.size = None if size is None else check.size_or_setting("size", size)
+        self.margins = _margins(0 if margins is None else margins)
+        self.position = (
+            check.one_of("position", position, _POSITIONS)
+            if isinstance(position, str)
+            else check.pair("position", position, 0)
+        )
+        self.fill = check.per_channel("fill", fill)
+        self.dtype = None if dtype is None else check.dtype(dtype, "uint8", "float16", "float32")
+        if isinstance(self.size, Setting):
+            self.deterministic = False
+
+    def _place(self, height: int, width: int, ctx: Context) -> Box:
+        """The image's top and left, and the canvas's size."""
+        if self.size is None:
+            top, bottom, left, right = self.margins
+            return top, left, top + height + bottom, left + width + right
+        rows, columns = current(self.size, ctx)
+        if isinstance(self.position, str):
+            halves = _POSITIONS[self.position]
+            top, left = (rows - height) * halves // 2, (columns - width) * halves // 2
+        else:
+            top, left = self.position
+        if not (0 <= top <= rows - height and 0 <= left <= columns - width):
+            raise SampleError(f"{self!r} has no room for an image of {height} × {width}.")
+        return top, left, rows, columns
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        height, width = image.shape[:2]
+        top, left, rows, columns = self._place(height, width, ctx)
+        shape = (rows, columns, *image.shape[2:])
+        dtype = image.dtype if self.dtype is None else self.dtype
+        fill = channel_values(self.fill, math.prod(shape[2:]), self)
+        if any(fill):
+            # Whole rows at a time: NumPy is slow to broadcast over three channels.
+            canvas = np.empty(shape, dtype)
+            canvas.reshape(rows, -1)[:] = np.tile(fill_values(fill, dtype), columns)
+        else:
+            canvas = np.zeros(shape, dtype)
+        canvas[top : top + height, left : left + width] = image
+        return canvas
+
+
+def _margins(value: Any) -> tuple[int, ...]:
+    if check.is_series(value) and len(value) != 2:
+        if len(value) != 4:
+            raise check.refuse("margins", "one, two or four whole numbers", value)
+        return tuple(check.whole("margins", side, 0) for side in value)
+    vertical, horizontal = check.pair("margins", value, 0)
+    return vertical, vertical, horizontal, horizontal

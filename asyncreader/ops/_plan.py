@@ -1,0 +1,115 @@
+"""Rewrites a list of transforms: what to fuse, what to cache, and what to leave to a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._context import Transform
+from ._builtin import Array
+from ._colour import RandomErasing
+from ._decode import Decode
+from ._fused import Fused, stock
+from ._operator import is_deterministic
+from ._tensor import Normalize, ToCHW, planes_of
+
+
+def fuse(transforms: Sequence[Transform]) -> list[Transform]:
+    """The same transforms, with each run of built-in image operators as one step."""
+    runs: list[list[Any]] = []
+    for op in transforms:
+        if runs and _continues(runs[-1], op):
+            runs[-1].append(op)
+        else:
+            runs.append([op])
+    return [Fused(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _continues(run: list[Any], op: Any) -> bool:
+    if not stock(op) or not (stock(run[0], Decode) or (stock(run[0]) and _takes_hwc(run[0]))):
+        return False
+    transposed = any(isinstance(step, ToCHW) for step in run)
+    if op._channels_first != transposed:
+        return False
+    if any(isinstance(step, Normalize) for step in run):
+        return isinstance(op, RandomErasing | ToCHW)
+    return isinstance(op, Normalize) or not transposed
+
+
+def _takes_hwc(op: Any) -> bool:
+    return not op._channels_first
+
+
+def split_head(transforms: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
+    """The deterministic start that is worth caching, and the rest. Takes an unfused list.
+
+    The head stops before Normalize and ToCHW: floats take four times the room, and those two cost
+    little more than the copy out of the cache.
+    """
+    count = 0
+    for op in transforms:
+        if not is_deterministic(op) or isinstance(op, Normalize | ToCHW):
+            break
+        count += 1
+    return list(transforms[:count]), list(transforms[count:])
+
+
+@dataclass(frozen=True)
+class Tail:
+    """A trailing Normalize, ToCHW or both, as they act on uint8 (height, width, channels)."""
+
+    operators: tuple[Transform, ...]
+    normalize: Normalize | None
+    layout: str
+    """Of the output: "chw" or "hwc"."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8) if self.normalize is None else self.normalize.dtype
+
+    def table(self, channels: int = 3) -> Array:
+        """`table[c, v]` is the output for value v in channel c. An added channel is a zero row."""
+        if self.normalize is None:
+            return np.tile(np.arange(256, dtype=np.uint8), (channels, 1))
+        return np.pad(self.normalize._table(channels), ((0, int(self._adds_channel)), (0, 0)))
+
+    def shape(self, image_shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """The output's shape for an input's."""
+        height, width, channels = image_shape
+        channels += self._adds_channel
+        return (channels, height, width) if self.layout == "chw" else (height, width, channels)
+
+    def write(self, image: Array, out: Array) -> None:
+        """Puts the result for one image in `out`, a C-ordered array of `shape` and `dtype`."""
+        if self.normalize is None:
+            out[...] = image.transpose(2, 0, 1)
+        elif self.layout == "chw":
+            self.normalize._write_planes(planes_of(image), out)
+        else:
+            self.normalize._write_packed(image, out)
+
+    @property
+    def _adds_channel(self) -> bool:
+        return self.normalize is not None and self.normalize.zero_channel
+
+
+def split_tail(transforms: Sequence[Transform]) -> tuple[list[Transform], Tail | None]:
+    """Splits off what another machine or a GPU can finish. Takes an unfused list.
+
+    Only a sample can tell whether the head gives uint8. If it does not, run `tail.operators`.
+    """
+    for count in (2, 1):
+        ending: list[Any] = list(transforms[-count:])
+        if (
+            len(ending) == count
+            and all(stock(op, (Normalize, ToCHW)) for op in ending)
+            and _takes_hwc(ending[0])
+            and (count == 1 or _continues(ending[:1], ending[1]))
+        ):
+            normalize = next((op for op in ending if isinstance(op, Normalize)), None)
+            layout = "chw" if any(isinstance(op, ToCHW) for op in ending) else "hwc"
+            return list(transforms[:-count]), Tail(tuple(ending), normalize, layout)
+    return list(transforms), None
