@@ -1,0 +1,112 @@
+"""What lists and folders of images have in common."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, overload
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._context import Sample
+from .._errors import ConfigError
+from ._compact import Strings, fingerprint
+from ._urls import is_url
+
+EXTENSIONS = (
+    *("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif"),
+    *("ppm", "pgm", "pbm", "pnm", "jp2"),
+)
+
+_WEB = ("http://", "https://")
+
+
+class Root:
+    """The folder or URL that listed names start from."""
+
+    def __init__(self, root: str) -> None:
+        self.remote = is_url(root)
+        self.escapes = root.lower().startswith(_WEB)
+        self._query = ""
+        if self.escapes:
+            # A signed URL's query belongs after each file's name.
+            root, mark, query = root.partition("?")
+            self._query = mark + query
+        # Not `abspath`, which would resolve `..` without regard to links.
+        self.name = root if self.remote else str(Path(root).absolute())
+        self.prefix = self.name.rstrip("/") + "/" if self.remote else os.path.join(self.name, "")
+
+    def join(self, name: str) -> str:
+        if is_url(name):
+            return name
+        if not self.remote:
+            return name if os.path.isabs(name) else self.prefix + name
+        name = name.removeprefix("./").lstrip("/")
+        return self.prefix + (quote(name) + self._query if self.escapes else name)
+
+
+def class_numbers(classes: Sequence[str]) -> dict[str, int]:
+    if isinstance(classes, str) or not all(isinstance(name, str) for name in classes):
+        raise ConfigError("`classes` must be a list of class names.")
+    numbers = {name: number for number, name in enumerate(classes)}
+    if len(numbers) != len(classes):
+        twice = next(name for number, name in enumerate(classes) if numbers[name] != number)
+        raise ConfigError(f"`classes` names {twice!r} twice.")
+    return numbers
+
+
+class Images(Sequence[Sample]):
+    """A compact sequence of `{"path", "label"}`, or of `{"path"}` where there are no labels."""
+
+    def __init__(
+        self,
+        root: Root,
+        names: Strings,
+        labels: array[int] | None,
+        classes: list[str] | None,
+        *,
+        all_relative: bool,
+    ) -> None:
+        self.root = root.name
+        self.classes = classes
+        self._names = names
+        self._labels = labels
+        self._range = range(len(names))
+        self._join = root.prefix.__add__ if all_relative and not root.remote else root.join
+        self._fingerprint: str | None = None
+
+    @property
+    def labels(self) -> NDArray[np.int64] | None:
+        """Every label, as a read-only array, or None where there are none."""
+        if self._labels is None:
+            return None
+        return np.frombuffer(memoryview(self._labels).toreadonly(), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._range)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+    def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        at = self._range[index]
+        if type(at) is range:
+            return [self[each] for each in at]
+        path = self._join(self._names.get(at))
+        if self._labels is None:
+            return {"path": path}
+        return {"path": path, "label": self._labels[at]}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} images>"
+
+    def fingerprint(self) -> str:
+        """Follows from the names and the labels, and not from the root."""
+        if self._fingerprint is None:
+            self._fingerprint = fingerprint(self._names.blob, self._labels or bytearray())
+        return self._fingerprint

@@ -1,0 +1,117 @@
+"""The stand-in for Paddle's `DataLoader` that every dialect returns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+import asyncreader as ar
+
+
+class Loader:
+    """Gives a reader's batches as `layout` lists them. Each pass is the next epoch.
+
+    Arrays become Paddle tensors on `place` (by default Paddle's current device) if the program
+    has imported Paddle, unless `tensors` is false. The workers start with the first pass and
+    stop at `close()`, or when the loader is collected. `batch` is the `Batch` last delivered.
+    """
+
+    def __init__(
+        self,
+        reader: ar.Reader,
+        layout: Callable[[ar.Batch], Sequence[Any]],
+        *,
+        tensors: bool = True,
+        place: Any = None,
+    ) -> None:
+        self.reader = reader
+        self.batch: ar.Batch | None = None
+        self._layout = layout
+        self._tensors = tensors
+        self._place = place
+        self._entered = False
+        self._next_epoch: int | None = None
+
+    @property
+    def batch_sampler(self) -> Self:
+        """For trainers that call `loader.batch_sampler.set_epoch(epoch)`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass this epoch. Later passes count on from it."""
+        self._next_epoch = epoch
+
+    def __len__(self) -> int:
+        return len(self.reader)
+
+    def __call__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        if not self._entered:
+            self.reader.__enter__()
+            self._entered = True
+        return map(self._deliver, self._start_pass())
+
+    def __aiter__(self) -> AsyncIterator[list[Any]]:
+        return _AsyncPass(self)
+
+    def close(self) -> None:
+        """Stops the workers now. Another pass would start new ones."""
+        if self._leave():
+            self.reader.__exit__(None, None, None)
+
+    async def aclose(self) -> None:
+        if self._leave():
+            await self.reader.__aexit__(None, None, None)
+
+    def _leave(self) -> bool:
+        entered, self._entered, self.batch = self._entered, False, None
+        return entered
+
+    def _start_pass(self) -> Any:
+        epoch, self._next_epoch = self._next_epoch, None
+        return self.reader if epoch is None else self.reader.epoch(epoch)
+
+    async def _start_async_pass(self) -> AsyncIterator[ar.Batch]:
+        if not self._entered:
+            await self.reader.__aenter__()
+            self._entered = True
+        batches: AsyncIterator[ar.Batch] = aiter(self._start_pass())
+        return batches
+
+    def _deliver(self, batch: ar.Batch) -> list[Any]:
+        self.batch = batch
+        fields = list(self._layout(batch))
+        paddle = sys.modules.get("paddle") if self._tensors else None
+        if paddle is None:
+            return fields
+        return [_to_tensor(paddle, field, self._place) for field in fields]
+
+
+class _AsyncPass(AsyncIterator[list[Any]]):
+    """Not a generator, which a cancelled wait would end."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._batches: AsyncIterator[ar.Batch] | None = None
+
+    async def __anext__(self) -> list[Any]:
+        if self._batches is None:
+            self._batches = await self._loader._start_async_pass()
+        return self._loader._deliver(await anext(self._batches))
+
+
+def _to_tensor(paddle: Any, value: Any, place: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return paddle.from_dlpack(value) if hasattr(value, "__dlpack__") else value
+    if value.dtype.kind not in "biufc":
+        return value
+    on_cpu = "cpu" in str(paddle.get_device() if place is None else place).lower()
+    shareable = value.size and value.flags.c_contiguous and value.flags.writeable
+    if on_cpu and shareable and hasattr(paddle, "from_dlpack"):
+        return paddle.from_dlpack(value)
+    return paddle.to_tensor(value, place=place)
