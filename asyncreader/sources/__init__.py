@@ -5,5 +5,18 @@ from ._image_folder import ImageFolder
 from ._image_list import ImageList
 from ._lines import Lines
 from ._protocol import Read
+from ._shards import TarShards
+from ._storage import Storage
+from ._streams import Mixture, ShuffleBuffer
 
-__all__ = ["Dataset", "ImageFolder", "ImageList", "Lines", "Read"]
+__all__ = [
+    "Dataset",
+    "ImageFolder",
+    "ImageList",
+    "Lines",
+    "Mixture",
+    "Read",
+    "ShuffleBuffer",
+    "Storage",
+    "TarShards",
+]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 _SCHEMES = ("http://", "https://", "s3://", "gs://", "az://")
-# A careless password may hold "@", so the match runs to the last one before the path.
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A password that nobody escaped may hold "/", "?" or "@". A port is not a password.
+_USER = re.compile(r"(?<=://)(?:[^/?\s:@\[]*:(?!\d+[/?])[^@\s]*@)?(?:[^/?\s]*@)?")
 _QUERY = re.compile(r"(://[^?\n]*)\?\S*?(?=[)\]'\",.:;]*(?:\s|$))")
 
 
@@ -17,4 +17,4 @@ def is_url(path: str) -> bool:
 
 def redact(text: str) -> str:
     """`text` with no user, password or query string in any of its URLs."""
-    return _USER.sub("", _QUERY.sub(r"\1", text)) if "://" in text else text
+    return _QUERY.sub(r"\1", _USER.sub("", text)) if "://" in text else text
