@@ -1,0 +1,133 @@
+"""Nested sequences of varying length, held as one array and their lengths."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NoReturn, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Ragged:
+    """Sequences of varying length, nested to any depth.
+
+    `values` holds the innermost rows, end to end. `lengths` has one array per level, outermost
+    first: the first has an entry per sample, each adds up to the size of the next, and the last
+    adds up to `len(values)`. `offsets` are their running sums, starting at 0.
+    """
+
+    __slots__ = ("lengths", "offsets", "values")
+
+    def __init__(self, values: ArrayLike, lengths: Sequence[ArrayLike]) -> None:
+        self.values: NDArray[Any] = np.asarray(values)
+        self.lengths = tuple(_as_lengths(level) for level in lengths)
+        if not self.lengths or self.values.ndim == 0:
+            raise ValueError("a Ragged needs an array of rows and at least one list of lengths")
+        self.offsets: tuple[NDArray[np.int64], ...] = tuple(
+            np.concatenate(([0], level.cumsum()), dtype=np.int64) for level in self.lengths
+        )
+        for depth, below in enumerate([*self.lengths[1:], self.values]):
+            if (total := self.offsets[depth][-1]) != len(below):
+                name = "values" if below is self.values else f"lengths[{depth + 1}]"
+                raise ValueError(
+                    f"lengths[{depth}] adds up to {total}, but {name} has {len(below)} entries"
+                )
+
+    @property
+    def level(self) -> int:
+        """How many levels vary in length."""
+        return len(self.lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths[0])
+
+    @overload
+    def __getitem__(self, index: int) -> Ragged | NDArray[Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> Ragged: ...
+    def __getitem__(self, index: int | slice) -> Ragged | NDArray[Any]:
+        """One sample, which has one level less, or a run of samples. `values` is not copied."""
+        if isinstance(index, slice):
+            start, stop, step = index.indices(len(self))
+            if step != 1:
+                raise ValueError(f"a Ragged is sliced in steps of 1, not {step}")
+            return Ragged(*self._cut(start, max(start, stop)))
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no sample {index} among {len(self)}")
+        start = operator.index(index) % len(self)
+        values, lengths = self._cut(start, start + 1)
+        return Ragged(values, lengths[1:]) if self.level > 1 else values
+
+    def _cut(self, start: int, stop: int) -> tuple[NDArray[Any], list[NDArray[np.int64]]]:
+        kept = []
+        for lengths, offsets in zip(self.lengths, self.offsets, strict=True):
+            kept.append(lengths[start:stop])
+            start, stop = offsets[start], offsets[stop]
+        return self.values[start:stop], kept
+
+    def __iter__(self) -> Iterator[Ragged | NDArray[Any]]:
+        return (self[index] for index in range(len(self)))
+
+    def tolist(self) -> list[Any]:
+        """The samples as nested lists."""
+        nested: list[Any] = self.values.tolist()
+        for offsets in reversed(self.offsets):
+            nested = [nested[start:stop] for start, stop in pairwise(offsets.tolist())]
+        return nested
+
+    def padded(
+        self, *, fill: Any = 0, to: int | Sequence[int | None] | None = None
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """A new array with an axis for each level, and a mask that is true where it holds a row.
+
+        Each level is as wide as its longest sequence, unless `to` gives its width.
+        """
+        widths = self._widths(to)
+        mask = np.ones(len(self), dtype=bool)
+        for lengths, width in zip(self.lengths, widths, strict=True):
+            spread = np.zeros(mask.shape, dtype=np.int64)
+            spread[mask] = lengths
+            mask = np.arange(width) < spread[..., None]
+        # np.full would wrap a fill that the dtype cannot hold; np.array refuses it.
+        filler = np.array(fill, dtype=self.values.dtype)
+        dense = np.full(mask.shape + self.values.shape[1:], filler, dtype=self.values.dtype)
+        dense[mask] = self.values
+        return dense, mask
+
+    def _widths(self, to: int | Sequence[int | None] | None) -> list[int]:
+        longest = [int(lengths.max(initial=0)) for lengths in self.lengths]
+        if to is None:
+            return longest
+        wanted = list(to) if isinstance(to, Sequence) else [to]
+        if len(wanted) != self.level:
+            raise ValueError(f"to={to!r} needs one width for each of the {self.level} levels")
+        widths = [n if width is None else width for n, width in zip(longest, wanted, strict=True)]
+        for depth, width in enumerate(widths):
+            if width < longest[depth]:
+                raise ValueError(
+                    f"cannot pad to {width}: lengths[{depth}] has a sequence of {longest[depth]}"
+                )
+        return widths
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        # Otherwise NumPy would succeed only on the batches whose lengths happen to be equal.
+        raise TypeError("a Ragged is not one array: use its .values or .padded()")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.values, self.lengths)
+
+    def __repr__(self) -> str:
+        rows = f"{self.values.dtype}{list(self.values.shape)}"
+        return f"<Ragged of {len(self)}, level {self.level}: {rows}>"
+
+
+def _as_lengths(level: ArrayLike) -> NDArray[np.int64]:
+    lengths = np.asarray(level)
+    if lengths.ndim != 1 or (
+        lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < 0)
+    ):
+        raise ValueError(f"each level's lengths are a list of integers from 0 up, not {lengths!r}")
+    return lengths.astype(np.int64, copy=False)

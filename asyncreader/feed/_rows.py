@@ -1,0 +1,101 @@
+"""Unnesting and stacking, without a Python call per element.
+
+These functions work on a whole column and do not know which sample is at fault when they raise.
+"""
+
+from __future__ import annotations
+
+import array
+import math
+from collections.abc import Mapping, Sequence, Set
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_PLAIN = frozenset({list, tuple})
+
+
+class NotASequence(TypeError):
+    """A field is nested less deeply than its slot says."""
+
+
+def unnest(
+    column: Sequence[Any], level: int, dtype: np.dtype[Any]
+) -> tuple[NDArray[Any], list[NDArray[np.int64]]]:
+    """A new array of the rows that lie below `level` levels, and the lengths at each level."""
+    lengths = []
+    sequences: Sequence[Any] = column if level else [column]
+    for depth in range(level):
+        if depth:
+            sequences = list(chain.from_iterable(sequences))
+        lengths.append(_measure(sequences, depth))
+    # NumPy only warns when it makes an integer of an array's NaN.
+    with np.errstate(invalid="raise" if dtype.kind in "iu" else "ignore"):
+        return _join(sequences, dtype), lengths
+
+
+def _measure(sequences: Sequence[Any], depth: int) -> NDArray[np.int64]:
+    for kind in set(map(type, sequences)):
+        if issubclass(kind, str | Mapping | Set) or not hasattr(kind, "__len__"):
+            raise NotASequence(f"found {kind.__name__} at depth {depth}")
+    try:
+        return np.fromiter(map(len, sequences), np.int64, len(sequences))
+    except TypeError as error:
+        raise NotASequence(f"found an array without axes at depth {depth}") from error
+
+
+def _join(sequences: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Stack the rows of all sequences. An empty sequence has no rows, so its shape is ignored."""
+    filled = list(filter(len, sequences))
+    kinds = set(map(type, filled))
+    if not filled:
+        return np.empty(0, dtype)
+    if kinds <= _PLAIN:
+        return _stack(filled, dtype)
+    if kinds != {np.ndarray} or any(rows.dtype.hasobject for rows in filled):
+        filled = [_as_array(rows, dtype) for rows in filled]
+    # Left alone, concatenate would keep the layout of transposed inputs.
+    joined = np.empty((sum(map(len, filled)), *filled[0].shape[1:]), dtype)
+    return np.concatenate(filled, out=joined, casting="unsafe")
+
+
+def _as_array(rows: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if hasattr(rows, "__array__") and not (found := np.asarray(rows)).dtype.hasobject:
+        return found
+    return _stack([rows], dtype)
+
+
+def _stack(sequences: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """np.array of the sequences' rows; faster for nested lists, whose shape it need not find."""
+    shape = [sum(map(len, sequences))]
+    inner = sequences
+    while type(first := next(iter(inner[0]))) in _PLAIN and first:
+        inner = list(chain.from_iterable(inner))
+        if not set(map(type, inner)) <= _PLAIN or set(map(len, inner)) != {len(first)}:
+            break
+        shape.append(len(first))
+    if type(first) is int and dtype.kind in "iu" and (ids := _read_ids(inner, dtype)) is not None:
+        return ids.reshape(shape)
+    # Anything is true or false, so for bool np.fromiter would take a misplaced list for a number.
+    if type(first) in (int, float) and dtype.kind != "b":
+        return np.fromiter(chain.from_iterable(inner), dtype, math.prod(shape)).reshape(shape)
+    return np.array(list(chain.from_iterable(sequences)), dtype, order="C")
+
+
+def _read_ids(lists: list[Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """The lists' elements, if all are integers from 0 up that fit; otherwise NumPy must decide.
+
+    An unsigned array.array reads Python integers three times as fast as NumPy or a signed one.
+    """
+    buffer = array.array("Q")
+    try:
+        for elements in lists:
+            buffer.fromlist(elements)
+    except (TypeError, OverflowError):
+        return None
+    ids = np.frombuffer(buffer, np.uint64)
+    if int(ids.max()) > np.iinfo(dtype).max:
+        return None
+    return ids.view(np.int64).astype(dtype, copy=False)
