@@ -177,9 +177,9 @@ def _split_at_spaces(line: str, *, first_number: bool = False) -> tuple[str, str
     if line.startswith('"'):
         raise BadLine("a quotation mark is not closed.")
     words = line.split(None, 2)
-    if first_number and len(words) > 2 and whole_number(words[1]) is not None:
-        if _NAME_END.search(words[0]) or not _NAME_END.search(line):
-            return words[0], line[len(words[0]) :].strip()
+    numbered = first_number and len(words) > 2 and whole_number(words[1]) is not None
+    if numbered and (_NAME_END.search(words[0]) or not _NAME_END.search(line)):
+        return words[0], line[len(words[0]) :].strip()
     end = _end_of_name(line)
     if end and not line[end : end + 1].strip():
         return line[:end], line[end:].strip()
