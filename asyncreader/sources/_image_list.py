@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
 
@@ -13,8 +14,9 @@ import numpy as np
 from .._errors import ConfigError
 from .._text import AnyPath, as_path, excerpt
 from ._compact import LineNumbers, Strings
+from ._detect import detect, with_header
 from ._images import Images, Root, class_numbers
-from ._layout import BadLine, Layout, detect, with_header
+from ._layout import BadLine, Layout
 from ._lines import MAX_LINE_BYTES, Piece, read_pieces, whole_number
 from ._urls import is_url
 
@@ -62,7 +64,7 @@ class ImageList(Images):
             if "\\" in text:
                 text = text.replace("\\", "/")
                 found = text[1:].split("\n")
-            all_relative = all_relative and "\n/" not in text and ":/" not in text
+            all_relative = all_relative and "\n/" not in text and ":" not in text
             names.extend(found)
             self._numbers.extend(numbers)
             if layout.labelled:
@@ -92,13 +94,13 @@ class ImageList(Images):
         layout = detect(lines, delimiter, ignore_extra, exists)
         titles = layout.titles
         try:
-            layout = with_header(layout, lines, delimiter)
+            layout = with_header(layout, lines)
         except BadLine as error:
             raise self._error(numbers[titles - 1], lines[titles - 1], error) from None
         return layout, itertools.chain([Piece(lines[titles:], numbers[titles:])], pieces)
 
     def _split(self, layout: Layout, piece: Piece) -> tuple[list[str], list[str], Sequence[int]]:
-        if plain := layout.split_all(piece.lines):
+        if piece.lines and (plain := layout.split_all(piece.lines)):
             return *plain, piece.numbers
         names, labels, numbers = [], [], []
         labelled = layout.labelled
@@ -125,8 +127,8 @@ class ImageList(Images):
         spread = np.linspace(0, len(names) - 1, min(len(names), _PROBES)).round()
         probes = [names.get(int(index)) for index in spread]
 
-        def found(root: Root) -> Iterator[bool]:
-            return (is_url(name) or os.path.exists(root.join(name)) for name in probes)
+        def found(root: Root, step: int = 1) -> Iterator[bool]:
+            return (is_url(name) or os.path.exists(root.join(name)) for name in probes[::step])
 
         best = roots[0] if all(found(roots[0])) else max(roots, key=lambda root: sum(found(root)))
         if not check or any(found(best)):
@@ -139,8 +141,10 @@ class ImageList(Images):
         else:
             problem = "it is not a folder" if os.path.exists(best.name) else "it does not exist"
         nearby = map(Root, _nearby(best.name, self.path))
-        better = next((root for root in nearby if any(itertools.islice(found(root), 4))), None)
+        better = next((root for root in nearby if any(found(root, -8))), None)
         advice = f"They are in {better.name}." if better else "Pass the images' folder as `root`."
+        if not better and not probes[0].isascii():
+            advice += " If that name looks garbled, set `encoding`."
         raise ConfigError(f"{best.name} is not the root of {self.path}: {problem}. {advice}")
 
 
@@ -162,6 +166,7 @@ class _Labels:
         self._given = None if classes is None else class_numbers(classes)
         self._values = array("q")
         self._known: dict[str, int] = {}
+        self._spellings: dict[str, str] = {}
         self._first = ("", 0)
         self._named = False
 
@@ -169,6 +174,14 @@ class _Labels:
         if texts and not self._values:
             self._first = texts[0], numbers[0]
             self._named = texts[0] in (self._given or ()) or not _NUMERIC.fullmatch(texts[0])
+        try:
+            values = list(map(self._known.__getitem__, texts))
+        except KeyError:
+            self._learn(texts, numbers)
+            values = list(map(self._known.__getitem__, texts))
+        self._values.fromlist(values)
+
+    def _learn(self, texts: list[str], numbers: Sequence[int]) -> None:
         if not self._named and len(self._known) > _RUN:
             self._known.clear()
         known = self._known
@@ -179,7 +192,6 @@ class _Labels:
                 except BadLine as error:
                     where = f"{self._path}:{numbers[texts.index(text)]}"
                     raise ConfigError(f"{where}: the label {excerpt(text)} {error}") from None
-        self._values.fromlist(list(map(known.__getitem__, texts)))
 
     def _number(self, text: str) -> int:
         value = whole_number(text)
@@ -191,11 +203,20 @@ class _Labels:
 
     def _number_name(self, text: str) -> int:
         if self._given is not None:
-            if text not in self._given:
-                raise BadLine("is not in `classes`.")
-            return self._given[text]
+            for spelling in (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))):
+                if spelling in self._given:
+                    return self._given[spelling]
+            raise BadLine("is not in `classes`.")
         if _NUMERIC.fullmatch(text):
             raise self._mixed("a class name")
+        # One class in two spellings would shift the numbers of all the others.
+        folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        first = self._spellings.setdefault(folded if len(folded) > 1 else text, text)
+        if unicodedata.normalize("NFC", first) != unicodedata.normalize("NFC", text):
+            raise BadLine(
+                f"looks like another spelling of {excerpt(first)}. Correct it or, if they are "
+                "different classes, list all classes in `classes`."
+            )
         return len(self._known)
 
     def _mixed(self, kind: str) -> BadLine:
@@ -208,9 +229,10 @@ class _Labels:
     def finish(self) -> tuple[array[int], list[str] | None]:
         if self._given is not None or not self._named:
             return self._values, None if self._given is None else list(self._given)
-        classes = sorted(self._known)
+        spelt = [unicodedata.normalize("NFC", name) for name in self._known]
+        classes = sorted(set(spelt))
         order = class_numbers(classes)
-        renumbered = np.array([order[name] for name in self._known])
+        renumbered = np.array([order[name] for name in spelt])
         values = np.frombuffer(self._values, np.int64)
         for start in range(0, len(values), _RUN):
             values[start : start + _RUN] = renumbered[values[start : start + _RUN]]

@@ -44,7 +44,7 @@ class Root:
         if is_url(name):
             return name
         if not self.remote:
-            return name if os.path.isabs(name) else self.prefix + name
+            return name if name.startswith("/") or os.path.isabs(name) else self.prefix + name
         name = name.removeprefix("./").lstrip("/")
         return self.prefix + (quote(name) + self._query if self.escapes else name)
 

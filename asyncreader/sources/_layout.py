@@ -1,37 +1,38 @@
-"""How an image list is laid out, and the splitting of its lines. No I/O.
+"""The splitting of an image list's lines into names and labels. No I/O.
 
-File name extensions anchor the guess: they tell where a name with spaces or commas ends, and
-which leading rows are titles rather than samples.
+File name extensions tell where a name with spaces or commas in it ends.
 """
 
 from __future__ import annotations
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from .._text import excerpt
 from ._images import EXTENSIONS
 from ._lines import whole_number
+from ._table import CUT, columns_of
 
 SPACE = " "
-_SAMPLED_LINES = 200
-_MAX_TITLE_ROWS = 20
 
 _OTHER_FILES = ("heic", "dcm", "npy", "npz", "pkl", "mp4", "avi", "mkv", "mov", "webm", "wav")
 _SUFFIX = rf"\.(?:{'|'.join(EXTENSIONS + _OTHER_FILES)})(?:\?[^\s,;\"]*)?"
-_NAME_END = re.compile(rf"{_SUFFIX}(?=[\"']?(?:[\s,;|]|$))", re.IGNORECASE)
-_NEXT_DELIMITER = re.compile(r"[\"']? *([\t,;|])")
-_LAST_NUMBER = re.compile(r"([\t,;| ]) {0,8}\"?[+-]?\d[\d.e+]{0,40}\"?[\s,;]{0,20}$")
+NAME_END = re.compile(rf"{_SUFFIX}(?=[\"']?(?:[\s,;|]|$))", re.IGNORECASE)
 _QUOTED = re.compile(r"\"((?:[^\"]|\"\")*)\"(?!\")|'(.*?)'(?=\s|$)")
-_PATH_TITLE = re.compile(
-    r"((image|img|file)s?[ _-]?)?(path|name|file|filename|image|img|url|id)s?", re.IGNORECASE
+_TOTAL = re.compile(r"\"?(total|合计|总计):?\"?[\s,;|]+[\d\s,;.\"]*", re.IGNORECASE)
+
+# These search whole pieces, so they are loose and cheap. A hit sends the piece to `Layout.split`.
+_FILLER_MARKS = (*'#`,;"计', "otal", "OTAL")
+_MAYBE_FILLER = re.compile(
+    r"\n(?=[#`,;\"Tt合总 \t])[ \t]*(?:[#`,;]|\"[\s,;\"]|\"?(?i:total|合计|总计)\b)"
 )
-_LABEL_TITLE = re.compile(
-    r"(label|class|category|target)(s|es)?([ _-]?(id|idx|index|name))?", re.IGNORECASE
-)
+_MAYBE_MORE = re.compile(r"\.\w{3,4}[^\w\n./-]")
+_MAYBE_EXTRA = re.compile(r"\n[+-]?\d\S*[^\S\n]")
+_MAYBE_SUFFIX = re.compile(r"\.\w{3,4}\b")
+
+_Columns: TypeAlias = tuple[int, int | None]
 
 
 class BadLine(Exception):
@@ -47,7 +48,7 @@ class Layout:
     """Leading rows that are not samples."""
 
     header: str | None = None
-    columns: tuple[int, int | None] | None = None
+    columns: _Columns | None = None
     """The columns of the name and the label, if a header puts them in an unusual place."""
 
     ignore_extra: bool = False
@@ -57,38 +58,60 @@ class Layout:
         return self.delimiter is not None and (self.columns is None or self.columns[1] is not None)
 
     def split_all(self, lines: list[str]) -> tuple[list[str], list[str]] | None:
-        """Names and labels if no line needs a closer look: several times faster than `split`."""
-        lines = list(map(str.strip, lines))
-        text = "\n" + "\n".join(lines)
-        if self.columns or "\n#" in text or "\n'" in text or self.header in lines:
+        """What `split` gives, several times faster, or None if a line needs a closer look."""
+        # Where tabs delimit, a leading one stands after an empty column.
+        text = "\n".join(lines if self.columns else map(str.strip, lines))
+        edged = f"\n{text}\n"
+        if any(mark in text for mark in _FILLER_MARKS) and _MAYBE_FILLER.search(edged):
             return None
-        delimiter = self.delimiter
-        if delimiter is None:
-            return None if '"' in text or "\t" in text else (lines, [])
-        if delimiter == SPACE and "\t" in text:
+        if self.header and self.header in text:
             return None
-        if '"' in text:
-            fields = _unquote_pairs(lines, delimiter)
-        elif text.count(delimiter) == len(lines) and all(delimiter in line for line in lines):
-            fields = text[1:].replace(delimiter, "\n").split("\n")
+        if "'" in text and any(f"{before}'" in edged for before in f'\n\t "{self.delimiter}'):
+            return None
+        if self.delimiter is None:
+            odd = any(mark in edged for mark in ('"', "\t", ",\n", ";\n"))
+            return None if odd or _MAYBE_MORE.search(text) else (text.split("\n"), [])
+        columns = self._by_delimiter(text, self.delimiter) or self._by_suffix(text)
+        return columns if columns and all(columns[0]) and all(columns[1]) else None
+
+    def _by_delimiter(self, text: str, delimiter: str) -> tuple[list[str], list[str]] | None:
+        if delimiter == SPACE and '"' not in text:
+            text = text.replace("\t", SPACE)
+        table = columns_of(text.replace(delimiter, CUT))
+        name, label = self.columns or (0, 1)
+        if not table or label is None or len(table) <= max(name, label):
+            return None
+        if self.columns:
+            plain = delimiter != SPACE or all(map(all, table))
         else:
+            rest = "\n".join(map("\n".join, table[1:]))
+            extra = len(table) > 2 if delimiter == SPACE else any(map(any, table[2:]))
+            numbered = extra and self.ignore_extra and "".join(table[1]).isdecimal()
+            plain = not ("." in rest and NAME_END.search(rest)) and (numbered or not extra)
+        return (table[name], table[label]) if plain else None
+
+    def _by_suffix(self, text: str) -> tuple[list[str], list[str]] | None:
+        """For names or labels with spaces in them."""
+        if self.delimiter != SPACE or self.columns or '"' in text:
             return None
-        fields = list(map(str.strip, fields))
-        if not fields or not all(fields) or (delimiter == SPACE and _ends_names(fields[1::2])):
+        for suffix in filter(NAME_END.match, set(_MAYBE_SUFFIX.findall(text))):
+            text = text.replace(suffix + SPACE, suffix + CUT)
+        table = columns_of(text)
+        if not table or len(table) != 2:
             return None
-        return fields[::2], fields[1::2]
+        labels = "\n" + "\n".join(set(table[1]))
+        if _MAYBE_EXTRA.search(labels) or NAME_END.search(labels):
+            return None
+        return table[0], table[1]
 
     def split(self, line: str) -> tuple[str, str] | None:
         """A line's name and label (empty if it has none), or None if it is not a sample."""
-        if not line.strip(' \t,;"') or line.strip() == self.header or _is_comment(line):
+        if is_filler(line.strip()) or line.strip() == self.header:
             return None
         if self.delimiter is None:
-            name, rest = _split_at_spaces(line.strip().rstrip(",;"))
-            if rest and (_NAME_END.search(name) or "\t" in line.strip()):
-                raise BadLine("the line has a label, but the list's first lines have none.")
-            return (line.strip() if rest else name), ""
+            return _only_name(line.strip()), ""
         if self.columns:
-            fields = _fields(line, self.delimiter)
+            fields = split_fields(line, self.delimiter)
             name, label = (
                 fields[at] if at is not None and at < len(fields) else "" for at in self.columns
             )
@@ -105,16 +128,16 @@ class Layout:
             if len(rest) < 2 or whole_number(rest[0]) is None:
                 return name, _unquote(label)
         else:
-            fields = _fields(line, delimiter)
+            fields = split_fields(line, delimiter)
             while len(fields) > 1 and not fields[-1]:
                 fields.pop()
             name, *rest = fields
-            if len(rest) > 1 and '"' not in line and not _NAME_END.search(name):
+            if len(rest) > 1 and '"' not in line and not NAME_END.search(name):
                 # The name may hold the delimiter unquoted, as in `Paris, France.jpg,3`.
-                end = _end_of_name(line)
+                end = end_of_name(line)
                 before, found, after = line[end:].partition(delimiter)
                 if end and found and not before.strip():
-                    name, rest = line[:end], _fields(after.rstrip(delimiter), delimiter)
+                    name, rest = line[:end], split_fields(after.rstrip(delimiter), delimiter)
             if len(rest) < 2:
                 return name, "".join(rest)
         if self.ignore_extra:
@@ -125,14 +148,21 @@ class Layout:
         )
 
 
-def _ends_names(labels: list[str]) -> bool:
-    """Whether a supposed label is the end of an unlabelled name with a space in it."""
-    text = "\n".join(labels)
-    return "." in text and bool(_NAME_END.search(text))
+def is_filler(line: str) -> bool:
+    """A spreadsheet's empty row or total, or a comment."""
+    if not line.strip(' \t,;"') or line.startswith("```") or _TOTAL.fullmatch(line):
+        return True
+    return line.startswith("#") and (line[1:2] in " #" or not NAME_END.search(line))
 
 
-def _is_comment(line: str) -> bool:
-    return line.startswith("#") and (line[1:2] in " #" or not _NAME_END.search(line))
+def _only_name(line: str) -> str:
+    line = line.rstrip(",;\t ")
+    name = _unquote(line)
+    if not name:
+        raise BadLine("the line names no file.")
+    if name == line and ("\t" in line or 0 < end_of_name(line) < len(line)):
+        raise BadLine("the line has a label, but the list's first lines have none.")
+    return name
 
 
 def _unquote(text: str) -> str:
@@ -140,18 +170,7 @@ def _unquote(text: str) -> str:
     return text if quoted is None else (quoted[2] or (quoted[1] or "").replace('""', '"')).strip()
 
 
-def _unquote_pairs(lines: list[str], delimiter: str) -> list[str]:
-    """Two fields for each line, or nothing."""
-    try:
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except (csv.Error, TypeError, ValueError):
-        return []
-    if len(rows) != len(lines) or set(map(len, rows)) != {2}:
-        return []
-    return [field for row in rows for field in row]
-
-
-def _fields(line: str, delimiter: str) -> list[str]:
+def split_fields(line: str, delimiter: str) -> list[str]:
     if '"' in line and len(delimiter) == 1:
         try:
             fields = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True))
@@ -164,8 +183,8 @@ def _fields(line: str, delimiter: str) -> list[str]:
     return [_unquote(field.strip()) for field in fields]
 
 
-def _end_of_name(line: str) -> int:
-    ends = [match.end() for match in _NAME_END.finditer(line)]
+def end_of_name(line: str) -> int:
+    ends = [match.end() for match in NAME_END.finditer(line)]
     return ends[-1] if ends else 0
 
 
@@ -178,106 +197,10 @@ def _split_at_spaces(line: str, *, first_number: bool = False) -> tuple[str, str
         raise BadLine("a quotation mark is not closed.")
     words = line.split(None, 2)
     numbered = first_number and len(words) > 2 and whole_number(words[1]) is not None
-    if numbered and (_NAME_END.search(words[0]) or not _NAME_END.search(line)):
+    if numbered and (NAME_END.search(words[0]) or not NAME_END.search(line)):
         return words[0], line[len(words[0]) :].strip()
-    end = _end_of_name(line)
+    end = end_of_name(line)
     if end and not line[end : end + 1].strip():
         return line[:end], line[end:].strip()
     name, *label = line.rsplit(None, 1) or [""]
     return name, "".join(label)
-
-
-def _vote(line: str) -> str | None:
-    """The delimiter that this line seems to use."""
-    line = line.strip().rstrip(",;\t ")
-    if end := _end_of_name(line):
-        if following := _NEXT_DELIMITER.match(line, end):
-            return following[1]
-        return SPACE if line[end:].strip("\"' ") else None
-    if number := _LAST_NUMBER.search(line):
-        return number[1]
-    return next((mark for mark in "\t,;" if mark in line), SPACE if SPACE in line else None)
-
-
-def _from_header(layout: Layout, header: str, row: str, given: str | None) -> Layout:
-    """Finds the columns where they are not just the name and then the label."""
-    layout = replace(layout, header=header.strip())
-    for delimiter in filter(None, (given,) if given else (layout.delimiter, *"\t,;| ")):
-        try:
-            titles, fields = _fields(header.lstrip("# "), delimiter), _fields(row, delimiter)
-        except BadLine:
-            continue
-        names = [at for at, field in enumerate(fields) if _NAME_END.search(field)]
-        names = names or [at for at, title in enumerate(titles) if _PATH_TITLE.fullmatch(title)]
-        if len(titles) != len(fields) or len(titles) < 2 or len(names) != 1:
-            continue
-        if delimiter == SPACE and not any(map(_PATH_TITLE.fullmatch, titles)):
-            continue
-        others = [at for at, title in enumerate(titles) if title and at != names[0]]
-        labels = [at for at in others if _LABEL_TITLE.fullmatch(titles[at])]
-        labels = [at for at in labels if whole_number(fields[at]) is not None] or labels
-        labels = labels or [at for at in others if titles[at].lower() not in ("id", "index")]
-        if len(labels) > 1 and layout.ignore_extra:
-            continue
-        if len(labels) > 1:
-            raise BadLine("the header does not tell which column is the label. Call it `label`.")
-        if (names, labels, others) == ([0], [1], [1]):
-            return replace(layout, delimiter=delimiter)
-        return replace(layout, delimiter=delimiter, columns=(names[0], (*labels, None)[0]))
-    return layout
-
-
-def detect(
-    lines: Sequence[str], delimiter: str | None, ignore_extra: bool, exists: Callable[[str], bool]
-) -> Layout:
-    """Works out the layout from a list's first lines. `with_header` completes it."""
-    lines = lines[:_SAMPLED_LINES]
-    rows = [line for line in lines if line.strip(' \t,;"') and not _is_comment(line)]
-    named = [row for row in rows if _NAME_END.search(row)]
-    # Titles aside, does every row show an extension?
-    anchored = bool(named) and len(rows) - rows.index(named[0]) == len(named)
-    votes = Counter(map(_vote, named if anchored else rows[1:] or rows))
-    if SPACE in votes and "\t" in votes:
-        votes[SPACE] += votes.pop("\t")
-    if delimiter is None or delimiter == SPACE or set(votes) == {None}:
-        # A line without its label is a likelier slip than a label in a list that has none.
-        delimiter = max(votes, key=lambda mark: (votes[mark], mark is not None), default=None)
-        if not named and rows and exists(rows[-1].strip()):
-            delimiter = None
-    layout = Layout(delimiter, ignore_extra=ignore_extra)
-    pairs = [_try_split(layout, line) for line in lines]
-    numbered = [bool(pair and whole_number(pair[1]) is not None) for pair in pairs]
-    all_numbered = any(numbered) and all(
-        number or not pair
-        for number, pair in list(zip(numbered, pairs, strict=True))[numbered.index(True) :]
-    )
-
-    for titles, line in enumerate(lines[: _MAX_TITLE_ROWS + 1]):
-        if line not in rows:
-            continue
-        name = (pairs[titles] or (line, ""))[0]
-        if _NAME_END.search(line) or exists(name):
-            break
-        if _PATH_TITLE.fullmatch(name) and not numbered[titles]:
-            continue
-        if anchored:
-            if "/" in name and SPACE not in name:
-                break
-        elif numbered[titles] or not all_numbered or "/" in name:
-            break
-    else:
-        titles = len(lines) if len(lines) <= 1 else 0
-    return replace(layout, titles=titles)
-
-
-def with_header(layout: Layout, lines: Sequence[str], delimiter: str | None) -> Layout:
-    if not 0 < layout.titles < len(lines):
-        return layout
-    return _from_header(layout, lines[layout.titles - 1], lines[layout.titles], delimiter)
-
-
-def _try_split(layout: Layout, line: str) -> tuple[str, str] | None:
-    try:
-        return replace(layout, ignore_extra=True).split(line)
-    except BadLine:
-        return None
