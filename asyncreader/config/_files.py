@@ -100,7 +100,7 @@ def _check_expansion(text: str, name: str, max_nodes: int) -> None:
     count = 0
     for event in yaml.parse(text, _Loader):
         height = 0
-        where = f"{name}:{event.start_mark.line + 1}"
+        where = f"{name}:{event.start_mark.line + 1}" if event.start_mark else name
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in unclosed):
                 raise ConfigError(f"{where}: the alias *{event.anchor} is inside its own value.")

@@ -18,7 +18,7 @@ from ._detect import detect, with_header
 from ._images import Images, Root, class_numbers
 from ._layout import BadLine, Layout
 from ._lines import MAX_LINE_BYTES, Piece, read_pieces, whole_number
-from ._urls import is_url
+from ._urls import is_url, redact
 
 _PROBES = 64
 _RUN = 1 << 16
@@ -119,7 +119,7 @@ class ImageList(Images):
         return names, labels, numbers
 
     def _error(self, number: int, line: str, reason: BadLine) -> ConfigError:
-        return ConfigError(f"{self.path}:{number}: {reason} The line is {excerpt(line)}.")
+        return ConfigError(redact(f"{self.path}:{number}: {reason} The line is {excerpt(line)}."))
 
     def _choose_root(self, roots: list[Root], names: Strings, check: bool) -> Root:
         if roots[0].remote or (len(roots) == 1 and not check):

@@ -44,7 +44,7 @@ class Root:
         if is_url(name):
             return name
         if not self.remote:
-            return name if name.startswith("/") or os.path.isabs(name) else self.prefix + name
+            return name if os.path.isabs(name) else self.prefix + name
         name = name.removeprefix("./").lstrip("/")
         return self.prefix + (quote(name) + self._query if self.escapes else name)
 
@@ -75,7 +75,6 @@ class Images(Sequence[Sample]):
         self.classes = classes
         self._names = names
         self._labels = labels
-        self._range = range(len(names))
         self._join = root.prefix.__add__ if all_relative and not root.remote else root.join
         self._fingerprint: str | None = None
 
@@ -87,20 +86,21 @@ class Images(Sequence[Sample]):
         return np.frombuffer(memoryview(self._labels).toreadonly(), np.int64)
 
     def __len__(self) -> int:
-        return len(self._range)
+        return len(self._names)
 
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
     def __getitem__(self, index: slice) -> list[Sample]: ...
     def __getitem__(self, index: Any) -> Sample | list[Sample]:
-        at = self._range[index]
-        if type(at) is range:
-            return [self[each] for each in at]
-        path = self._join(self._names.get(at))
+        if type(index) is not int or index < 0:
+            index = range(len(self))[index]
+            if isinstance(index, range):
+                return [self[each] for each in index]
+        path = self._join(self._names.get(index))
         if self._labels is None:
             return {"path": path}
-        return {"path": path, "label": self._labels[at]}
+        return {"path": path, "label": self._labels[index]}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self):,} images>"

@@ -84,10 +84,10 @@ class Layout:
         if self.columns:
             plain = delimiter != SPACE or all(map(all, table))
         else:
-            rest = "\n".join(map("\n".join, table[1:]))
+            rest = "\n".join(set().union(*table[1:]))
             extra = len(table) > 2 if delimiter == SPACE else any(map(any, table[2:]))
             numbered = extra and self.ignore_extra and "".join(table[1]).isdecimal()
-            plain = not ("." in rest and NAME_END.search(rest)) and (numbered or not extra)
+            plain = not NAME_END.search(rest) and (numbered or not extra)
         return (table[name], table[label]) if plain else None
 
     def _by_suffix(self, text: str) -> tuple[list[str], list[str]] | None:

@@ -151,5 +151,5 @@ class Lines(Sequence[str]):
                 if None in known.values():
                     at = values.index(None)
                     raise self.error(start + at, f"{excerpt(texts[at])} is not a whole number.")
-                result[start : start + _RUN, place] = values
+                result[start : start + _RUN, place] = np.array(values, np.int64)
         return result

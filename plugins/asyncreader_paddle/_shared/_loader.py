@@ -47,17 +47,10 @@ class Loader:
     def __len__(self) -> int:
         return len(self.reader)
 
-    def __call__(self) -> Self:
-        return self
+    def __iter__(self) -> _Pass:
+        return _Pass(self)
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        if not self._entered:
-            self.reader.__enter__()
-            self._entered = True
-        return map(self._deliver, self._start_pass())
-
-    def __aiter__(self) -> AsyncIterator[list[Any]]:
-        return _AsyncPass(self)
+    __aiter__ = __call__ = __iter__
 
     def close(self) -> None:
         """Stops the workers now. Another pass would start new ones."""
@@ -72,15 +65,21 @@ class Loader:
         entered, self._entered, self.batch = self._entered, False, None
         return entered
 
-    def _start_pass(self) -> Any:
+    def _epoch(self) -> Any:
         epoch, self._next_epoch = self._next_epoch, None
         return self.reader if epoch is None else self.reader.epoch(epoch)
 
-    async def _start_async_pass(self) -> AsyncIterator[ar.Batch]:
+    def _start(self) -> Iterator[ar.Batch]:
+        if not self._entered:
+            self.reader.__enter__()
+            self._entered = True
+        return iter(self._epoch())
+
+    async def _astart(self) -> AsyncIterator[ar.Batch]:
         if not self._entered:
             await self.reader.__aenter__()
             self._entered = True
-        batches: AsyncIterator[ar.Batch] = aiter(self._start_pass())
+        batches: AsyncIterator[ar.Batch] = aiter(self._epoch())
         return batches
 
     def _deliver(self, batch: ar.Batch) -> list[Any]:
@@ -92,16 +91,24 @@ class Loader:
         return [_to_tensor(paddle, field, self._place) for field in fields]
 
 
-class _AsyncPass(AsyncIterator[list[Any]]):
-    """Not a generator, which a cancelled wait would end."""
+class _Pass(Iterator[list[Any]], AsyncIterator[list[Any]]):
+    """Starts at the first request, of either kind. A cancelled wait would end a generator."""
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._batches: AsyncIterator[ar.Batch] | None = None
+        self._batches: Any = None
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> list[Any]:
+        if self._batches is None:
+            self._batches = self._loader._start()
+        return self._loader._deliver(next(self._batches))
 
     async def __anext__(self) -> list[Any]:
         if self._batches is None:
-            self._batches = await self._loader._start_async_pass()
+            self._batches = await self._loader._astart()
         return self._loader._deliver(await anext(self._batches))
 
 
