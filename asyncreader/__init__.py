@@ -1,7 +1,29 @@
 """An asyncio streaming data reader."""
 
+from . import feed, ops, sources
 from ._batch import Batch
 from ._context import Context
 from ._errors import ConfigError, ReaderError, SampleError
+from ._reader import Reader
+from .config import from_config, register_operator
+from .engine import Stats
+from .order import Step, WeightedSampler
+from .pool import Pool
 
-__all__ = ["Batch", "ConfigError", "Context", "ReaderError", "SampleError"]
+__all__ = [
+    "Batch",
+    "ConfigError",
+    "Context",
+    "Pool",
+    "Reader",
+    "ReaderError",
+    "SampleError",
+    "Stats",
+    "Step",
+    "WeightedSampler",
+    "feed",
+    "from_config",
+    "ops",
+    "register_operator",
+    "sources",
+]

@@ -75,8 +75,8 @@ class Context:
     def read(self, paths: Sequence[str | os.PathLike[str]]) -> list[bytes]:
         """The bytes of files that the transform has only now chosen.
 
-        In a reader, the call suspends the sample while the read stage fetches them, and the
-        transform then runs again with the same draws. So ask first, and change nothing before.
+        In a reader, the call sends the sample back to the read stage, and its transforms then
+        run again from the first, with the same draws. So ask early, before costly work.
         """
         contents = []
         for path in paths:
@@ -91,6 +91,6 @@ class Context:
     def fetch(self, indices: Sequence[int]) -> list[Sample | SampleError]:
         """Other records of the source with their `"data"`, or why each could not be read.
 
-        Suspends the sample as `read` does.
+        Sends the sample back as `read` does.
         """
         raise ReaderError("ctx.fetch needs a reader whose source is a sequence.")

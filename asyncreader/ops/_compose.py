@@ -14,7 +14,7 @@ from .._context import Context, Sample
 from .._errors import ConfigError, SampleError
 from . import _arguments as check
 from ._builtin import BuiltIn
-from ._operator import reads_late, uses_globals
+from ._operator import uses_globals
 
 
 class Apply(BuiltIn):
@@ -77,7 +77,6 @@ class OneOf(BuiltIn):
         if self._edges[-1] > 1:
             raise ConfigError(f"The probabilities {self.p} add up to more than 1.")
         self.uses_globals = any(map(uses_globals, operators))
-        self.reads_late = any(map(reads_late, operators))
 
     def pick(self, ctx: Context) -> Callable[[Any, Context], Any] | None:
         """Draws the operator to run."""

@@ -20,9 +20,6 @@ class Operator:
     uses_globals: bool = True
     """It may draw from `random`, `np.random` or torch, so workers seed those for each sample."""
 
-    reads_late: bool = False
-    """It calls `ctx.read` or `ctx.fetch`, so a suspended sample resumes here, not at the start."""
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         parent = next(base for base in cls.__bases__ if issubclass(base, Operator))
@@ -43,7 +40,3 @@ def is_deterministic(op: object) -> bool:
 
 def uses_globals(op: object) -> bool:
     return not isinstance(op, Operator) or op.uses_globals
-
-
-def reads_late(op: object) -> bool:
-    return isinstance(op, Operator) and op.reads_late

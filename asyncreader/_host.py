@@ -1,0 +1,124 @@
+"""What the machine, its cgroups and the job's launcher allow."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ._errors import ConfigError
+
+LINUX = sys.platform == "linux"
+"""Elsewhere there is no memfd and no parent-death signal."""
+
+POSIX = os.name == "posix"
+"""Elsewhere no descriptor can be passed to a child, so workers are threads."""
+
+_RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+
+
+def launcher_rank() -> tuple[int, int]:
+    """Rank and world size. The innermost launcher wins: torchrun often runs under Slurm."""
+    for rank_name, size_name in _RANK_VARIABLES:
+        if rank_name in os.environ and size_name in os.environ:
+            rank, size = os.environ[rank_name].strip(), os.environ[size_name].strip()
+            if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+                raise ConfigError(
+                    f"{rank_name}={rank!r} and {size_name}={size!r} are not a rank and a larger "
+                    "world size."
+                )
+            return int(rank), int(size)
+    return 0, 1
+
+
+def default_workers(root: Path = Path("/")) -> int:
+    """This rank's share of the CPUs that affinity and cgroup quotas leave."""
+    total = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    ranks = _launcher_ranks_here()
+    if ranks is None:
+        # Slurm usually binds each task to CPUs of its own, which need no more dividing.
+        ranks = _slurm_tasks_here()
+        share = min(allowed, total / ranks)
+    else:
+        share = allowed / ranks
+    return max(1, int(min(share, _cpu_quota(root) / ranks)))
+
+
+def _launcher_ranks_here() -> int | None:
+    for name in ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE"):
+        if os.environ.get(name, "").isdecimal():
+            return max(1, int(os.environ[name]))
+    if endpoint := os.environ.get("PADDLE_CURRENT_ENDPOINT"):
+        peers = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
+        return max(
+            1, [peer.rpartition(":")[0] for peer in peers].count(endpoint.rpartition(":")[0])
+        )
+    return None
+
+
+def _slurm_tasks_here() -> int:
+    # The form is "4(x2),3": four tasks on each of two nodes, then three.
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+    node = os.environ.get("SLURM_NODEID", "0")
+    return max(1, counts[int(node)]) if node.isdecimal() and int(node) < len(counts) else 1
+
+
+def _cpu_quota(root: Path) -> float:
+    least = math.inf
+    for group in _cgroups(root, "cpu"):
+        words = _read(group / "cpu.max").split() or [
+            _read(group / "cpu.cfs_quota_us"),
+            _read(group / "cpu.cfs_period_us"),
+        ]
+        if len(words) == 2 and all(word.isdecimal() for word in words):
+            least = min(least, int(words[0]) / int(words[1]))
+    return least
+
+
+def available_memory(root: Path = Path("/")) -> float:
+    """Bytes that can still be taken before the kernel starts killing; infinite if unknown."""
+    machine = _table(root / "proc/meminfo")
+    swap = machine.get("SwapFree", 0) * 1024
+    least = machine.get("MemAvailable", math.inf) * 1024
+    for group in _cgroups(root, "memory"):
+        limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
+        used = _read(group / "memory.current") or _read(group / "memory.usage_in_bytes")
+        if limit.isdecimal() and used.isdecimal():
+            stat = _table(group / "memory.stat")
+            reclaimable = sum(
+                stat.get(f"total_{name}", stat.get(name, 0))
+                for name in ("active_file", "inactive_file", "slab_reclaimable")
+            )
+            least = min(least, int(limit) - int(used) + reclaimable)
+    return least + swap
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's groups and their ancestors, in both versions: hybrid hosts exist."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(path.lstrip("/"))
+            yield from (mount / part for part in (group, *group.parents))
+
+
+def _table(path: Path) -> dict[str, int]:
+    return {name: int(value) for name, value in re.findall(r"(\w+):? +(\d+)", _read(path))}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,249 @@
+"""The front door."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from . import _host
+from ._checks import byte_count, seconds, whole
+from ._context import Mix, Transform
+from ._epoch import Epoch, Progress
+from ._errors import ConfigError, ReaderError
+from ._failures import Failures
+from ._lifetime import Block, Lifetime
+from ._threads import post, running_loop
+from ._workforce import Workforce
+from .engine import Engine, Options, Outbox, Source, Stats
+from .engine._engine import closed_error
+from .engine._options import Collate, callables
+from .feed._slots import Slot, SlotCollate
+from .ops._plan import split_head
+from .order import (
+    BuiltInOrder,
+    Cursor,
+    Order,
+    Sampler,
+    SamplerOrder,
+    Sequential,
+    Shuffled,
+    WeightedSampler,
+    dump_state,
+    load_state,
+)
+from .pool import Pool
+from .sources import Storage
+from .sources._protocol import MAX_FILE_BYTES
+
+
+class Reader(Block[Engine]):
+    """Streams batches of transformed records. docs/reader.md describes every option.
+
+    Enter it with `async with` or `with`, then iterate it, or `epoch(n)`, with `async for` or
+    `for`. Workers last as long as the block.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        transforms: Sequence[Transform] | Transform | None = (),
+        *,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        sampler: Sampler | None = None,
+        collate: Collate | None = None,
+        slots: Iterable[Slot] | None = None,
+        mix: Sequence[Mix] | Mix | None = (),
+        workers: int | None = None,
+        pool: Pool | None = None,
+        prefetch: int = 2,
+        read_concurrency: int = 64,
+        ordered: bool = True,
+        max_wait: float | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        shard: bool = False,
+        on_error: Literal["raise", "skip", "replace"] = "raise",
+        max_errors: float | None = None,
+        sample_timeout: float | None = None,
+        cache: int | str | None = None,
+        fuse: bool = True,
+        device: Any = None,
+        storage: Storage | None = None,
+        max_file_bytes: int | str = MAX_FILE_BYTES,
+    ) -> None:
+        self._source = Source(source)
+        seed = whole("seed", seed)
+        rank, world_size = _place(rank, world_size, shard)
+        if batch_size is not None:
+            batch_size = whole("batch_size", batch_size, 1)
+        self._order = _order(
+            self._source.size, sampler, shuffle, drop_last, seed, rank, world_size, batch_size
+        )
+        if on_error not in ("raise", "skip", "replace"):
+            raise ConfigError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}.")
+        if max_errors is None:
+            max_errors = max(10, self._order.samples // 100) if self._order else math.inf
+        if slots is not None and collate is not None:
+            raise ConfigError("Give slots= or collate=, not both: slots do the collating.")
+        if collate is not None and not callable(collate):
+            raise ConfigError(f"collate must be a function of a list of samples, not {collate!r}.")
+        self._options = Options(
+            transforms=callables("transforms", transforms),
+            batch_size=batch_size or 1,
+            mix=callables("mix", mix),
+            collate=collate if slots is None else SlotCollate(slots),
+            seed=seed,
+            drop_last=bool(drop_last),
+            prefetch=whole("prefetch", prefetch, 1),
+            read_concurrency=whole("read_concurrency", read_concurrency, 1),
+            ordered=bool(ordered),
+            max_wait=seconds("max_wait", max_wait, zero=True),
+            rank=rank,
+            world_size=world_size,
+            on_error=on_error,
+            max_errors=max_errors if max_errors == math.inf else whole("max_errors", max_errors),
+            sample_timeout=seconds("sample_timeout", sample_timeout),
+            cache_bytes=0 if cache is None else byte_count("cache", cache),
+            fuse=bool(fuse),
+            device=None if device == "cpu" else device,
+            storage=storage,
+            max_file_bytes=byte_count("max_file_bytes", max_file_bytes),
+        )
+        _check_together(self._source, self._options)
+        self._workforce = Workforce(workers, pool, self._options)
+        self._progress = Progress()
+        self._outbox: Outbox | None = None
+
+    @property
+    def source(self) -> Any:
+        return self._source.given
+
+    @property
+    def current_epoch(self) -> int:
+        """The epoch under way; once its iterator has ended, the next."""
+        return self._progress.epoch
+
+    @property
+    def failures(self) -> Failures:
+        return self._progress.failures
+
+    def __len__(self) -> int:
+        """This rank's steps in a whole epoch."""
+        if self._order is None:
+            raise TypeError("A reader of a stream has no length.")
+        return self._order.count(self.current_epoch)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Epoch:
+        return self.epoch(self._progress.epoch + self._progress.begun)
+
+    def __aiter__(self) -> Epoch:
+        return self.__iter__()
+
+    def epoch(self, number: int) -> Epoch:
+        """Start that epoch, or go on with it after `load_state_dict`, abandoning any other pass."""
+        number, engine, progress = whole("The epoch", number), self._entered(), self._progress
+        self._abandon("This pass was abandoned when another was started.")
+        if progress.begun or number != progress.epoch:
+            progress.cursor = Cursor()
+        progress.epoch, progress.begun = number, True
+        self._outbox = outbox = Outbox()
+        home = running_loop() or (self._home if self._home and self._home.is_running() else None)
+        if not post(engine.loop, engine.start, self._order, number, progress.cursor, outbox, home):
+            outbox.abandon(closed_error())
+        return Epoch(self, progress, outbox, home if self._source.is_async else None)
+
+    def stats(self) -> Stats:
+        return self._progress.meter.snapshot()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the consumer is, as JSON-ready values. It is the same on every rank."""
+        progress = self._progress
+        return dump_state(
+            self._resumable(), self._source.fingerprint, progress.epoch, progress.cursor
+        )
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass over `current_epoch` begins at the first batch not yet delivered."""
+        epoch, cursor = load_state(state, self._resumable(), self._source.fingerprint)
+        self._abandon("This pass was abandoned when a state was loaded.")
+        if self._inside is not None:
+            post(self._inside.loop, self._inside.stop)
+        self._progress.epoch, self._progress.cursor, self._progress.begun = epoch, cursor, False
+
+    def _resumable(self) -> Order:
+        if self._order is None:
+            raise ReaderError("A reader of a stream has no state: a stream cannot be rewound.")
+        if self._options.by_sample:
+            raise ReaderError(
+                "A reader with ordered=False or max_wait has no state: timing forms its batches."
+            )
+        return self._order
+
+    def _abandon(self, why: str) -> None:
+        if self._outbox is not None:
+            self._outbox.abandon(ReaderError(why))
+
+    def _open(self) -> Lifetime[Engine]:
+        self._home: asyncio.AbstractEventLoop | None = running_loop()
+        return self._workforce.open(self, self._source, self._options, self._progress.meter)
+
+
+def _place(rank: int | None, world_size: int | None, shard: bool) -> tuple[int, int]:
+    found_rank, found_size = _host.launcher_rank() if shard else (0, 1)
+    rank = found_rank if rank is None else whole("rank", rank)
+    world_size = found_size if world_size is None else whole("world_size", world_size, 1)
+    if rank >= world_size:
+        raise ConfigError(f"rank={rank} must be below world_size={world_size}.")
+    return rank, world_size
+
+
+def _order(
+    size: int | None,
+    sampler: Sampler | None,
+    shuffle: bool,
+    drop_last: bool,
+    seed: int,
+    rank: int,
+    world_size: int,
+    batch_size: int | None,
+) -> Order | None:
+    if size is None and (shuffle or sampler is not None):
+        raise ConfigError(
+            "A stream cannot be shuffled or sampled by index. Wrap it in sources.ShuffleBuffer."
+        )
+    if size is not None and sampler is not None and not isinstance(sampler, WeightedSampler):
+        if not hasattr(sampler, "steps"):
+            raise ConfigError(
+                f"A sampler needs steps(size, epoch, seed, rank, world_size), which "
+                f"{type(sampler).__name__} lacks."
+            )
+        return SamplerOrder(sampler, size, seed, rank, world_size, batch_size)
+    if batch_size is None:
+        raise ConfigError("batch_size is required.")
+    if size is None:
+        return None
+    plain = Shuffled() if shuffle else Sequential()
+    sequence = sampler if isinstance(sampler, WeightedSampler) else plain
+    return BuiltInOrder(sequence, size, seed, rank, world_size, batch_size, bool(drop_last))
+
+
+def _check_together(source: Source, options: Options) -> None:
+    if options.world_size > 1 and options.max_wait is not None:
+        raise ConfigError("With max_wait, several ranks would take different numbers of steps.")
+    if options.world_size > 1 and source.size is None and options.on_error == "replace":
+        raise ConfigError("On several ranks a stream has no replacements: use on_error='skip'.")
+    if options.cache_bytes and source.size is None:
+        raise ConfigError("cache keeps samples by index, so it needs a sequence, not a stream.")
+    if options.cache_bytes and not split_head([*source.head, *options.transforms])[0]:
+        raise ConfigError(
+            "cache has nothing to keep: the transforms do not begin with an operator that is "
+            "known to be deterministic, such as ops.Decode()."
+        )

@@ -1,0 +1,24 @@
+"""Which sample comes when, on which rank, and where to resume. Pure: no I/O."""
+
+from ._hashing import draw
+from ._orders import BuiltInOrder, Cursor, Order, Planned, SamplerOrder, share_of
+from ._sequences import Sequential, Shuffled, WeightedSampler
+from ._state import dump_state, load_state
+from ._step import Sampler, Step
+
+__all__ = [
+    "BuiltInOrder",
+    "Cursor",
+    "Order",
+    "Planned",
+    "Sampler",
+    "SamplerOrder",
+    "Sequential",
+    "Shuffled",
+    "Step",
+    "WeightedSampler",
+    "draw",
+    "dump_state",
+    "load_state",
+    "share_of",
+]

@@ -1,0 +1,227 @@
+"""From a global sequence or a user's sampler to this rank's steps."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import ConfigError
+from ._hashing import draw
+from ._step import Sampler, Step
+
+_BLOCK_SAMPLES = 4096  # Steps are planned this many samples at a time, off the event loop.
+
+
+class Cursor(NamedTuple):
+    """How much of an epoch has been delivered. `steps` counts for a custom sampler only."""
+
+    position: int = 0
+    steps: int = 0
+
+
+@dataclass(slots=True)
+class Planned:
+    indices: list[int]
+    positions: Sequence[int]
+    padding: list[bool]
+    after: Cursor
+    capacity: int  # The rows of a full batch.
+    spare: Callable[[int, int], int]  # From a position and an attempt to another index.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class GlobalSequence(abc.ABC):
+    _name: str  # Saved in states.
+
+    def _length(self, size: int) -> int:
+        return size
+
+    def _any(self, position: int, size: int, epoch: int, seed: int) -> int:
+        """A random member, given a random position. In a permutation, that is the position."""
+        return position
+
+    @abc.abstractmethod
+    def _at(
+        self, positions: NDArray[np.int64], size: int, epoch: int, seed: int
+    ) -> NDArray[np.int64]: ...
+
+
+class Order(abc.ABC):
+    samples: int
+    """In an epoch, over all ranks."""
+
+    @abc.abstractmethod
+    def count(self, epoch: int) -> int:
+        """This rank's steps."""
+
+    @abc.abstractmethod
+    def blocks(self, epoch: int, start: Cursor) -> Iterator[list[Planned]]: ...
+
+    @abc.abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for a cursor to mean the same."""
+
+
+def share_of(run: int, rank: int, world_size: int) -> range:
+    """A rank's part of a run of samples. All parts are equal; what lies past the run is padding."""
+    each = -(-run // world_size)
+    return range(rank * each, (rank + 1) * each)
+
+
+class BuiltInOrder(Order):
+    """Each step, over all ranks, consumes the next run of one global sequence."""
+
+    def __init__(
+        self,
+        sequence: GlobalSequence,
+        size: int,
+        seed: int,
+        rank: int,
+        world_size: int,
+        batch_size: int,
+        drop_last: bool,
+    ) -> None:
+        self.samples = sequence._length(size)
+        self._sequence, self._size, self._seed = sequence, size, seed
+        self._rank, self._world_size = rank, world_size
+        self._batch_size, self._drop_last = batch_size, drop_last
+
+    def count(self, epoch: int) -> int:
+        return len(self._starts(0))
+
+    def identity(self) -> dict[str, Any]:
+        return {"size": self._size, "seed": self._seed, "order": self._sequence._name}
+
+    def blocks(self, epoch: int, start: Cursor) -> Iterator[list[Planned]]:
+        starts = self._starts(start.position)
+        spare = functools.partial(self._spare, epoch)
+        per_block = -(-_BLOCK_SAMPLES // self._batch_size)
+        for first in range(0, len(starts), per_block):
+            runs = []
+            for begin in starts[first : first + per_block]:
+                end = min(begin + starts.step, self.samples)
+                share = share_of(end - begin, self._rank, self._world_size)
+                runs.append((range(begin + share.start, begin + share.stop), end))
+            positions = np.array([position for run, _ in runs for position in run], np.int64)
+            indices = iter(self._at(positions % self.samples, epoch).tolist())
+            yield [
+                Planned(
+                    [next(indices) for _ in run],
+                    run,
+                    [position >= end for position in run],
+                    Cursor(end),
+                    self._batch_size,
+                    spare,
+                )
+                for run, end in runs
+            ]
+
+    def _starts(self, position: int) -> range:
+        run = self._batch_size * self._world_size
+        return range(position, self.samples - (run - 1 if self._drop_last else 0), run)
+
+    def _at(self, positions: NDArray[np.int64], epoch: int) -> NDArray[np.int64]:
+        return self._sequence._at(positions, self._size, epoch, self._seed)
+
+    def _spare(self, epoch: int, position: int, attempt: int) -> int:
+        drawn = draw(self.samples, "spare", self._seed, epoch, position, attempt)
+        return self._sequence._any(drawn, self._size, epoch, self._seed)
+
+
+class SamplerOrder(Order):
+    def __init__(
+        self,
+        sampler: Sampler,
+        size: int,
+        seed: int,
+        rank: int,
+        world_size: int,
+        batch_size: int | None,
+    ) -> None:
+        self.samples = size
+        self._sampler, self._seed = sampler, seed
+        self._rank, self._world_size, self._batch_size = rank, world_size, batch_size
+        self._counted: tuple[int, int] | None = None
+
+    def count(self, epoch: int) -> int:
+        if self._counted is None or self._counted[0] != epoch:
+            steps = self._steps(epoch)
+            self._counted = epoch, len(steps) if isinstance(steps, Sized) else sum(1 for _ in steps)
+        return self._counted[1]
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "size": self.samples,
+            "seed": self._seed,
+            "order": "a custom sampler",
+            "world_size": self._world_size,
+            "batch_size": self._batch_size,
+        }
+
+    def blocks(self, epoch: int, start: Cursor) -> Iterator[list[Planned]]:
+        block: list[Planned] = []
+        # Replacements come from the sampler's own choice, which may be a split of the source.
+        chosen: list[int] = []
+        spare = functools.partial(self._spare, chosen, epoch)
+        cursor = Cursor()
+        for step in self._steps(epoch):
+            indices, padding, settings = self._check(step, cursor.steps)
+            first = cursor.position * self._world_size + self._rank
+            positions = range(first, first + len(indices) * self._world_size, self._world_size)
+            cursor = Cursor(cursor.position + len(indices), cursor.steps + 1)
+            chosen += indices
+            if cursor.steps > start.steps:
+                block.append(
+                    Planned(indices, positions, padding, cursor, len(indices), spare, settings)
+                )
+            elif cursor.steps == start.steps:
+                self._check_resumed(cursor, start)
+            if len(chosen) >= _BLOCK_SAMPLES:
+                yield block
+                block, chosen = [], []
+                spare = functools.partial(self._spare, chosen, epoch)
+        if cursor.steps < start.steps:
+            self._check_resumed(cursor, start)
+        yield block
+
+    def _check_resumed(self, reached: Cursor, saved: Cursor) -> None:
+        # Ranks may differ in batch size, and it is rank 0's state that a job saves.
+        if reached.steps != saved.steps or (self._rank == 0 and reached != saved):
+            raise ConfigError(
+                f"The state was saved after {saved.position} samples in {saved.steps} steps, but "
+                f"this sampler gives {reached.position} in {reached.steps}. A custom sampler "
+                "resumes on the same world and batch size only."
+            )
+
+    def _steps(self, epoch: int) -> Any:
+        return self._sampler.steps(self.samples, epoch, self._seed, self._rank, self._world_size)
+
+    def _spare(self, chosen: list[int], epoch: int, position: int, attempt: int) -> int:
+        return chosen[draw(len(chosen), "spare", self._seed, epoch, position, attempt)]
+
+    def _check(self, step: Any, number: int) -> tuple[list[int], list[bool], Mapping[str, Any]]:
+        where = f"Step {number} of {type(self._sampler).__name__}"
+        if not isinstance(step, Step):
+            is_triple = isinstance(step, tuple) and len(step) <= 3 and step and np.ndim(step[0])
+            step = Step(*step) if is_triple else Step(step)
+        indices = np.asarray(step.indices)
+        if indices.ndim != 1 or not indices.size or indices.dtype.kind not in "iu":
+            raise ConfigError(f"{where} must be one or more integer indices, not {step.indices!r}.")
+        if (outside := indices[(indices < 0) | (indices >= self.samples)]).size:
+            raise ConfigError(
+                f"{where} has the index {outside[0]}, but the source has {self.samples} samples."
+            )
+        padding = np.asarray(0 if step.padding is None else step.padding)
+        if padding.ndim == 0:
+            padding = np.arange(len(indices)) >= len(indices) - padding
+        if padding.shape != indices.shape:
+            raise ConfigError(
+                f"{where} has {len(indices)} indices but {len(padding)} padding flags."
+            )
+        return indices.tolist(), padding.astype(bool).tolist(), dict(step.settings or {})

@@ -1,0 +1,53 @@
+"""The saved state. Every later release must open what `dump_state` writes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._checks import whole
+from .._errors import ConfigError
+from ._orders import BuiltInOrder, Cursor, Order
+
+_VERSION = 1
+_MEANINGS = {
+    "size": "a source of another size",
+    "data": "other data (the records or their order differ)",
+    "seed": "another seed",
+    "order": "another order",
+    "world_size": "another world size, on which a custom sampler cannot resume",
+    "batch_size": "another batch size, on which a custom sampler cannot resume",
+}
+
+
+def dump_state(order: Order, data: str, epoch: int, cursor: Cursor) -> dict[str, Any]:
+    return {
+        "version": _VERSION,
+        "epoch": epoch,
+        **cursor._asdict(),
+        **order.identity(),
+        "data": data,
+    }
+
+
+def load_state(state: object, order: Order, data: str) -> tuple[int, Cursor]:
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise ConfigError("This is not a reader's state: pass what state_dict() returned.")
+    if (version := whole("The state's version", state["version"], 1)) > _VERSION:
+        raise ConfigError(
+            f"The state has version {version}, from a newer asyncreader; this one reads up to "
+            f"{_VERSION}."
+        )
+    for key, ours in {**order.identity(), "data": data}.items():
+        saved = state.get(key)
+        if not isinstance(saved, int | str | None) or saved != ours:
+            raise ConfigError(
+                f"The state was saved with {_MEANINGS[key]}: its {key} is {saved!r}, and this "
+                f"reader's is {ours!r}."
+            )
+    epoch, position, steps = (
+        whole(f"The state's {key}", state.get(key)) for key in ("epoch", "position", "steps")
+    )
+    if isinstance(order, BuiltInOrder) and position > order.samples:
+        raise ConfigError(f"The state's position, {position}, lies past the end of the epoch.")
+    return epoch, Cursor(position, steps)

@@ -1,0 +1,34 @@
+"""Workers that run opaque jobs, and their supervisor. The worker protocol is provisional."""
+
+from ._pool import Pool
+from ._seat import stall_seconds
+from ._session import Session, WorkerLost
+from ._supervisor import Supervisor
+from ._worker import (
+    IDLE,
+    INSTALLING,
+    JobError,
+    Listener,
+    Progress,
+    Runtime,
+    Station,
+    Withdrawn,
+    Worker,
+)
+
+__all__ = [
+    "IDLE",
+    "INSTALLING",
+    "JobError",
+    "Listener",
+    "Pool",
+    "Progress",
+    "Runtime",
+    "Session",
+    "Station",
+    "Supervisor",
+    "Withdrawn",
+    "Worker",
+    "WorkerLost",
+    "stall_seconds",
+]

@@ -1,0 +1,63 @@
+"""The pool that users hold."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import AsyncIterator
+from typing import Any
+
+import cloudpickle
+
+from .. import _host
+from .._checks import whole
+from .._lifetime import Block, Lifetime
+from ._process import ProcessWorker, search_path
+from ._supervisor import Supervisor
+from ._thread import ThreadWorker
+from ._worker import Listener, Worker
+
+
+class Pool(Block[Supervisor]):
+    """Warm workers that any number of readers and batchers share fairly.
+
+    `workers` defaults to this rank's share of the usable CPUs; 0 means one thread in this
+    process. Use it in `with` or `async with`.
+
+    Provisional: a subclass may override `start_worker` and set `shares_memory` to false, to run
+    workers elsewhere.
+    """
+
+    shares_memory = True
+
+    def __init__(self, workers: int | None = None) -> None:
+        self.workers = _host.default_workers() if workers is None else whole("workers", workers)
+        self._threaded = self.shares_memory and (self.workers == 0 or not _host.POSIX)
+
+    @classmethod
+    def _of_threads(cls) -> Pool:
+        """To finish batches here when the workers are elsewhere: NumPy lets go of the GIL."""
+        pool = Pool(min(4, _host.default_workers()))
+        pool._threaded = True
+        return pool
+
+    def start_worker(self, listener: Listener) -> Worker:
+        return ThreadWorker(listener) if self._threaded else ProcessWorker(listener)
+
+    def _ship(self, program: Any) -> Any:
+        """The program in the form that this pool's workers take. May be slow."""
+        if self._threaded:
+            return program
+        return pickle.dumps((search_path(), cloudpickle.dumps(program)))
+
+    def _open(self) -> Lifetime[Supervisor]:
+        return Lifetime(self, self._supervise)
+
+    @contextlib.asynccontextmanager
+    async def _supervise(self) -> AsyncIterator[Supervisor]:
+        supervisor = Supervisor(self.start_worker, can_kill=not self._threaded)
+        try:
+            await supervisor.start(max(1, self.workers))
+            yield supervisor
+        finally:
+            await supervisor.stop()

@@ -1,0 +1,151 @@
+"""A worker in a process of its own: a fresh interpreter, never a fork of the host."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+import cloudpickle
+
+from .. import _host
+from .._threads import wait_until
+from ..memory import Memory, open_file
+from ._channel import Channel
+from ._wire import BOARD_BYTES, PROGRESS, WORD, Kind, withdrawal_word
+from ._worker import IDLE, JobError, Listener, Progress, Worker
+
+# An import error goes to the board, so that the caller gets one message, not one per worker.
+_BOOT = """\
+import os, sys  # asyncreader worker
+numbers, sys.path[:], sys.argv[1:] = [int(n) for n in sys.argv[1:5]], sys.argv[5:], []
+try:
+    from asyncreader.pool._child import main
+except BaseException:
+    import traceback
+    os.write(numbers[1], traceback.format_exc().encode())
+    os._exit(1)
+main(*numbers)
+"""
+_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Without these, glibc gives each image's memory back to the kernel and faults it in again.
+_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(128 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+
+
+def search_path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+
+
+class ProcessWorker(Worker):
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._last = Progress(0, IDLE)
+        self._ended = False
+        self._reaping: asyncio.TimerHandle | None = None
+        with ExitStack() as on_failure:
+            self._board = open_file()
+            on_failure.callback(os.close, self._board)
+            os.write(self._board, PROGRESS.pack(*self._last).ljust(BOARD_BYTES, b"\0"))
+            ours, theirs = socket.socketpair()
+            on_failure.callback(ours.close)
+            with theirs:
+                numbers = (theirs.fileno(), self._board, os.getpid(), int(_host.LINUX))
+                self._process = subprocess.Popen(
+                    [sys.executable, "-u", "-c", _BOOT, *map(str, numbers), *search_path()],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=numbers[:2],
+                    env={**_KEEP_HEAP, **os.environ, **dict.fromkeys(_ONE_THREAD, "1")},
+                    start_new_session=True,  # Ctrl-C is for the host to handle.
+                )
+            on_failure.pop_all()
+        self._channel = Channel(ours, self._on_frame, self._on_hangup)
+
+    def install(self, key: int, program: Any, memory: Memory) -> None:
+        self._channel.send(Kind.INSTALL, key, payload=program, fd=memory.fd)
+
+    def forget(self, key: int) -> None:
+        self._channel.send(Kind.FORGET, key)
+
+    def submit(self, key: int, number: int, job: Any) -> None:
+        self._channel.send(Kind.JOB, key, number, cloudpickle.dumps(job))
+
+    def withdraw(self, number: int) -> None:
+        if not self._ended:
+            os.pwrite(self._board, WORD.pack(number), withdrawal_word(number) * WORD.size)
+
+    def progress(self) -> Progress:
+        if not self._ended:
+            self._last = Progress(*PROGRESS.unpack(os.pread(self._board, PROGRESS.size, 0)))
+            # Something that the worker forked may hold the socket open after its death.
+            if self._process.poll() is not None:
+                self._loop.call_soon(self._reap)
+        return self._last
+
+    async def stack(self) -> str:
+        if self._ended:
+            return ""
+        self._take_text()
+        self._process.send_signal(signal.SIGUSR1)
+        await wait_until(lambda: self._ended or os.fstat(self._board).st_size > BOARD_BYTES, 0.2)
+        await asyncio.sleep(0.02)  # It is written a word at a time.
+        return "" if self._ended else self._take_text()
+
+    def kill(self) -> None:
+        self._process.kill()
+        if self._reaping is None:
+            self._reaping = self._loop.call_later(0.001, self._reap)
+
+    def ended(self) -> bool:
+        return self._ended
+
+    def _on_frame(self, kind: int, payload: bytearray) -> None:
+        if kind == Kind.READY:
+            self._listener.ready()
+            return
+        try:
+            answer = pickle.loads(payload)
+        except Exception as error:
+            answer = JobError.of(error)
+        self._listener.answered(answer)
+
+    def _on_hangup(self) -> None:
+        # An exiting process has its status by now; one that only closed the socket must go too.
+        self.kill()
+
+    def _reap(self) -> None:
+        if self._ended:
+            return
+        status = self._process.poll()
+        if status is None:
+            self._reaping = self._loop.call_later(0.002, self._reap)
+            return
+        while self._channel.receive():
+            pass
+        self._channel.close()
+        self.progress()
+        stack = self._take_text()
+        self._ended = True
+        os.close(self._board)
+        self._listener.lost(_describe(status), stack=stack, hopeless=status >= 0)
+
+    def _take_text(self) -> str:
+        text = os.pread(self._board, 1 << 14, BOARD_BYTES)
+        os.ftruncate(self._board, BOARD_BYTES)
+        os.lseek(self._board, BOARD_BYTES, os.SEEK_SET)  # The worker shares this position.
+        return text.decode(errors="replace").strip()
+
+
+def _describe(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    if status == -signal.SIGKILL:
+        return "was killed by SIGKILL, perhaps for lack of memory"
+    names = {int(number): number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
