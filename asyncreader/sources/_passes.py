@@ -27,12 +27,19 @@ class Ended(Exception):
     """An input has no more records. `StopIteration` cannot cross a generator or a future."""
 
 
+def is_sequence(source: Any) -> bool:
+    kind = type(source)
+    if any(base.__name__ == "IterableDataset" for base in kind.__mro__):
+        return False  # torch's and Paddle's inherit a __getitem__ that only raises.
+    return hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+
+
 class Source:
     """A user's source, and whether an earlier pass has had it."""
 
     def __init__(self, source: Any) -> None:
         streams = any(hasattr(source, name) for name in ("at_epoch", "__aiter__", "__iter__"))
-        self.indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+        self.indexed = is_sequence(source)
         if isinstance(source, str | bytes | Mapping) or not (streams or self.indexed):
             raise ConfigError(
                 "A source here must be a sequence, an iterable or an async iterable of dicts, "

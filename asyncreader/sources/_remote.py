@@ -13,6 +13,7 @@ import functools
 import random
 import re
 import time
+import weakref
 from collections.abc import Generator
 from datetime import timedelta
 from typing import Any
@@ -27,6 +28,7 @@ _MAX_URL_LENGTH = 16_000  # obstore panics at 64 KiB, once escaped.
 _CHUNK_BYTES = 1 << 18
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 10.0
+_CLOSE_SECONDS = 0.25
 _JITTER = random.SystemRandom()  # The global generator is the user's.
 
 _CLOUD_STORES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore"}
@@ -54,19 +56,25 @@ class Remote:
         self._store = functools.lru_cache(_MAX_STORES)(
             functools.partial(_open_store, obstore.store, storage)
         )
+        self._cancelled: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def close(self) -> None:
-        """Drops the idle connections."""
+        """Drops the connections. Call it once every `read` has returned or raised."""
         self._store.cache_clear()
+        # obstore's threads call into Python once more for each cancelled future, and print a panic
+        # if the interpreter has ended by then. Their letting go of it is the only sign of that.
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while self._cancelled and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     async def read(self, url: str, max_bytes: int) -> memoryview:
         """The whole object. One of more than `max_bytes` is refused on its headers."""
         retries = 0
         while True:
             try:
-                response = await self._obstore.get_async(*self._locate(url))
+                response = await self._wait(self._obstore.get_async(*self._locate(url)))
                 if (size := response.range[1]) <= max_bytes:
-                    return memoryview(await response.bytes_async())
+                    return memoryview(await self._wait(response.bytes_async()))
                 del response  # Hangs up now, however long the error is kept.
                 failure = Failure(f"its {size:,} bytes are over the limit of {max_bytes:,}")
             except BaseException as error:
@@ -108,6 +116,16 @@ class Remote:
                 failure = diagnose(error, self._storage)
             time.sleep(self._pause_or_raise(failure, retries))
             retries += 1
+
+    async def _wait(self, future: Any) -> Any:
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if future.cancelled():
+                self._cancelled.add(future)
+            raise
+        finally:
+            del future  # A traceback keeps this frame.
 
     def _get_from(self, url: str, offset: int) -> Any:
         """A response that starts at `offset`, or at 0 if the server knows no ranges."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import itertools
 import math
 import numbers
@@ -55,7 +56,7 @@ class ShuffleBuffer(Composite):
         while True:
             while end is None and len(held) < self._size:
                 try:
-                    held.append((yield source))
+                    held.append(copy.copy((yield source)))  # The source may fill it again.
                 except Exception as error:
                     end = error
             if not held:

@@ -263,3 +263,23 @@ def test_bad_arguments(build, message):
 def test_a_plain_loop_over_an_async_source_says_what_to_do():
     with pytest.raises(TypeError, match="async for"):
         iter(ShuffleBuffer(Async(1), 1))
+
+
+def test_a_source_may_fill_one_dict_again_and_again():
+    def reusing():
+        record = {}
+        for record["n"] in range(9):
+            yield record
+
+    assert sorted(numbers(ShuffleBuffer(reusing(), 4))) == list(range(9))
+
+
+def test_an_iterable_data_set_is_never_indexed():
+    class IterableDataset(Blocking):
+        def __len__(self):
+            return self.count
+
+        def __getitem__(self, index):
+            raise NotImplementedError
+
+    assert numbers(Mixture([IterableDataset(3)], [1], shuffle=True)) == [0, 1, 2]
