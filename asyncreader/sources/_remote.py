@@ -66,6 +66,7 @@ class Remote:
         deadline = time.monotonic() + _CLOSE_SECONDS
         while self._cancelled and time.monotonic() < deadline:
             time.sleep(0.001)
+            self._obstore.parse_scheme("s3://a")  # Any call frees what it dropped without the GIL.
 
     async def read(self, url: str, max_bytes: int) -> memoryview:
         """The whole object. One of more than `max_bytes` is refused on its headers."""

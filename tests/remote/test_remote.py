@@ -4,6 +4,7 @@ import itertools
 import random
 import socket
 import sys
+import weakref
 
 import pytest
 
@@ -118,6 +119,22 @@ async def test_cancelling_hangs_up_and_harms_no_other_read(server, fault):
     await acquire(server.hung_up)
     assert task.cancelled()
     assert await remote.read(f"{server.url}/a.jpg", 1 << 20) == BODY
+
+
+async def test_closing_waits_until_obstore_has_let_go_of_cancelled_reads(server, monkeypatch):
+    monkeypatch.setattr(_remote, "_CLOSE_SECONDS", 10)
+    remote = Remote(None)
+    server.faults["a.jpg"] = ["silence"] * 30
+    tasks = [asyncio.create_task(remote.read(f"{server.url}/a.jpg", 1)) for _ in range(30)]
+    for _ in tasks:
+        await acquire(server.waiting)
+    futures = weakref.WeakSet(task._fut_waiter for task in tasks)
+    assert len(futures) == 30
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    remote.close()
+    assert not futures
 
 
 async def test_a_url_reaches_the_server_as_it_was_signed(server):
