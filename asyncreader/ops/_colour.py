@@ -14,6 +14,7 @@ from .._errors import SampleError
 from . import _arguments as check
 from ._arguments import Box
 from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values
+from ._pillow import from_picture, to_picture
 
 
 def _shift_hue(picture: Image.Image, turn: float) -> Image.Image:
@@ -68,7 +69,7 @@ class ColorJitter(ImageOperator):
         rng = ctx.rng
         if not self._steps or rng.random() >= self.p:
             return image
-        picture = Image.fromarray(np.ascontiguousarray(image))
+        picture = to_picture(image)
         steps = list(self._steps)
         while steps:
             name, bounds = steps.pop(below(rng, len(steps)))
@@ -77,7 +78,7 @@ class ColorJitter(ImageOperator):
                 picture = _shift_hue(picture, amount)
             else:
                 picture = _ENHANCERS[name](picture).enhance(amount)
-        return np.array(picture)
+        return from_picture(picture)
 
 
 class RandomErasing(ImageOperator):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 
 import cv2
@@ -17,6 +18,7 @@ from ._headers import JPEG_END, JpegHeader, truncated
 from ._pillow import PillowFile
 
 _KEPT_BYTES = 64 << 20
+_UNWRITTEN = b"\x01\xfe\x02"
 _local = threading.local()
 
 
@@ -36,17 +38,32 @@ def check_complete(data: bytes, header: JpegHeader) -> bytes:
 
 
 def decode_whole(data: bytes, header: JpegHeader, bgr: bool, strict: bool = False) -> Array:
+    inks = header.components == 4
+    image = np.empty((header.height, header.width, 4 if inks else 3), np.uint8)
     try:
-        if header.components == 4:
-            inks = simplejpeg.decode_jpeg(data, "CMYK", strict=strict)
-            picture = Image.frombytes("CMYK", inks.shape[1::-1], inks, "raw", "CMYK;I")
-            return in_order(np.array(picture.convert("RGB")), bgr)
-        image: Array = simplejpeg.decode_jpeg(data, "BGR" if bgr else "RGB", strict=strict)
+        _decode_into(image, data, "CMYK" if inks else "BGR" if bgr else "RGB", strict=strict)
     except ValueError as error:
+        # TurboJPEG declines unusual subsamplings, which are no damage.
         if strict and "subsampling" not in str(error):
             raise SampleError(f"the JPEG file is corrupt: {error}") from None
         return in_order(PillowFile(data).pixels(), bgr)
-    return image
+    if not inks:
+        return image
+    picture = Image.frombytes("CMYK", (header.width, header.height), image, "raw", "CMYK;I")
+    return in_order(np.array(picture.convert("RGB")), bgr)
+
+
+def _decode_into(
+    out: Array, data: bytes, order: str, reduced: bool = False, strict: bool = False
+) -> None:
+    # TurboJPEG reports a fatal error that follows a warning as a warning, and leaves the memory
+    # as it was. So the last pixel is marked: it must have been overwritten.
+    last = out.data.cast("B")[-3:]
+    last[:] = _UNWRITTEN
+    height, width = out.shape[:2] if reduced else (0, 0)
+    image = simplejpeg.decode_jpeg(data, order, False, False, height, width, 1, out, strict)
+    if image.shape != out.shape or (not strict and last == _UNWRITTEN):
+        raise ValueError("it does not decode to the size in its header")
 
 
 def in_order(rgb: Array, bgr: bool) -> Array:
@@ -79,15 +96,11 @@ def decode_window(data: bytes, header: JpegHeader, bgr: bool, window: Box, shrin
         # Told that the image ends sooner, any decoder stops there.
         at, view = header.height_at, memoryview(data)
         short = b"".join((view[:at], stored_rows.to_bytes(2, "big"), view[at + 2 :]))
-    shape = (-(-stored_rows // shrink), width, 3)
-    least = shape[:2] if shrink > 1 else (0, 0)
-    try:
-        order = "BGR" if bgr else "RGB"
-        image = simplejpeg.decode_jpeg(short, order, False, False, *least, 1, canvas, False)
-        if image.shape == shape:
-            return canvas
-    except ValueError:
-        pass
+    with contextlib.suppress(ValueError):
+        _decode_into(
+            canvas[: -(-stored_rows // shrink)], short, "BGR" if bgr else "RGB", shrink > 1
+        )
+        return canvas
     whole = decode_whole(data, header, bgr)
     if shrink == 1:
         return whole

@@ -6,6 +6,7 @@ OpenCV is no choice here: its libpng and libtiff print to stderr.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
 import io
 import re
@@ -14,6 +15,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -37,7 +39,16 @@ _SIGNATURES = re.compile(
     b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, (start, _) in _FORMATS.items()),
     re.DOTALL,
 )
-_warning_filters = threading.Lock()
+_UNDO_TURN = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+_silencing = threading.Lock()
 
 
 class PillowFile:
@@ -57,29 +68,37 @@ class PillowFile:
             # Not Image.open, which applies a pixel limit of its own, with a warning.
             plugin = _FORMATS[self.format][1]
             module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
-            factory = getattr(module, f"{plugin.replace('2K', '2k')}ImageFile")
+            factory = getattr(module, f"{plugin}ImageFile")
             self._picture: Any = factory(io.BytesIO(data))
-        self.width, self.height = self._picture.size
-        exif = self._picture.info.get("exif")
-        self.orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
+            self.width, self.height = self._picture.size
+            exif = self._picture.info.get("exif")
+            self.orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
+            if self.format == "TIFF":
+                tags, turn = self._picture.tag_v2, self._picture.getexif().get(0x0112)
+                self.width, self.height = int(tags[256]), int(tags[257])
+                self.orientation = turn if turn in _UNDO_TURN else 1
 
     def pixels(self, strict: bool = False) -> Array:
-        """uint8 RGB, without alpha."""
+        """uint8 RGB as stored, without alpha."""
         picture = self._picture
         with self._guard():
             if strict and self.format == "PNG":
                 type(picture)(io.BytesIO(self._data)).verify()
             picture.load()
+            if self.format == "TIFF" and self.orientation != 1:  # Pillow turns these unasked.
+                picture = picture.transpose(_UNDO_TURN[self.orientation])
+            if picture.size != (self.width, self.height):
+                raise ValueError("its size is not the one in its header")
             if picture.mode.startswith(("I", "F")):
                 picture = Image.fromarray(_eight_bits(np.asarray(picture)))
             picture.info.pop("transparency", None)
-            return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+            return from_picture(picture if picture.mode == "RGB" else picture.convert("RGB"))
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
         try:
             if self._may_warn:
-                with _warning_filters, warnings.catch_warnings(action="ignore"):
+                with _silencing, warnings.catch_warnings(action="ignore"), self._quiet_libtiff():
                     yield
             else:
                 yield
@@ -92,11 +111,43 @@ class PillowFile:
                 raise truncated(self.format) from None
             raise SampleError(f"the {self.format} file is corrupt: {error}") from None
 
+    @contextlib.contextmanager
+    def _quiet_libtiff(self) -> Iterator[None]:
+        """libtiff prints its errors, and Pillow has no switch for that."""
+        swap = None
+        if self.format == "TIFF":
+            with contextlib.suppress(OSError, AttributeError):
+                swap = ctypes.CDLL(importlib.import_module("PIL._imaging").__file__)[
+                    "TIFFSetErrorHandler"
+                ]
+        if swap is None:
+            yield
+            return
+        swap.restype, swap.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        handler = swap(None)
+        try:
+            yield
+        finally:
+            swap(handler)
+
     def _cut_short(self) -> bool:
         data = self._data
         if self.format == "WEBP":
             return int.from_bytes(data[4:8], "little") + 8 > len(data)
         return self.format == "PNG" and b"IEND" not in data
+
+
+def to_picture(rgb: Array) -> Image.Image:
+    """Pillow keeps four bytes a pixel, and OpenCV adds and drops the fourth faster than it does."""
+    padded: Any = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA)
+    picture = Image.new("RGB", (rgb.shape[1], rgb.shape[0]), None)
+    picture.frombytes(padded, "raw", "RGBX")
+    return picture
+
+
+def from_picture(picture: Image.Image) -> Array:
+    padded = np.frombuffer(picture.tobytes("raw", "RGBX"), np.uint8)
+    return cv2.cvtColor(padded.reshape(picture.height, picture.width, 4), cv2.COLOR_RGBA2RGB)
 
 
 def _eight_bits(grey: Array) -> Array:

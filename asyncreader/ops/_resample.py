@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import threading
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -14,6 +15,7 @@ from .._context import Context
 from .._errors import ConfigError, SampleError
 from ._arguments import is_series, one_of, refuse
 from ._builtin import Array, below
+from ._pillow import from_picture, to_picture
 
 Antialias: TypeAlias = bool | Literal["fast"]
 
@@ -32,6 +34,8 @@ _PILLOW = {
     "hamming": Image.Resampling.HAMMING,
     "lanczos": Image.Resampling.LANCZOS,
 }
+_SIMD = {"bilinear": "bilinear", "bicubic": "catmull_rom", "box": "box", "lanczos": "lanczos3"}
+_local = threading.local()
 
 
 class Resampler:
@@ -56,6 +60,8 @@ class Resampler:
     def resize(self, image: Array, height: int, width: int, name: str) -> Array:
         if image.shape[:2] == (height, width):
             return image
+        if self.antialias == "fast" and name in _SIMD and _is_rgb(image):
+            return _simd(image, height, width, name)
         if self.antialias:
             return _pillow(image, height, width, name)
         try:
@@ -71,9 +77,27 @@ class Resampler:
 def _pillow(image: Array, height: int, width: int, name: str) -> Array:
     if image.dtype not in (np.uint8, np.float32):
         raise SampleError(f"An antialiased resize takes uint8 or float32, not {image.dtype}.")
-    if image.ndim == 2 or (image.shape[2] == 3 and image.dtype == np.uint8):
-        picture = Image.fromarray(np.ascontiguousarray(image))
-        return np.array(picture.resize((width, height), _PILLOW[name]))
+    if _is_rgb(image):
+        return from_picture(to_picture(image).resize((width, height), _PILLOW[name]))
+    if image.ndim == 2:
+        plane = Image.fromarray(np.ascontiguousarray(image))
+        return np.array(plane.resize((width, height), _PILLOW[name]))
     # Plane by plane, since Pillow has no float RGB and would take a fourth channel for alpha.
     planes = [_pillow(image[..., c], height, width, name) for c in range(image.shape[2])]
     return np.stack(planes, axis=2)
+
+
+def _simd(image: Array, height: int, width: int, name: str) -> Array:
+    simd: Any = importlib.import_module("cykooz_resizer")
+    if not hasattr(_local, "resizer"):
+        _local.resizer = simd.Resizer()
+    pixels = np.ascontiguousarray(image).tobytes()
+    source = simd.ImageData(image.shape[1], image.shape[0], simd.PixelType.U8x3, pixels)
+    target = simd.ImageData(width, height, simd.PixelType.U8x3)
+    options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[_SIMD[name]]))
+    _local.resizer.resize(source, target, options)
+    return np.frombuffer(bytearray(target.get_buffer()), np.uint8).reshape(height, width, 3)
+
+
+def _is_rgb(image: Array) -> bool:
+    return image.shape[2:] == (3,) and image.dtype == np.uint8

@@ -1,0 +1,138 @@
+"""CPU microseconds per image for common chains, fused and unfused, on one core.
+
+    python benchmarks/kernels.py LIST [--root FOLDER] [--errors]
+
+Files are read beforehand, and results go round a batch-sized array as they do in a reader.
+Set ASYNCREADER_TURBOJPEG=0 to leave out region decoding.
+"""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import time
+
+import cv2
+import numpy as np
+
+from asyncreader import ops, sources
+from asyncreader._context import Context
+from asyncreader.ops import _turbo
+from asyncreader.ops._plan import fuse
+
+ROWS = 64
+HAS_SIMD = importlib.util.find_spec("cykooz_resizer") is not None
+
+
+class RowContext(Context):
+    """Hands out a row of a batch, so that writes miss the cache as real ones do."""
+
+    batch = np.empty(0)
+
+    def empty(self, field, shape, dtype):
+        if self.batch.shape[1:] == shape and self.batch.dtype == dtype:
+            return self.batch[self.index % ROWS]
+        return np.empty(shape, dtype)
+
+
+def recipe(reduce=False, **resize):
+    return [ops.Decode(reduce=reduce), ops.RandomResizedCrop(224, **resize), ops.RandomFlip()]
+
+
+def evaluation(reduce=False, **resize):
+    return [ops.Decode(reduce=reduce), ops.Resize(short=256, **resize), ops.CenterCrop(224)]
+
+
+def run(chain, sample, index):
+    ctx, sample = RowContext(index, index=index), dict(sample)
+    for op in chain:
+        sample = op(sample, ctx)
+    return sample["image"]
+
+
+def microseconds(chain, samples):
+    start = time.process_time()
+    for index, sample in enumerate(samples):
+        run(chain, sample, index)
+    return (time.process_time() - start) / len(samples) * 1e6
+
+
+def resaved(images, size):
+    """The images as JPEGs of another (width, height)."""
+    resized = (cv2.resize(image, size, interpolation=cv2.INTER_CUBIC) for image in images)
+    return [{"data": cv2.imencode(".jpg", image[..., ::-1])[1].tobytes()} for image in resized]
+
+
+def print_times(photos, images, large, rounds):
+    end = [ops.Normalize(), ops.ToCHW()]
+    small = [ops.Pad(margins=4), ops.RandomCrop(32), ops.RandomFlip(), *end]
+    erase = [ops.Normalize(), ops.RandomErasing(0.25, mode="pixel"), ops.ToCHW()]
+    rows = {
+        "recipe": (recipe() + end, photos),
+        "recipe, already decoded": (recipe()[1:] + end, [{"image": x} for x in images]),
+        "recipe with erasing": (recipe() + erase, photos),
+        "recipe, antialias=True": (recipe(antialias=True) + end, photos),
+        "evaluation": (evaluation() + end, photos),
+        "evaluation, antialias=True": (evaluation(antialias=True) + end, photos),
+        "32 x 32: pad, crop, flip": ([ops.Decode(), *small], resaved(images, (32, 32))),
+        "12 megapixels": (recipe() + end, large),
+        "12 megapixels, reduce=True": (recipe(reduce=True) + end, large),
+    }
+    if HAS_SIMD:
+        rows['recipe, antialias="fast"'] = (recipe(antialias="fast") + end, photos)
+    print(f"{'chain':32}{'unfused':>10}{'fused':>10}{'ratio':>8}")
+    for name, (chain, samples) in rows.items():
+        first = run(chain, samples[0], 0)
+        RowContext.batch = np.ones((ROWS, *first.shape), first.dtype)
+        times = [[microseconds(c, samples) for c in (chain, fuse(chain))] for _ in range(rounds)]
+        unfused, fused = map(statistics.median, zip(*times, strict=True))
+        print(f"{name:32}{unfused:10.0f}{fused:10.0f}{unfused / fused:8.2f}", flush=True)
+
+
+def print_errors(photos):
+    """How far each inexact mode is from the exact chain, in levels of 255."""
+    cases = {}
+    for antialias in (False, True):
+        for size in (224, 64):
+            crop = ops.RandomResizedCrop(size, antialias=antialias)
+            name = f"reduce=True, to {size}, antialias={antialias}"
+            cases[name] = [ops.Decode(), crop], [ops.Decode(reduce=True), crop]
+    for name in ("bilinear", "bicubic", "lanczos") if HAS_SIMD else ():
+        pair = [recipe(antialias=mode, interpolation=name) for mode in (True, "fast")]
+        cases[f'antialias="fast", {name}'] = pair
+    print(f"{'mode':44}{'images changed':>16}{'mean':>8}{'99 %':>8}{'most':>8}")
+    for name, (exact, inexact) in cases.items():
+        counts, changed = np.zeros(256, np.int64), 0
+        for index, sample in enumerate(photos):
+            error = cv2.absdiff(run(exact, sample, index), run(fuse(inexact), sample, index))
+            if error.any():
+                changed += 1
+                counts += np.bincount(error.ravel(), minlength=256)
+        if changed:
+            shares = counts / counts.sum()
+            mean, high = shares @ np.arange(256), np.searchsorted(shares.cumsum(), 0.99)
+            print(f"{name:44}{changed:16}{mean:8.2f}{high:8}{counts.nonzero()[0][-1]:8}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("list", help="an image list: a path and a label on each line")
+    parser.add_argument("--root", help="where its paths start (default: the list's folder)")
+    parser.add_argument("--images", type=int, default=250)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--errors", action="store_true", help="measure the inexact modes instead")
+    options = parser.parse_args()
+    cv2.setNumThreads(0)
+    source = sources.ImageList(options.list, root=options.root or os.path.dirname(options.list))
+    paths = [source[index]["path"] for index in range(min(len(source), options.images))]
+    photos = [{"data": data} for data in Context().read(paths)]
+    print(f"{len(photos)} images, region decoding {'on' if _turbo.library() else 'off'}")
+    if options.errors:
+        print_errors(photos)
+    else:
+        images = [run([ops.Decode()], photo, 0) for photo in photos]
+        print_times(photos, images, resaved(images[:8], (4000, 3000)), options.rounds)
+
+
+if __name__ == "__main__":
+    main()
