@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._context import Context, Mix, Sample, Transform
+
+_Fields: TypeAlias = dict[str, Any]
 
 
 class NotTaken(Exception):
@@ -19,6 +21,13 @@ class NotTaken(Exception):
         self.rows = rows
 
 
+class Files(NamedTuple):
+    """Each row's "data" as it was read, or None. It is intact for as long as `keep` lives."""
+
+    data: Sequence[NDArray[np.uint8] | bytes | None]
+    keep: object = None
+
+
 class DeviceStage(Protocol):
     """Takes over the end of the work. The attributes are what it leaves to the workers."""
 
@@ -26,11 +35,35 @@ class DeviceStage(Protocol):
     fallback: Sequence[Transform]
     collate: Callable[[list[Sample]], Mapping[str, Any]] | None
     mix: Sequence[Mix]
+    reads_files: bool
+    """It decodes, so `deliver` needs `files`."""
 
     async def deliver(
-        self, fields: dict[str, Any], valid: NDArray[np.bool_], ctx: Context
-    ) -> dict[str, Any]:
+        self, fields: _Fields, valid: NDArray[np.bool_], ctx: Context, files: Files | None = None
+    ) -> _Fields:
         """Called on the engine's loop, for several batches at once. `ctx` is the mix's."""
 
     def close(self) -> None:
         """Called on a thread, before the arena closes."""
+
+
+def mix_valid_rows(
+    fields: _Fields, valid: Sequence[bool] | NDArray[np.bool_], mix: Callable[[_Fields], _Fields]
+) -> _Fields:
+    """Padding is never a partner. It needs every field that mixing gives, so it repeats a row."""
+    real = np.flatnonzero(valid)
+    if not 0 < len(real) < len(valid):
+        return mix(fields)
+    mixed = mix(_select(fields, real, len(valid)))
+    return _select(mixed, np.maximum(np.cumsum(valid) - 1, 0), len(real))
+
+
+def _select(fields: _Fields, rows: Any, count: int) -> _Fields:
+    def select(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.shape[:1] == (count,):
+            return value[rows]
+        if isinstance(value, list) and len(value) == count:
+            return [value[row] for row in rows]
+        return value
+
+    return {name: select(value) for name, value in fields.items()}
