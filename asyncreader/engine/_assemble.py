@@ -36,12 +36,16 @@ from ._transform import STRIKES, raise_for
 _COPY_ON_LOOP_BYTES = 1 << 20
 
 
-class Redo(Exception):
-    """The rows are pending again: mixing is done in place, so a lost worker spoils them."""
+class _RowRefused(Exception):
+    def __init__(self, row: Row, failure: Failure) -> None:
+        self.row, self.failure = row, failure
 
 
-async def assemble(parts: Parts, rows: list[Row], sheet: Sheet | None, tries: int) -> Batch:
-    """`rows` are good. Raises a SampleError for the step as a whole, which no policy skips."""
+async def assemble(parts: Parts, rows: list[Row], sheet: Sheet | None) -> Batch | None:
+    """`rows` are good. None means that some no longer are, and must be settled again.
+
+    Raises a SampleError for the step as a whole, which no policy skips.
+    """
     plan, valid = rows[0].plan, [not row.padding for row in rows]
     samples: list[tuple[int, Any]] = [(row.number, row.outcome) for row in rows]
     layout = sheet.layout if sheet else {}
@@ -65,11 +69,15 @@ async def assemble(parts: Parts, rows: list[Row], sheet: Sheet | None, tries: in
             parts.meter.count("device", len(rows))
     except RowError as error:
         raise _blame(parts, rows, Refused(Failure(str(error), "batch"), error.rows)) from None
+    except _RowRefused as refused:
+        refused.row.outcome = refused.failure
+        return None
     except NotTaken as declined:
         for place in declined.rows:
             rows[place].fallback = True
     except WorkerLost as lost:
-        if lost.timed_out or tries >= STRIKES:
+        rows[0].batch_strikes += 1
+        if lost.timed_out or rows[0].batch_strikes >= STRIKES:
             reason = f"the worker that collated or mixed it {lost.reason}"
             failure = Failure(reason, "mix" if parts.finisher.mix else "batch", None, lost.stack)
             raise _blame(parts, rows, Refused(failure, ())) from None
@@ -77,9 +85,9 @@ async def assemble(parts: Parts, rows: list[Row], sheet: Sheet | None, tries: in
         fields = {name: _aligned(value) for name, value in fields.items()}
         indices = np.array([row.index for row in rows], np.int64)
         return Batch(fields, indices, np.array(valid), settings=plan.settings)
-    for row in rows:
+    for row in rows:  # Mixing is done in place, so it may have spoilt them.
         row.outcome = Mark.PENDING
-    raise Redo
+    return None
 
 
 async def _fields(parts: Parts, job: Finish, rows: list[Row], leases: dict[str, Lease]) -> Fields:
@@ -128,6 +136,8 @@ async def _finish(parts: Parts, job: Finish, rows: list[Row], held: list[Lease])
     if isinstance(result, JobError):
         raise_for(result)
     if isinstance(result, Refused):
+        if len(result.rows) == 1:  # As when a value does not fit its slot.
+            raise _RowRefused(rows[result.rows[0]], result.failure)
         raise _blame(parts, rows, result)
     parts.spilled_bytes = max(int(parts.spilled_bytes * 0.9), result.spilled_bytes)
     fields: Fields = result.fields

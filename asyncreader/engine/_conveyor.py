@@ -12,7 +12,7 @@ import time
 from .._batch import Batch
 from .._errors import ReaderError
 from .._threads import all_of
-from ._assemble import Redo, assemble
+from ._assemble import assemble
 from ._load import Loaded
 from ._messages import Failure, Mark, Request
 from ._parts import Parts
@@ -83,13 +83,9 @@ class Conveyor:
 
     async def batch(self, rows: list[Row], sheet: Sheet | None, priority: int) -> Batch | None:
         """The batch of the good ones among settled rows, if there are any."""
-        for tries in itertools.count(1):
-            if not (good := [row for row in rows if row.good]):
-                break
-            try:
-                return await assemble(self._parts, good, sheet, tries)
-            except Redo:
-                pass
+        while good := [row for row in rows if row.good]:
+            if (batch := await assemble(self._parts, good, sheet)) is not None:
+                return batch
             await self.settle(good, sheet, priority)
         return None
 

@@ -42,9 +42,9 @@ class Fetcher:
         return loaded
 
     async def close(self) -> None:
-        if self._remote is not None:
-            self._remote.close()
         await self._reads.close()
+        if self._remote is not None:
+            await in_thread(self._remote.close)
 
     def _open_remote(self) -> Remote:
         from ..sources._remote import Remote

@@ -43,7 +43,8 @@ class Row:
     answers: tuple[Answer, ...] = ()
     outcome: Outcome = Mark.PENDING
     attempt = 0
-    strikes = 0
+    strikes = 0  # Workers lost on it, and on the batch that it begins.
+    batch_strikes = 0
     alone = False  # It is under suspicion of killing a worker.
     fallback = False
     error: SampleError | None = None  # These two are about the sample first planned here.

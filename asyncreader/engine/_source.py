@@ -14,6 +14,7 @@ import numpy as np
 from .._context import Transform
 from .._errors import ConfigError, ReaderError
 from ..sources import Dataset, ImageFolder, ImageList
+from ..sources._passes import is_sequence
 
 _FINGERPRINT_RECORDS = 4096
 
@@ -31,7 +32,7 @@ class Source:
             )
         if isinstance(given, Mapping):
             raise ConfigError("The source is one dict. Give a sequence or an iterable of them.")
-        if isinstance(given, Dataset) or _is_sequence(given):
+        if isinstance(given, Dataset) or is_sequence(given):
             self.size = len(given)
         elif not any(hasattr(given, name) for name in ("__iter__", "__aiter__", "at_epoch")):
             raise ConfigError(
@@ -90,13 +91,6 @@ class Source:
             for text in _telling_parts(record):
                 checksum.update(text.encode(errors="replace") + b"\0")
         return checksum.hexdigest()
-
-
-def _is_sequence(given: Any) -> bool:
-    kind = type(given)
-    # torch's and Paddle's iterable data sets inherit a __getitem__ that only raises.
-    streams = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
-    return hasattr(kind, "__len__") and hasattr(kind, "__getitem__") and not streams
 
 
 def _telling_parts(record: Any) -> Iterator[str]:

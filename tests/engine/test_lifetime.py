@@ -1,0 +1,344 @@
+"""However a block is left, nothing stays behind."""
+
+import asyncio
+import gc
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+
+import anyio
+import psutil
+import pytest
+
+import asyncreader as ar
+
+from .support import (
+    await_for,
+    epoch_of,
+    hang_in,
+    indices_of,
+    paint,
+    records,
+    resources,
+    signed_in,
+    wait_for,
+)
+
+
+@pytest.fixture
+def clean(capfd, caplog):
+    """Call it to check that all is as before, within the promised second, and in silence."""
+    gc.collect()
+    before = resources()
+
+    def check(extra_descriptors=0):
+        expected = {**before, "descriptors": before["descriptors"] + extra_descriptors}
+        wait_for(lambda: resources() == expected, seconds=1)
+        assert capfd.readouterr() == ("", "")
+        assert not caplog.records
+
+    return check
+
+
+async def leave_by_exception(use, hung):
+    async def fail():
+        await hung()
+        raise KeyError("the user's")
+
+    with pytest.raises(KeyError):
+        await use(fail)
+
+
+async def leave_by_cancel(use, hung, times=1):
+    task = asyncio.create_task(use())
+    await hung()
+    for _ in range(times):
+        task.cancel()
+        await asyncio.sleep(0)
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+async def leave_by_many_cancels(use, hung):
+    await leave_by_cancel(use, hung, times=50)
+
+
+async def leave_by_timeout(use, hung):
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as timeout:
+            trigger = asyncio.create_task(hung())
+            trigger.add_done_callback(lambda _: timeout.reschedule(0))
+            await use()
+
+
+async def leave_by_cancel_scope(use, hung):
+    async with anyio.create_task_group() as group:
+        group.start_soon(use)
+        await hung()
+        group.cancel_scope.cancel()
+
+
+async def leave_by_break(use, hung):
+    await use(hung)
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        leave_by_break,
+        leave_by_exception,
+        leave_by_cancel,
+        leave_by_many_cancels,
+        leave_by_timeout,
+        leave_by_cancel_scope,
+    ],
+)
+def test_leaving_with_every_worker_stuck(leave, tmp_path, clean):
+    async def use(instead=None):
+        async with ar.Reader(records(99), hang_in(tmp_path), batch_size=4, workers=2) as reader:
+            batches = aiter(reader)
+            await (instead() if instead else anext(batches))
+
+    async def main():
+        await leave(use, lambda: await_for(lambda: len(signed_in(tmp_path)) == 2))
+        assert not any(map(psutil.pid_exists, signed_in(tmp_path)))
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(main())
+    clean()
+
+
+@pytest.mark.parametrize("moment", ["at once", "workers starting"])
+def test_cancelling_during_start_up(moment, clean):
+    async def main():
+        task = asyncio.create_task(ar.Reader(records(9), batch_size=4, workers=2).__aenter__())
+        await asyncio.sleep(0)
+        if moment == "workers starting":
+            await await_for(psutil.Process().children)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    clean()
+
+
+def test_kept_batches_hold_no_descriptor_and_nothing_else_holds_memory(clean):
+    def shared_kilobytes():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("RssShmem"))
+
+    before, shm = shared_kilobytes(), os.listdir("/dev/shm")
+    batches = epoch_of(ar.Reader(records(2000), paint, batch_size=20, workers=0))
+    clean()
+    assert shared_kilobytes() - before > 5000
+    kept = batches[50]["image"]
+    del batches
+    assert shared_kilobytes() - before < 200
+    assert kept[0, 0, 0, 0] == 1000
+    assert set(os.listdir("/dev/shm")) <= set(shm)
+
+
+def test_a_reader_that_is_dropped_shuts_down(clean):
+    reader = ar.Reader(records(99), batch_size=4, workers=1).__enter__()
+    batches = iter(reader)
+    del reader
+    assert next(batches).indices.tolist() == [0, 1, 2, 3]
+    del batches
+    clean()
+
+
+def test_many_cycles_leave_nothing(clean):
+    reader = ar.Reader(records(50), paint, batch_size=4, workers=0)
+    for _ in range(50):
+        with reader:
+            next(iter(reader))
+    clean()
+
+
+@pytest.mark.anyio
+async def test_a_cancelled_wait_loses_no_batch():
+    async with ar.Reader(records(200), paint, batch_size=2, workers=0) as reader:
+        iterator, batches, cancelled = aiter(reader), [], 0
+        while len(batches) < 100:
+            waiting = asyncio.ensure_future(anext(iterator))
+            for _ in range(cancelled % 5):
+                await asyncio.sleep(0)
+            cancelled += waiting.cancel()
+            await asyncio.wait([waiting])
+            if not waiting.cancelled():
+                batches.append(waiting.result())
+    assert indices_of(batches) == list(range(200))
+    assert cancelled > 20
+
+
+def test_passes_follow_on_and_an_abandoned_one_says_so():
+    with ar.Reader(records(8), lambda s, ctx: {"e": ctx.epoch}, batch_size=4, workers=0) as reader:
+        first = iter(reader)
+        assert (next(first)["e"][0], reader.current_epoch) == (0, 0)
+        assert [batch["e"][0] for batch in reader] == [1, 1]
+        with pytest.raises(ar.ReaderError, match="abandoned"):
+            next(first)
+        last = reader.epoch(7)
+        assert next(last)["e"][0] == 7
+    with pytest.raises(ar.ReaderError, match="closed"):
+        next(last)
+
+
+def test_a_block_can_be_entered_in_one_thread_and_left_in_another(clean):
+    reader = ar.Reader(records(8), batch_size=4, workers=1)
+    thread = threading.Thread(target=lambda: asyncio.run(reader.__aenter__()))
+    thread.start()
+    thread.join()
+    assert indices_of(reader) == list(range(8))
+    asyncio.run(reader.__aexit__(None, None, None))
+    clean()
+
+
+def test_it_works_on_uvloop():
+    import uvloop
+
+    async def main():
+        async with ar.Reader(records(8), batch_size=4, workers=0) as reader:
+            return [batch async for batch in reader]
+
+    assert indices_of(uvloop.run(main())) == list(range(8))
+
+
+@pytest.mark.parametrize("absent", [["LINUX"], ["LINUX", "POSIX"]], ids=["macOS", "Windows"])
+def test_the_fallbacks_of_other_platforms(absent, monkeypatch, clean):
+    for name in absent:
+        monkeypatch.setattr(f"asyncreader._host.{name}", False)
+
+    def where(sample, ctx):
+        return {**sample, "pid": os.getpid()}
+
+    batches = epoch_of(ar.Reader(records(100), [paint, where], batch_size=4, workers=2))
+    assert [n for batch in batches for n in batch["image"][:, 0, 0, 0]] == list(range(100))
+    assert (batches[0]["pid"][0] == os.getpid()) == ("POSIX" in absent)
+    clean()
+
+
+def script(tmp_path, body):
+    """With no __main__ guard, as users write them."""
+    path = tmp_path / "script.py"
+    head = "import asyncio, ctypes, os, sys, time, asyncreader as ar\n"
+    path.write_text(head + textwrap.dedent(body))
+    return [sys.executable, str(path)]
+
+
+HANG = """
+    ar._host.LINUX = {linux}
+    def hang(sample, ctx):
+        open(str(os.getpid()), "w").close()
+        ctypes.PyDLL(None).sleep(30) if {linux} else time.sleep(30)
+    async def main():
+        async with ar.Reader([{{}}] * 9, hang, batch_size=2, workers=2) as reader:
+            async for batch in reader:
+                pass
+    open("parent", "w").write(str(os.getpid()))
+    try:
+        asyncio.run(main())
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == "zombie"
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("number", "linux"), [(signal.SIGTERM, True), (signal.SIGKILL, True), (signal.SIGKILL, False)]
+)
+def test_workers_die_with_the_parent_and_its_shell_lives(tmp_path, number, linux):
+    command = script(tmp_path, HANG.format(linux=linux))
+    shell_script = 'sleep 100 & "$@"; kill $! && echo both lived'
+    shell = subprocess.Popen(
+        ["sh", "-c", shell_script, "sh", *command],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    wait_for(lambda: len(signed_in(tmp_path)) == 2)
+    os.kill(int((tmp_path / "parent").read_text()), number)
+    wait_for(lambda: all(map(is_gone, signed_in(tmp_path))), seconds=1)
+    assert shell.communicate(timeout=60)[0] == b"both lived\n"
+
+
+def test_ctrl_c_reaches_only_the_host(tmp_path):
+    process = subprocess.Popen(
+        script(tmp_path, HANG.format(linux=True)),
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_for(lambda: len(signed_in(tmp_path)) == 2)
+    os.killpg(process.pid, signal.SIGINT)
+    wait_for(lambda: all(map(is_gone, signed_in(tmp_path))), seconds=1)
+    assert process.communicate(timeout=60)[0] == b"interrupted\n"
+
+
+def run(tmp_path, body):
+    done = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_a_good_guest_in_a_daemonic_process_beside_its_own_modules(tmp_path):
+    (tmp_path / "beside.py").write_text("def double(s, ctx): return {'n': 2 * s['n']}")
+    body = """
+        import multiprocessing, signal, threading, beside
+        assert threading.active_count() == 1
+        handlers = lambda: [signal.getsignal(n) for n in signal.valid_signals()]
+        def read():
+            before = handlers(), dict(os.environ)
+            with ar.Reader([{"n": 4}], beside.double, batch_size=1, workers=1) as reader:
+                print(next(iter(reader))["n"], before == (handlers(), dict(os.environ)))
+        child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+        child.start()
+        child.join()
+    """
+    assert run(tmp_path, body) == "[8] True\n"
+
+
+def test_a_fork_of_the_host_harms_neither_the_reader_nor_its_batches(tmp_path):
+    body = """
+        import warnings, numpy as np
+        warnings.simplefilter("ignore", DeprecationWarning)
+        reader = ar.Reader([{"x": np.ones(9000)}] * 40, batch_size=2, workers=1).__enter__()
+        with reader.__class__([{"x": np.ones(9000)}], batch_size=1, workers=0) as other:
+            [kept] = other
+        batches = iter(reader)
+        if os.fork() == 0:
+            del kept
+            sys.exit()
+        os.wait()
+        print(kept["x"].sum(), sum(batch["x"].sum() for batch in batches))
+    """
+    assert run(tmp_path, body) == "9000.0 360000.0\n"
+
+
+@pytest.mark.parametrize("linux", [True, False], ids=["memfd", "temporary file"])
+def test_a_full_disk_is_a_clear_error_not_a_bus_error(tmp_path, linux):
+    body = f"""
+        import resource, numpy as np
+        ar._host.LINUX = {linux}
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, 4 << 20))
+        large = lambda sample, ctx: {{"x": np.ones(1 << 17)}}
+        try:
+            with ar.Reader([{{}}] * 64, large, batch_size=8, workers=1, on_error="skip") as reader:
+                list(reader)
+        except ar.ReaderError as error:
+            print(error)
+    """
+    assert "more of shared memory" in run(tmp_path, body)
