@@ -15,8 +15,7 @@ import time
 import cv2
 import numpy as np
 
-from asyncreader import ops, sources
-from asyncreader._context import Context
+from asyncreader import Context, ops, sources
 from asyncreader.ops import _turbo
 from asyncreader.ops._plan import fuse
 
@@ -50,11 +49,16 @@ def run(chain, sample, index):
     return sample["image"]
 
 
-def microseconds(chain, samples):
-    start = time.process_time()
-    for index, sample in enumerate(samples):
-        run(chain, sample, index)
-    return (time.process_time() - start) / len(samples) * 1e6
+def microseconds(chains, samples):
+    """Each chain's time per image. They take turns, so a busy machine slows all alike."""
+    totals = np.zeros(len(chains))
+    for first in range(0, len(samples), 16):
+        for number, chain in enumerate(chains):
+            start = time.process_time()
+            for index, sample in enumerate(samples[first : first + 16], first):
+                run(chain, sample, index)
+            totals[number] += time.process_time() - start
+    return totals / len(samples) * 1e6
 
 
 def resaved(images, size):
@@ -84,7 +88,7 @@ def print_times(photos, images, large, rounds):
     for name, (chain, samples) in rows.items():
         first = run(chain, samples[0], 0)
         RowContext.batch = np.ones((ROWS, *first.shape), first.dtype)
-        times = [[microseconds(c, samples) for c in (chain, fuse(chain))] for _ in range(rounds)]
+        times = [microseconds([chain, fuse(chain)], samples) for _ in range(rounds)]
         unfused, fused = map(statistics.median, zip(*times, strict=True))
         print(f"{name:32}{unfused:10.0f}{fused:10.0f}{unfused / fused:8.2f}", flush=True)
 

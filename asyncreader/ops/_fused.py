@@ -49,6 +49,11 @@ class Fused(Operator):
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.operators))
 
+    @property
+    def reduces(self) -> bool:
+        """Whether it may decode at a reduced size, and so differ from its parts."""
+        return self._decode is not None and self._decode.reduce and self._resize is not None
+
     def _take_geometry(self, rest: list[Any]) -> None:
         """Those whose draws need only a size, and so can be made before decoding."""
         while rest and self._resize is None and isinstance(rest[0], Crop | Resize):

@@ -54,7 +54,13 @@ def split_head(transforms: Sequence[Transform]) -> tuple[list[Transform], list[T
         if not is_deterministic(op) or isinstance(op, Normalize | ToCHW):
             break
         count += 1
+    if _reduces(transforms) != _reduces(transforms[:count]):
+        count = 0  # Parted from its resize, the decode would give other pixels.
     return list(transforms[:count]), list(transforms[count:])
+
+
+def _reduces(transforms: Sequence[Transform]) -> int:
+    return sum(isinstance(step, Fused) and step.reduces for step in fuse(transforms))
 
 
 @dataclass(frozen=True)

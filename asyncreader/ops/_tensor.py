@@ -42,7 +42,7 @@ class Normalize(ImageOperator):
     ) -> None:
         self.mean = check.per_channel("mean", mean)
         self.std = check.per_channel("std", std)
-        if not np.float32(self.std).all():
+        if not np.array(self.std, np.float32).all():
             raise check.refuse("std", "other than 0", std)
         if len({len(self.mean), len(self.std)} - {1}) > 1:
             raise ConfigError(f"mean has {len(self.mean)} values, but std has {len(self.std)}.")

@@ -224,6 +224,14 @@ def test_a_tail_can_be_finished_elsewhere(ending):
     np.testing.assert_array_equal(looked_up, expected, strict=True)
 
 
+def test_a_cache_never_parts_a_reduced_decode_from_its_resize():
+    data, decode = jpeg(noise(200, 200)), ops.Decode(reduce=True)
+    for chain, cached in (RECIPE, 0), (EVALUATION, 3):
+        head, rest = split_head([decode, *chain[1:]])
+        assert len(head) == cached
+        assert outcome(fuse(head) + fuse(rest), data) == outcome(fuse(head + rest), data)
+
+
 def test_chains_without_a_tail():
     for chain in [], RECIPE[:3], [*RECIPE, ops.Apply(abs)], [ops.Normalize(layout="chw")]:
         assert split_tail(chain) == (chain, None)
