@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from .._checks import whole
 from .._errors import ConfigError
 from .._text import AnyPath, as_path, decode_pieces, size_of
 
@@ -43,7 +44,7 @@ def load_yaml(
 ) -> Any:
     """A YAML file's data. `max_nodes` limits the number of values once aliases are expanded."""
     name = as_path(path, "A config")
-    return parse_yaml(_read(name, encoding, max_bytes), name, max_nodes)
+    return parse_yaml(_read(name, encoding, max_bytes), name, whole("max_nodes", max_nodes, 1))
 
 
 def load_json(
@@ -66,7 +67,7 @@ def load_json(
 
 def _read(path: str, encoding: str | None, max_bytes: int) -> str:
     size = size_of(path)
-    if size > max_bytes:
+    if size > whole("max_bytes", max_bytes, 1):
         raise ConfigError(
             f"{path} has {size:,} bytes, and the limit is {max_bytes:,}. "
             "If it is the right file, raise `max_bytes`."

@@ -17,7 +17,7 @@ from ._compact import LineNumbers, Strings
 from ._detect import detect, with_header
 from ._images import Images, Root, class_numbers
 from ._layout import BadLine, Layout
-from ._lines import MAX_LINE_BYTES, Piece, read_pieces, whole_number
+from ._lines import Piece, read_pieces, whole_number
 from ._urls import is_url, redact
 
 _PROBES = 64
@@ -43,7 +43,7 @@ class ImageList(Images):
         classes: Sequence[str] | None = None,
         ignore_extra: bool = False,
         check_root: bool = True,
-        max_line_bytes: int = MAX_LINE_BYTES,
+        max_line_bytes: int = 1 << 16,
     ) -> None:
         self.path = as_path(path, "A list")
         if is_url(self.path):
@@ -136,7 +136,7 @@ class ImageList(Images):
         if os.path.isdir(best.name):
             problem = (
                 f"none of the {len(probes)} listed files that were tried is there, "
-                f"such as {best.join(probes[0])!r} ({self.locate(0)})"
+                f"such as {best.join(probes[0][:255])!r} ({self.locate(0)})"
             )
         else:
             problem = "it is not a folder" if os.path.exists(best.name) else "it does not exist"

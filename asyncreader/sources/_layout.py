@@ -18,10 +18,10 @@ from ._table import CUT, columns_of
 SPACE = " "
 
 _OTHER_FILES = ("heic", "dcm", "npy", "npz", "pkl", "mp4", "avi", "mkv", "mov", "webm", "wav")
-_SUFFIX = rf"\.(?:{'|'.join(EXTENSIONS + _OTHER_FILES)})(?:\?[^\s,;\"]*)?"
+_SUFFIX = rf"\.(?:{'|'.join(EXTENSIONS + _OTHER_FILES)})(?:\?[^\s,;\"?]*+)?"
 NAME_END = re.compile(rf"{_SUFFIX}(?=[\"']?(?:[\s,;|]|$))", re.IGNORECASE)
 _QUOTED = re.compile(r"\"((?:[^\"]|\"\")*)\"(?!\")|'(.*?)'(?=\s|$)")
-_TOTAL = re.compile(r"\"?(total|合计|总计):?\"?[\s,;|]+[\d\s,;.\"]*", re.IGNORECASE)
+_TOTAL = re.compile(r"\"?(total|合计|总计):?\"?[\s,;|]++[\d\s,;.\"]*+", re.IGNORECASE)
 
 # These search whole pieces, so they are loose and cheap. A hit sends the piece to `Layout.split`.
 _FILLER_MARKS = (*'#`,;"计', "otal", "OTAL")
@@ -64,7 +64,7 @@ class Layout:
         edged = f"\n{text}\n"
         if any(mark in text for mark in _FILLER_MARKS) and _MAYBE_FILLER.search(edged):
             return None
-        if self.header and self.header in text:
+        if self.header and self.header in text and self.header in map(str.strip, lines):
             return None
         if "'" in text and any(f"{before}'" in edged for before in f'\n\t "{self.delimiter}'):
             return None
@@ -77,6 +77,9 @@ class Layout:
     def _by_delimiter(self, text: str, delimiter: str) -> tuple[list[str], list[str]] | None:
         if delimiter == SPACE and '"' not in text:
             text = text.replace("\t", SPACE)
+        pairs_only = delimiter == SPACE and not (self.columns or self.ignore_extra)
+        if pairs_only and text.partition("\n")[0].count(SPACE) > 1:
+            return None
         table = columns_of(text.replace(delimiter, CUT))
         name, label = self.columns or (0, 1)
         if not table or label is None or len(table) <= max(name, label):

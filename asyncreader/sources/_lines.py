@@ -10,6 +10,7 @@ from typing import NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from .._checks import whole
 from .._errors import ConfigError
 from .._text import AnyPath, as_path, decode_pieces, excerpt
 from ._compact import LineNumbers, Strings, fingerprint
@@ -30,17 +31,19 @@ class Piece(NamedTuple):
 
 
 def read_pieces(path: str, encoding: str | None, max_line_bytes: int) -> Iterator[Piece]:
-    if not isinstance(max_line_bytes, int) or max_line_bytes < 1:
-        raise ConfigError(f"max_line_bytes must be a positive integer, not {max_line_bytes!r}.")
+    max_line_bytes = whole("max_line_bytes", max_line_bytes, 1)
     number, rest = 1, ""
     for text in decode_pieces(path, encoding):
-        text = rest + text
-        lines = text.split("\n")
-        if 4 * len(text) > max_line_bytes:
+        if "\n" not in text and len(rest) <= max_line_bytes:
+            rest += text
+            continue
+        lines = (rest + text).split("\n")
+        if 4 * max(map(len, lines)) > max_line_bytes:
             _check_lengths(lines, path, number, max_line_bytes)
         rest = lines.pop()
         yield from _without_blanks(lines, number)
         number += len(lines)
+    _check_lengths([rest], path, number, max_line_bytes)
     yield from _without_blanks([rest], number)
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncreader import ConfigError
+from asyncreader import ConfigError, WeightedSampler
 from asyncreader_paddle._shared import DistributedBatchSampler, permutation, reader_options
 
 
@@ -46,6 +46,8 @@ def test_callers_options_beat_the_config_and_the_environment(monkeypatch):
     own = {"sampler": "own", "pool": "shared", "shard": False}
     merged = reader_options(own, train=False, shuffle=True, workers=4)
     assert merged == {**own, "on_error": "skip"}
+    weighted = {"sampler": WeightedSampler([1, 2])}
+    assert reader_options(weighted, train=True, drop_last=True)["drop_last"]
     assert "rank" not in reader_options({}, train=False, sharded=False, batch_size=1)
 
 

@@ -273,6 +273,8 @@ WORDS = ["a.jpg", "path", "label", "3", "1e99", ".", "#", "/", "²", "\x1c", *" 
 )
 @example("a.jpg " + "9" * 5000, None, False)
 @example('"' + "a" * 200_000 + '",1', None, False)
+@example("total" + " " * 60_000 + "x", None, False)
+@example("a.jpg?" * 10_000 + '"x', None, False)
 def test_any_input_gives_a_result_or_our_error(tmp_path_factory, text, delimiter, ignore_extra):
     folder = tmp_path_factory.getbasetemp()
     try:

@@ -129,6 +129,7 @@ def reader_options(
         shuffle, drop_last = merged.pop("shuffle", False), merged.pop("drop_last", False)
         merged["sampler"] = DistributedBatchSampler(merged["batch_size"], shuffle, drop_last)
     else:
-        for key in {"shuffle", "drop_last"} - set(options):
+        weighted = isinstance(merged["sampler"], ar.WeightedSampler)
+        for key in ({"shuffle"} if weighted else {"shuffle", "drop_last"}) - set(options):
             merged.pop(key, None)
     return merged
