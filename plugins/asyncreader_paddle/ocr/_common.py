@@ -1,0 +1,64 @@
+"""The operators that every task uses."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from asyncreader import Context, SampleError, ops
+from asyncreader.config import Section
+
+from ._operator import Op, Sample
+
+
+class Undecodable(SampleError):
+    """A reader reports the cause. Outside one, it is a rejection."""
+
+
+class DecodeImage(Op):
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        mode = given.get("img_mode", "RGB")
+        if mode == "GRAY":
+            raise given.error("GRAY is not supported: images have 3 channels.", "img_mode")
+        self._channel_first = given.boolean("channel_first", False)
+        self._decode = ops.Decode(
+            order="rgb" if mode == "RGB" else "bgr",
+            upright=not given.boolean("ignore_orientation", False),
+        )
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        data = self.field(sample, "image")
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise SampleError(f"DecodeImage needs a file's bytes, not {type(data).__name__}.")
+        try:
+            image = self._decode({"data": data}, ctx)["image"]
+        except SampleError as error:
+            if not data:
+                raise
+            raise Undecodable(error.reason) from error
+        if self._channel_first:
+            image = np.ascontiguousarray(image.transpose(2, 0, 1))
+        sample["image"] = image
+        return sample
+
+
+def normalize_image(given: Section) -> ops.Normalize:
+    statistics = {key: given[key] for key in ("mean", "std") if given.get(key) is not None}
+    layout = "chw" if given.get("order", "chw") == "chw" else "hwc"
+    return ops.Normalize(**statistics, scale=given.number("scale", 1 / 255), layout=layout)
+
+
+class KeepKeys(Op):
+    """Drops the other fields. The drop-ins make the list, since a reader's samples are dicts."""
+
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        keys = given.require("keep_keys")
+        if not isinstance(keys, list | tuple) or not keys or set(map(type, keys)) != {str}:
+            raise given.error(f"must be a list of names, but is {keys!r}.", "keep_keys")
+        self.keys: tuple[str, ...] = tuple(keys)
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        return {key: self.field(sample, key) for key in self.keys}

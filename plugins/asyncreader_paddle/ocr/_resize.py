@@ -1,0 +1,164 @@
+"""The resizes that end a chain: of words to a fixed height, and of scenes for evaluation."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from asyncreader import Context, SampleError
+from asyncreader.config import Section
+
+from ._operator import Array, Op, Sample, sizes
+
+_HALF = np.float32(0.5)
+_TO_UNIT = (np.arange(256, dtype=np.float32) / np.float32(255) - _HALF) / _HALF
+
+
+def _planes(image: Array, height: int, used: int, width: int, pad: float, ctx: Context) -> Array:
+    """Float32 (3, height, width) from -1 to 1, of which the image takes `used` columns."""
+    out = ctx.empty("image", (3, height, width), np.float32)
+    for plane, target in zip(cv2.split(cv2.resize(image, (used, height))), out, strict=True):
+        cv2.LUT(plane, _TO_UNIT, target[:, :used])
+    out[:, :, used:] = pad
+    return out
+
+
+def _width_at(height: int, image: Array) -> int:
+    return int(math.ceil(height * (image.shape[1] / image.shape[0])))  # noqa: RUF046
+
+
+def _image_shape(given: Section, rest: str) -> tuple[int, ...]:
+    channels, *shape = sizes(given, "image_shape", f"3, height, {rest}")
+    if channels != 3:
+        raise given.error(f"images have 3 channels, not {channels}.", "image_shape")
+    return tuple(shape)
+
+
+class Fit(Op):
+    """Scales to a height, and pads or squeezes to a width."""
+
+    _padding = True
+
+    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def _fit(self, sample: Sample, ctx: Context) -> float:
+        image = self.image(sample)
+        height, width = self._size(image, ctx)
+        used = min(width, _width_at(height, image)) if self._padding else width
+        sample["image"] = _planes(image, height, used, width, 0, ctx)
+        return used / width
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        sample["valid_ratio"] = self._fit(sample, ctx)
+        return sample
+
+
+class MultiScaleResize(Fit):
+    """To the size that the sampler chose for the step."""
+
+    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
+        if "size" not in ctx.settings:
+            raise SampleError('MultiScaleDataSet needs a sampler that sets "size" for each step.')
+        height, width = ctx.settings["size"]
+        return height, width
+
+
+class _FixedFit(Fit):
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        self._height, self._width = _image_shape(given, "width")
+
+    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
+        return self._height, self._width
+
+
+class ClsResizeImg(_FixedFit):
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        self._fit(sample, ctx)
+        return sample
+
+
+class SVTRRecResizeImg(_FixedFit):
+    def __init__(self, given: Section) -> None:
+        super().__init__(given)
+        self._padding = given.boolean("padding", True)
+
+
+class RecResizeImg(_FixedFit):
+    def __init__(self, given: Section) -> None:
+        super().__init__(given)
+        has_dictionary = given.get("character_dict_path", "") is not None
+        inferring = given.boolean("infer_mode", False) and has_dictionary
+        self._widens = given.boolean("eval_mode", False) or inferring
+        self._padding = given.boolean("padding", True) or self._widens
+
+    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
+        height, width = self._height, self._width
+        if self._widens:
+            width = int(height * max(width / height, image.shape[1] / image.shape[0]))
+        return height, width
+
+
+class SARRecResizeImg(Op):
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        self._height, self._least, self._most = _image_shape(given, "least width, most width")
+        ratio = given.number("width_downsample_ratio", 0.25)
+        if not 0 < ratio <= 1:
+            raise given.error("must be above 0 and at most 1.", "width_downsample_ratio")
+        self._divisor = int(1 / ratio)
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        image, height, divisor = self.image(sample), self._height, self._divisor
+        wanted = max(self._least, divisor * round(_width_at(height, image) / divisor))
+        used = min(wanted, self._most)
+        sample["image"] = _planes(image, height, used, self._most, -1, ctx)
+        sample["valid_ratio"] = used / self._most
+        sample["resized_shape"] = np.array([3, height, used], np.int64)
+        sample["pad_shape"] = np.array([3, height, self._most], np.int64)
+        return sample
+
+
+class DetResizeForTest(Op):
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        self._rule, self._side = "min", 736.0
+        if given.get("image_shape") is not None:
+            self._shape = sizes(given, "image_shape", "height, width")
+            self._rule = "height" if given.boolean("keep_ratio", False) else "shape"
+        elif given.get("limit_side_len") is not None:
+            self._side = given.number("limit_side_len", minimum=1)
+            self._rule = given.choice("limit_type", ("min", "max", "resize_long"), "min")
+        elif given.get("resize_long") is not None:
+            self._rule, self._side = "long, to 128", given.number("resize_long", minimum=1)
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        image = self.image(sample)
+        source = image.shape[:2]
+        if sum(source) < 64:
+            image = np.pad(image, [*((0, max(0, 32 - side)) for side in source), (0, 0)])
+        height, width = image.shape[:2]
+        rows, columns = self._output_size(height, width)
+        same = (rows, columns) == (height, width)
+        sample["image"] = image if same else cv2.resize(image, (columns, rows))
+        sample["shape"] = np.array([*source, rows / height, columns / width], np.float64)
+        return sample
+
+    def _output_size(self, height: int, width: int) -> tuple[int, ...]:
+        rule = self._rule
+        if rule == "shape":
+            return self._shape
+        if rule == "height":
+            return self._shape[0], 32 * math.ceil(width * self._shape[0] / height / 32)
+        scale = self._side / (min(height, width) if rule == "min" else max(height, width))
+        scale = max(1, scale) if rule == "min" else min(1, scale) if rule == "max" else scale
+        scaled = int(height * scale), int(width * scale)
+        if rule == "long, to 128":
+            return tuple(128 * max(1, math.ceil(side / 128)) for side in scaled)
+        return tuple(32 * max(1, round(side / 32)) for side in scaled)

@@ -1,0 +1,163 @@
+"""From labels to ids."""
+
+from __future__ import annotations
+
+import codecs
+import string
+from pathlib import Path
+
+import numpy as np
+
+from asyncreader import Context, sources
+from asyncreader.config import Section
+
+from ._operator import Array, Op, Sample
+
+UNSUPPORTED_ENCODERS = [
+    f"{name}LabelEncode"
+    for name in "SRN SEED RFL SATRN PREN ParseQ ViTSTR ABINet SPIN VL CAN CPPD SR".split()  # noqa: SIM905
+]
+
+
+def read_dictionary(path: str, encoding: str | None) -> list[str]:
+    """Every line. Blank ones hold an index too, and a line of white space is that character."""
+    lines = sources.Lines(path, encoding=encoding)  # It checks the file, but omits those lines.
+    raw = Path(lines.path).read_bytes()
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif encoding is None or raw.startswith(codecs.BOM_UTF8):
+        encoding = "utf-8-sig"
+    text = raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    return text.removesuffix("\n").split("\n")
+
+
+class Alphabet:
+    def __init__(self, given: Section) -> None:
+        kind = given.get("character_type")
+        path = None if kind == "en" else given.string("character_dict_path", None)
+        self._lower = path is None and kind != "EN_symbol"
+        if kind == "EN_symbol":
+            entries = list(string.digits + string.ascii_letters + string.punctuation)
+        elif path is None:
+            entries = list(string.digits + string.ascii_lowercase)
+        else:
+            with given.blame("character_dict_path"):
+                entries = read_dictionary(path, given.string("encoding", None))
+            if not any(len(entry) == 1 for entry in entries):
+                raise given.error(
+                    f"{path} must have one character a line, but no line is one character.",
+                    "character_dict_path",
+                )
+            entries += [" "] * given.boolean("use_space_char", False)
+        self.size = len(entries)
+        self._places = {entry: place for place, entry in enumerate(entries)}
+
+    def places(self, label: str) -> list[int]:
+        """Of the characters that it knows."""
+        places = self._places
+        return [places[c] for c in (label.lower() if self._lower else label) if c in places]
+
+
+class TextEncoder(Op):
+    """Gives `start`, the ids, `end`, then `pad` up to `max_text_length`."""
+
+    deterministic = True
+
+    def __init__(self, given: Section, alphabet: Alphabet | None = None) -> None:
+        self.length = given.integer("max_text_length", minimum=1)
+        self.alphabet = alphabet or Alphabet(given)
+        self._first, self._start, self._end, self._pad = self._scheme(self.alphabet.size)
+
+    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
+        """The first entry's id, then start, end and pad."""
+        raise NotImplementedError
+
+    def encode(self, label: str) -> tuple[Array, int] | None:
+        """The padded ids, and how many of them are characters."""
+        places = self.alphabet.places(label) if len(label) <= self.length else []
+        ids = [*self._start, *(place + self._first for place in places), *self._end]
+        if not places or len(ids) > self.length:
+            return None
+        return np.array(ids + [self._pad] * (self.length - len(ids)), np.int64), len(places)
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+        if (encoded := self.encode(self.text(sample))) is None:
+            return None
+        sample["label"], sample["length"] = encoded[0], np.int64(encoded[1])
+        return sample
+
+
+class CTCLabelEncode(TextEncoder):
+    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
+        return 1, [], [], 0
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+        if super().__call__(sample, ctx) is None:
+            return None
+        counts = np.bincount(sample["label"], minlength=self.alphabet.size + 1)
+        sample["label_ace"] = counts.astype(np.int64, copy=False)
+        return sample
+
+
+class AttnLabelEncode(TextEncoder):
+    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
+        return 1, [0], [size + 1], 0
+
+
+class SARLabelEncode(TextEncoder):
+    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
+        return 0, [size + 1], [size + 1], size + 2
+
+
+class NRTRLabelEncode(TextEncoder):
+    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
+        return 4, [2], [3], 0
+
+
+ENCODERS = {
+    encoder.__name__: encoder
+    for encoder in (CTCLabelEncode, AttnLabelEncode, SARLabelEncode, NRTRLabelEncode)
+}
+
+
+class MultiLabelEncode(Op):
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        name = given.choice("gtc_encode", ENCODERS, None, unsupported=UNSUPPORTED_ENCODERS)
+        self._ctc = CTCLabelEncode(given)
+        self._second = ENCODERS[name or "SARLabelEncode"](given, self._ctc.alphabet)
+        self._key = "label_gtc" if name else "label_sar"
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+        label = self.text(sample)
+        ctc, second = self._ctc.encode(label), self._second.encode(label)
+        if ctc is None or second is None:
+            return None
+        return {
+            "image": self.field(sample, "image"),
+            "img_path": sample.get("img_path"),
+            "label_ctc": ctc[0],
+            self._key: second[0],
+            "length": np.int64(ctc[1]),
+        }
+
+
+class ClsLabelEncode(Op):
+    deterministic = True
+
+    def __init__(self, given: Section) -> None:
+        names = given.require("label_list")
+        if not isinstance(names, list | tuple) or not names:
+            raise given.error(f"must be a list of labels, but is {names!r}.", "label_list")
+        # YAML reads an unquoted 180 as a number, which no label would ever equal.
+        self._names = [str(name) for name in names]
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+        label = self.text(sample)
+        if label not in self._names:
+            return None
+        sample["label"] = self._names.index(label)
+        return sample
