@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,7 @@ class _Extent:
     address: int
     exported: bool = False
     released_at: float = 0.0
+    unpin: Callable[[], None] | None = None
 
 
 class Lease:
@@ -67,6 +69,22 @@ class Lease:
         """An array, at an offset of the arena, that keeps the lease and outlives the arena."""
         self._extent.exported = True
         return np.ndarray(shape, dtype, np.asarray(self), offset - self.offset)
+
+    @staticmethod
+    def behind(array: NDArray[Any]) -> Lease | None:
+        """The lease that an exported array, or a view of one, keeps."""
+        owner: Any = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return owner if isinstance(owner, Lease) else None
+
+    def pin(self, pin: Callable[[int, int], Callable[[], None]]) -> None:
+        """Calls `pin(address, nbytes)`, once for all the leases that ever have these pages.
+
+        What it returns is called, on any thread, before the pages are given back.
+        """
+        if self._extent.unpin is None:
+            self._extent.unpin = pin(self._extent.address, self.nbytes)
 
     def __del__(self) -> None:
         self._arena.release(self._extent)
@@ -207,7 +225,12 @@ class Arena:
 
     def _discard(self, extent: _Extent) -> None:
         # A forked child shares these pages with a parent that may still use them.
-        if self._can_discard and os.getpid() == self._pid:
+        if os.getpid() != self._pid:
+            return
+        unpin, extent.unpin = extent.unpin, None
+        if unpin is not None:  # Or a device would go on reading the old pages at this address.
+            unpin()
+        if self._can_discard:
             libc().madvise(extent.address, extent.bytes.size, mmap.MADV_REMOVE)
 
 
