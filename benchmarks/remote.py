@@ -15,13 +15,13 @@ import importlib.util
 import itertools
 import multiprocessing
 import statistics
-import time
 from pathlib import Path
 
-import asyncreader as ar
-from asyncreader import ops, sources
+from timing import WORKERS, rate, recipe
 
-WORKERS = 2
+import asyncreader as ar
+from asyncreader import sources
+
 BATCH_SIZE = 64
 MAX_IMAGES = 2000
 EPOCH = 100_000  # Longer than a round, which ends by the clock.
@@ -69,23 +69,10 @@ def slow_server(paths, delay_seconds):
         process.join()
 
 
-def rate(batch_sizes, warm_up, seconds):
-    """Images per second. The first batches go uncounted: they hold start-up and prefetched work."""
-    for _ in itertools.islice(batch_sizes, warm_up):
-        pass
-    images, start = 0, time.perf_counter()
-    # The DataLoader's workers deliver in pairs, so a round is a whole number of pairs.
-    while time.perf_counter() - start < seconds:
-        images += sum(itertools.islice(batch_sizes, WORKERS))
-    return images / (time.perf_counter() - start)
-
-
 def with_asyncreader(paths, seconds):
     records = itertools.cycle({"path": path, "label": 0} for path in paths)
-    chain = [ops.Decode(), ops.RandomResizedCrop(224), ops.RandomFlip()]
-    chain += [ops.Normalize(), ops.ToCHW()]
     source = list(itertools.islice(records, EPOCH))
-    with ar.Reader(source, chain, batch_size=BATCH_SIZE, workers=WORKERS) as reader:
+    with ar.Reader(source, recipe(), batch_size=BATCH_SIZE, workers=WORKERS) as reader:
         sizes = (len(batch["label"]) for _ in itertools.count() for batch in reader)
         return rate(sizes, 8, seconds)
 

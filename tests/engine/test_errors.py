@@ -217,7 +217,7 @@ def test_failures_are_bounded_but_counted_exactly(pool):
 def test_a_wrong_root_fails_under_any_policy(pool, policy, size):
     source = [{"path": "/wrong/root/a.jpg"}] * size
     reader = ar.Reader(source, batch_size=64, on_error=policy, max_errors=10**9, pool=pool)
-    with pytest.raises(ar.ReaderError, match="/wrong/root/a.jpg"):
+    with pytest.raises(ar.ReaderError, match=r"/wrong/root/a\.jpg"):
         epoch_of(reader)
     assert reader.stats().stages["read"].samples < 5000
 
@@ -244,7 +244,7 @@ def test_transient_read_errors_are_retried_and_others_are_not(pool):
 def test_exhausted_memory_is_a_clear_error_under_any_policy(pool, monkeypatch):
     monkeypatch.setattr("asyncreader._host.available_memory", lambda: 1 << 20)
     source = [{"x": np.zeros(5000)}] * 4
-    with pytest.raises(ar.ReaderError, match="shared memory.*too little memory"):
+    with pytest.raises(ar.ReaderError, match=r"shared memory.*too little memory"):
         epoch_of(ar.Reader(source, batch_size=2, on_error="skip", pool=pool))
 
 

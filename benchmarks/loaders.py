@@ -1,0 +1,149 @@
+"""Images per second, against other loaders, in interleaved rounds.
+
+    python benchmarks/loaders.py LIST [--work recipe] [--turbojpeg PATH] [--chart FILE]
+
+Each loader lives in a process of its own and gets two workers. In each round it is built, warmed
+up, timed and taken down, while the others sleep. Loaders that are not installed are left out.
+"""
+
+import argparse
+import importlib.util
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from contenders import CONTENDERS, WORKS
+from timing import rate
+
+BASELINE = "torch v2"
+
+
+def serve(name, turbojpeg, pipe):
+    os.environ["ASYNCREADER_TURBOJPEG"] = turbojpeg if "turbo 3" in name else "0"
+    multiprocessing.set_start_method(None, force=True)  # Leave each loader its own default.
+    while request := pipe.recv():
+        work, paths, seconds = request
+        with CONTENDERS[name].open(work, paths, WORKS[work]) as batch_sizes:
+            result = rate(batch_sizes, 4, seconds)
+        pipe.send(result)
+
+
+class Runner:
+    def __init__(self, name, turbojpeg):
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(name, turbojpeg, theirs))
+        self.process.start()
+        theirs.close()
+
+    def measure(self, work, paths, seconds):
+        self.pipe.send((work, paths, seconds))
+        return self.pipe.recv()
+
+    def close(self):
+        self.process.kill()
+        self.process.join()
+
+
+def resized_copies(paths, folder, size, count):
+    """Large copies get sensor-like noise, without which they would decode unrealistically fast."""
+    import cv2
+    import numpy as np
+
+    rng, copies = np.random.default_rng(0), []
+    for number, path in enumerate(paths[:count]):
+        large = size[0] > 1000
+        image = cv2.resize(
+            cv2.imread(path), size, interpolation=cv2.INTER_CUBIC if large else cv2.INTER_AREA
+        )
+        if large:
+            image = cv2.add(image, rng.integers(0, 10, image.shape, np.uint8))
+        copies.append(str(Path(folder) / f"{size[0]}-{number}.jpg"))
+        cv2.imwrite(copies[-1], image, [cv2.IMWRITE_JPEG_QUALITY, 92])
+    return copies
+
+
+def report(work, rounds):
+    print(
+        f"\n{work}: batches of {WORKS[work]}, medians of {len(next(iter(rounds.values())))} rounds"
+    )
+    print(f"| Loader | images/s | range | × {BASELINE} |\n|---|---|---|---|")
+    for name, rates in rounds.items():
+        ratios = [a / b for a, b in zip(rates, rounds.get(BASELINE, []), strict=False)]
+        ratio = f"{statistics.median(ratios):.2f}" if ratios else ""
+        spread = f"{min(rates):,.0f}-{max(rates):,.0f}"
+        print(f"| {name} | {statistics.median(rates):,.0f} | {spread} | {ratio} |", flush=True)
+
+
+def draw_chart(results, path):
+    from matplotlib.figure import Figure
+
+    heights = [len(rounds) + 2 for rounds in results.values()]
+    figure = Figure(figsize=(8, 0.2 * sum(heights) + 0.6), layout="constrained")
+    panels = figure.subplots(len(results), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (work, rounds) in zip(panels, results.items(), strict=True):
+        medians = sorted((statistics.median(rates), name) for name, rates in rounds.items())
+        values, names = zip(*medians, strict=True)
+        colours = ["#1f6feb" if name.startswith("asyncreader") else "#9aa4ae" for name in names]
+        axes.bar_label(axes.barh(names, values, color=colours), fmt="{:,.0f}", padding=3, size=8)
+        axes.set_title(f"{work}, images per second", loc="left", size=10)
+        axes.set_xticks([])
+        axes.margins(x=0.1, y=0.02)
+        axes.tick_params(labelsize=8, length=0)
+        axes.spines[:].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    from asyncreader import sources
+
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("list", help="an image list")
+    parser.add_argument("--root", help="the folder that its names start from")
+    parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--turbojpeg", help="libjpeg-turbo 3, for the rows that use it")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=3, help="for each loader, in each round")
+    parser.add_argument("--json", type=Path, help="write every round's figure here")
+    parser.add_argument("--chart", type=Path, help="draw the medians here; needs matplotlib")
+    args = parser.parse_args()
+
+    images = sources.ImageList(args.list, root=args.root)
+    photos = [images[index]["path"] for index in range(min(len(images), 2000))]
+    names = []
+    for name in args.only:
+        missing = [m for m in CONTENDERS[name].needs if not importlib.util.find_spec(m)]
+        if "turbo 3" in name and not args.turbojpeg:
+            missing.append("--turbojpeg")
+        print(f"{name} is left out: no {missing[0]}", file=sys.stderr) if missing else names.append(
+            name
+        )
+    runners, results = {}, {}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            for work in args.work:
+                copies = {"12-megapixel": ((4000, 3000), 8), "32x32": ((32, 32), 2000)}.get(work)
+                paths = resized_copies(photos, folder, *copies) if copies else photos
+                results[work] = {name: [] for name in names if work in CONTENDERS[name].works}
+                for _ in range(args.rounds):
+                    for name, rates in results[work].items():
+                        if name not in runners:
+                            runners[name] = Runner(name, args.turbojpeg)
+                        rates.append(runners[name].measure(work, paths, args.seconds))
+                report(work, results[work])
+                if args.json:
+                    args.json.write_text(json.dumps(results))
+    finally:
+        for runner in runners.values():
+            runner.close()
+    if args.chart:
+        draw_chart(results, args.chart)
+
+
+if __name__ == "__main__":
+    main()
