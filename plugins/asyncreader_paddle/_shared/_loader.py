@@ -73,7 +73,8 @@ class Loader:
         if not self._entered:
             self.reader.__enter__()
             self._entered = True
-        return iter(self._epoch())
+        batches: Iterator[ar.Batch] = iter(self._epoch())
+        return batches
 
     async def _astart(self) -> AsyncIterator[ar.Batch]:
         if not self._entered:
