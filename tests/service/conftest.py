@@ -1,0 +1,3 @@
+from tests.engine.conftest import photos, pool
+
+__all__ = ["photos", "pool"]
