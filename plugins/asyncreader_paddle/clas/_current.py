@@ -1,0 +1,194 @@
+"""The current dialect: `DataLoader.<Mode>`, with its dataset, sampler and loader."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import asyncreader as ar
+from asyncreader import ops
+from asyncreader.config import Section
+
+from .._shared import rank_and_world_size, reader_options
+from ._errors import ModeException, SampleNumException
+from ._mixes import Mixes
+from ._samplers import MultiScaleSampler, RASampler
+from ._sources import LooseImages, MultiLabelList, Relabelled, image_list
+from ._transforms import Transforms
+
+_MODES = ("Train", "Eval", "Test", "Gallery", "Query", "UnLabelTrain")
+
+_DATASET_KEYS = ("name", "image_root", "cls_label_path", "transform_ops", "batch_transform_ops")
+_DATASETS = {
+    **dict.fromkeys(("ImageNetDataset", "ClsDataset", "ShiTuRecDataset"), ("delimiter", "relabel")),
+    **dict.fromkeys(("MultiLabelDataset", "MLClsDataset"), ("label_ratio",)),
+    "MultiScaleDataset": ("delimiter",),
+}
+_OTHER_DATASETS = (
+    *("AdaFaceDataset", "Cifar10", "Cifar100", "CompCars", "CustomLabelDataset", "DukeMTMC"),
+    *("FiveValidationDataset", "ICartoonDataset", "Market1501", "VeriWild"),
+)
+_BATCHING = ("batch_size", "shuffle", "drop_last")
+_SAMPLERS = {
+    "DistributedBatchSampler": _BATCHING,
+    "RASampler": (*_BATCHING, "num_repeats"),
+    "MultiScaleSampler": ("scales", "first_bs", "divided_factor", "is_training", "shuffle", "seed"),
+}
+_OTHER_SAMPLERS = (
+    *("BatchSampler", "DistributedRandomIdentitySampler", "DomainShuffleBatchSampler"),
+    *("NaiveIdentityBatchSampler", "PKSampler"),
+)
+
+
+def current_reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
+    """`config` is a whole config, or its `DataLoader` alone."""
+    loaders = config.section("DataLoader") if "DataLoader" in config else config
+    section = _mode_section(loaders, mode)
+    dataset, sampler = section.section("dataset"), section.section("sampler")
+    name = dataset.choice("name", _DATASETS, unsupported=_OTHER_DATASETS)
+    dataset.only(*_DATASET_KEYS, *_DATASETS[name])
+    kind = sampler.choice("name", _SAMPLERS, None, unsupported=_OTHER_SAMPLERS)
+    multi_scale = name == "MultiScaleDataset"
+    if multi_scale != (kind == "MultiScaleSampler"):
+        raise sampler.error("MultiScaleDataset and MultiScaleSampler only work together.", "name")
+
+    transforms = _transforms(dataset, multi_scale)
+    classes = _class_count(config, loaders)
+    entries = dataset.sections("batch_transform_ops", required=False)
+    mix = Mixes(legacy=False, classes=classes).build(entries)
+    merged = _options(config, section, kind, options, train=mode.endswith("Train"), mix=mix)
+    source = _source(dataset, "label_ratio" in _DATASETS[name])
+    if mix and merged["mix"] is mix and classes is not None:
+        _check_labels(source, classes)
+    reader = ar.Reader(source, transforms, **merged)
+    with sampler.blame():
+        if not len(reader):
+            raise SampleNumException(
+                f"drop_last leaves no batch of {merged['batch_size']} from {len(source)} samples."
+            )
+    return reader
+
+
+def infer_reader(config: Section, options: Mapping[str, Any]) -> ar.Reader:
+    if config.get("Infer") is None:
+        raise ModeException(f"{config.where('Infer')}: is missing, and the mode infer needs it.")
+    section = config.section("Infer")
+    transforms = Transforms(legacy=False, layout="bytes").build(section.sections("transforms"))
+    path, rows = section.string("infer_imgs"), section.integer("batch_size", 1, minimum=1)
+    with section.blame("infer_imgs"):
+        source = LooseImages(path)
+    merged = reader_options(options, train=False, sharded=False, batch_size=rows)
+    return ar.Reader(source, transforms, **merged)
+
+
+def _mode_section(loaders: Section, mode: str) -> Section:
+    if mode not in _MODES:
+        raise ModeException(f"The mode must be one of {', '.join(_MODES)}, not {mode!r}.")
+    if mode in ("Gallery", "Query") and mode not in loaders and "Eval" in loaders:
+        loaders = loaders.section("Eval")
+    if loaders.get(mode) is None:
+        raise ModeException(f"{loaders.where(mode)}: is missing. Found: {list(loaders)}.")
+    return loaders.section(mode)
+
+
+def _class_count(config: Section, loaders: Section) -> int | None:
+    # PaddleClas's trainer copies the number into the DataLoader map, and passes that on alone.
+    places = [*(config.section(key, required=False) for key in ("Arch", "Global")), loaders]
+    counts = (place.integer("class_num", None, minimum=1) for place in places)
+    return next(filter(None, counts), None)
+
+
+def _transforms(dataset: Section, multi_scale: bool) -> list[Any]:
+    builder = Transforms(legacy=False, layout="bytes", multi_scale=multi_scale)
+    transforms = builder.build(dataset.sections("transform_ops", required=False))
+    if builder.layout == "chw":
+        raise dataset.error("must end in HWC, since the dataset transposes.", "transform_ops")
+    if multi_scale and not builder.scaled:
+        raise dataset.error(
+            "MultiScaleDataset needs a RandCropImage, ResizeImage or CropImage with a size.",
+            "transform_ops",
+        )
+    return [*(transforms or [ops.Decode()]), ops.ToCHW()]
+
+
+def _source(dataset: Section, multi_label: bool) -> Any:
+    if multi_label:
+        path, root = dataset.string("cls_label_path"), dataset.string("image_root")
+        with_ratio = dataset.boolean("label_ratio", False)
+        with dataset.blame("cls_label_path"):
+            return MultiLabelList(path, root, with_ratio=with_ratio)
+    images = image_list(dataset, "cls_label_path", "image_root", ignore_extra=True)
+    return Relabelled(images) if dataset.boolean("relabel", False) else images
+
+
+def _check_labels(source: Any, classes: int) -> None:
+    """Mixing would find these only when their batch comes, and could not name the line."""
+    labels = source.labels
+    if labels.ndim == 1 and (wrong := np.flatnonzero((labels < 0) | (labels >= classes))).size:
+        raise ar.ConfigError(
+            f"{source.locate(int(wrong[0]))}: the label {labels[wrong[0]]} is outside 0 to "
+            f"{classes - 1}, so it cannot be mixed. Correct it, or class_num."
+        )
+
+
+def _options(
+    config: Section,
+    section: Section,
+    kind: str | None,
+    options: Mapping[str, Any],
+    **implied: Any,
+) -> dict[str, Any]:
+    written, given = section.section("sampler"), dict(options)
+    implied["workers"] = section.section("loader").integer("num_workers", minimum=0)
+    implied["seed"] = config.section("Global", required=False).integer("seed", 0, minimum=0)
+    chosen = {key: given.pop(key) for key in _BATCHING if key in given}
+    if kind == "MultiScaleSampler" and "batch_size" in chosen:
+        chosen["first_bs"] = chosen["batch_size"]
+    sampler = Section({**written, **chosen}, file=written.file, path=written.path)
+    if kind is None:
+        # Unsharded ranks would otherwise all train on the same batches.
+        implied["seed"] += rank_and_world_size()[0]
+        rows = sampler.integer("batch_size", minimum=1)
+        merged = reader_options(given, sharded=False, batch_size=rows, **implied)
+        if given.get("sampler") is None:
+            merged |= {key: sampler.boolean(key) for key in ("shuffle", "drop_last")}
+            del merged["sampler"]
+        return merged
+    written.only("name", "num_replicas", "rank", *_SAMPLERS[kind])
+    place = {
+        "world_size": sampler.integer("num_replicas", None, minimum=1),
+        "rank": sampler.integer("rank", None, minimum=0),
+    }
+    implied |= {key: value for key, value in place.items() if value is not None}
+    return reader_options(given, **implied, **_batching(sampler, kind))
+
+
+def _batching(sampler: Section, kind: str) -> dict[str, Any]:
+    if kind == "MultiScaleSampler":
+        rows = sampler.integer("first_bs", minimum=1)
+        return {"batch_size": rows, "sampler": _multi_scale(sampler, rows)}
+    rows = sampler.integer("batch_size", minimum=1)
+    shuffle, drop_last = sampler.boolean("shuffle", False), sampler.boolean("drop_last", False)
+    if kind == "RASampler":
+        repeats = sampler.integer("num_repeats", 3, minimum=1)
+        return {"batch_size": rows, "sampler": RASampler(rows, shuffle, drop_last, repeats)}
+    return {"batch_size": rows, "shuffle": shuffle, "drop_last": drop_last}
+
+
+def _multi_scale(sampler: Section, first_bs: int) -> MultiScaleSampler:
+    scales = sampler.require("scales")
+    if not isinstance(scales, list | tuple) or {type(scale) for scale in scales} != {int}:
+        raise sampler.error(f"must be a list of whole numbers, but is {scales!r}.", "scales")
+    if min(scales) < 1:
+        raise sampler.error(f"must all be at least 1, but one is {min(scales)}.", "scales")
+    with sampler.blame():
+        return MultiScaleSampler(
+            scales,
+            first_bs,
+            divided_factor=sampler.integer("divided_factor", 32, minimum=1),
+            is_training=sampler.boolean("is_training", True),
+            shuffle=sampler.boolean("shuffle", True),
+            seed=sampler.integer("seed", None, minimum=0),
+        )

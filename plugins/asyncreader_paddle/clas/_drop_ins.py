@@ -1,0 +1,123 @@
+"""Stand-ins for PaddleClas's own entry points, with their signatures and batch layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import asyncreader as ar
+from asyncreader.config import Section, load
+
+from .._shared import Loader, run_operators, with_literals
+from ._current import current_reader
+from ._legacy import legacy_reader
+from ._mixes import Mixes
+from ._transforms import Transforms
+
+_DIALECTS = ("paddleclas", "paddleclas-2020")
+
+
+def _rows(batch: Any) -> list[tuple[Any, ...]]:
+    labels = (batch[name] for name in ("label", "label_b", "lam") if name in batch)
+    columns = (
+        column.tolist() if column.ndim == 1 else column for column in map(np.asarray, labels)
+    )
+    return list(zip(batch["image"], *columns, strict=True))
+
+
+def _pair(batch: ar.Batch) -> list[Any]:
+    return [batch["image"], batch["label"]]
+
+
+class Reader(Loader):
+    """The 2020 reader. A batch is a list of (image, label), or (image, label_a, label_b, lam).
+
+    `seed` takes the place of `shuffle_seed`. `options` go to `asyncreader.Reader`.
+    """
+
+    def __init__(
+        self, config: Any, mode: str = "train", seed: int | None = None, **options: Any
+    ) -> None:
+        reader = legacy_reader(with_literals(load(config)), mode, {**options, "seed": seed})
+        super().__init__(reader, _rows, tensors=False)
+
+    def __call__(self) -> Callable[[], Iterator[list[Any]]]:  # type: ignore[override]
+        """The generator function. Each call of it is the next epoch."""
+
+        def batches() -> Iterator[list[Any]]:
+            yield from self
+
+        return batches
+
+
+class DataLoader(Loader):
+    @property
+    def dataset(self) -> Any:
+        """PaddleClas's evaluation loop takes its length, to trim the ranks' padding."""
+        return self.reader.source
+
+
+def build_dataloader(
+    config: Any,
+    mode: str,
+    device: Any = None,
+    use_dali: bool = False,
+    seed: int | None = None,
+    **options: Any,
+) -> DataLoader:
+    """A loader of [images, labels] for a mode such as "Train" or "Eval".
+
+    `config` is a whole config or its `DataLoader` map. `device` is the Paddle place for the
+    tensors, `use_dali` is ignored, and `options` go to `asyncreader.Reader`.
+    """
+    if seed is not None:
+        options["seed"] = seed
+    reader = current_reader(with_literals(load(config)), mode, options)
+    return DataLoader(reader, _pair, place=device)
+
+
+class _Entry:
+    """One entry of an operator list, as a function of a file's bytes, an image or a batch."""
+
+    def __init__(self, operators: list[Any]) -> None:
+        self._operators = operators
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self._operators))
+
+    def __call__(self, data: Any) -> Any:
+        if isinstance(data, list | tuple):
+            images, labels = zip(*(row[:2] for row in data), strict=True)
+            batch = {"image": np.stack(images), "label": np.array(labels)}
+            return _rows(run_operators(batch, self._operators))
+        field = "data" if isinstance(data, bytes | bytearray | memoryview) else "image"
+        sample = run_operators({field: data}, self._operators)
+        return None if sample is None else sample.get("image", sample.get("data"))
+
+
+def create_operators(
+    params: Sequence[Any], class_num: int | None = None, *, dialect: str = "paddleclas"
+) -> list[Callable[[Any], Any]]:
+    """A function for each entry of a list of sample or batch operators.
+
+    `dialect` is "paddleclas" or "paddleclas-2020".
+    """
+    given = Section({"params": params, "dialect": dialect})
+    legacy = given.choice("dialect", _DIALECTS) == "paddleclas-2020"
+    transforms, mixes = (
+        Transforms(legacy=legacy, layout=None),
+        Mixes(legacy=legacy, classes=class_num),
+    )
+    transforms.table |= mixes.table
+    shared = {} if class_num is None else {"class_num": class_num}
+    return [_Entry(transforms.build([entry], shared)) for entry in given.sections("params")]
+
+
+def transform(data: Any, ops: Iterable[Callable[[Any], Any]] | None = ()) -> Any:
+    """Runs operators on a file's bytes, an image, or a batch as a list of (image, label)."""
+    for op in ops or ():
+        if (data := op(data)) is None:
+            break
+    return data

@@ -1,0 +1,141 @@
+"""The orders that only classification has."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asyncreader import ConfigError, Step
+
+from .._shared import Steps, permutation
+from ._errors import SampleNumException
+
+_REPEATED_MULTIPLE = 256
+
+
+def _seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
+
+
+def _count(samples: int, batch_size: int, drop_last: bool) -> int:
+    return samples // batch_size if drop_last else -(-samples // batch_size)
+
+
+def _share(order: NDArray[Any], rank: int, world_size: int, rows: int) -> tuple[Any, Any]:
+    """Every `world_size`th item, topped up to `rows` from their start, and which are top-up."""
+    own = order[rank::world_size]
+    return np.resize(own if len(own) else order[:1], rows), np.arange(rows) >= len(own)
+
+
+@dataclass(frozen=True)
+class ShardSampler:
+    """The 2020 order: one shuffle fixes the shards, and in training each epoch shuffles its own.
+
+    If not `fixed`, the first shuffle is new each epoch too.
+    """
+
+    batch_size: int
+    train: bool
+    shuffle: bool
+    drop_last: bool
+    fixed: bool
+
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+        rows = self.batch_size
+        samples = _count(size, world_size, self.train)
+        count = _count(samples, rows, self.drop_last)
+        if self.train and not count:
+            raise SampleNumException(
+                f"Each trainer has {samples} samples, which is fewer than its batch of {rows}."
+            )
+
+        def make() -> Iterator[Step]:
+            indices, padding = self.shard(size, epoch, seed, rank, world_size)
+            if self.train and self.shuffle:
+                indices = indices[permutation(samples, _seed(seed, epoch, rank))]
+            for start in range(0, count * rows, rows):
+                yield Step(indices[start : start + rows], padding[start : start + rows])
+
+        return Steps(count, make)
+
+    def shard(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Any:
+        first = seed if self.fixed and seed < 1 << 32 else _seed(seed, 0 if self.fixed else epoch)
+        order = permutation(size, first) if self.shuffle else np.arange(size)
+        return _share(order, rank, world_size, _count(size, world_size, self.train))
+
+
+@dataclass(frozen=True)
+class RASampler:
+    """Repeated augmentation: each chosen sample comes `repeats` times, spread over the ranks."""
+
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    repeats: int
+
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+        rows = self.batch_size
+        samples = (size - size % _REPEATED_MULTIPLE) // world_size
+        count = _count(samples, rows, self.drop_last)
+        if not count:
+            raise SampleNumException(
+                f"RASampler rounds the {size} samples down to a multiple of {_REPEATED_MULTIPLE}, "
+                f"which leaves {samples} for each rank and no batch of {rows}."
+            )
+
+        def make() -> Iterator[Step]:
+            order = permutation(size, epoch) if self.shuffle else np.arange(size)
+            for start in range(0, count * rows, rows):
+                places = np.arange(start, min(start + rows, samples)) * world_size + rank
+                yield Step(order[places // self.repeats])
+
+        return Steps(count, make)
+
+
+class MultiScaleSampler:
+    """Each step has its own side and batch size, by a plan that all ranks and epochs share."""
+
+    def __init__(
+        self,
+        scales: Sequence[int],
+        first_bs: int,
+        *,
+        divided_factor: int,
+        is_training: bool,
+        shuffle: bool,
+        seed: int | None,
+    ) -> None:
+        self._shuffle, self._seed = shuffle, seed
+        self.shapes = [(scales[0], first_bs)]
+        """(side, batch size)"""
+        if is_training:
+            sides = [scale - scale % divided_factor for scale in scales]
+            if not all(sides):
+                raise ConfigError(f"the scale {min(scales)} is below divided_factor.")
+            pixels = scales[0] ** 2 * first_bs
+            self.shapes = [(side, max(1, pixels // side**2)) for side in sides]
+
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+        seed = seed if self._seed is None else self._seed
+        samples = -(-size // world_size)
+        sizes = np.array([rows for _, rows in self.shapes])
+        draws = np.random.RandomState(_seed(seed)).randint(
+            len(sizes), size=samples // sizes.min() + 1, dtype=np.int64
+        )
+        ends = np.cumsum(sizes[draws])
+        count = int(np.searchsorted(ends, samples)) + 1
+
+        def make() -> Iterator[Step]:
+            order = permutation(size, _seed(seed, epoch, 1)) if self._shuffle else np.arange(size)
+            indices, padding = _share(order, rank, world_size, ends[count - 1])
+            for draw, end in itertools.islice(zip(draws, ends, strict=True), count):
+                side, rows = self.shapes[draw]
+                part = slice(end - rows, end)
+                yield Step(indices[part], padding[part], {"size": (side, side)})
+
+        return Steps(count, make)
