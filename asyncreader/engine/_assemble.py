@@ -12,7 +12,7 @@ import numpy as np
 from .._batch import Batch
 from .._errors import SampleError
 from .._stack import RowError, check_shapes, field_names, shape_of, stack_column
-from ..feed._stage import NotTaken
+from ..feed._stage import Files, NotTaken
 from ..memory import Lease, nbytes_of
 from ..pool import JobError, WorkerLost
 from ._finish import awaits_tail, mix_context
@@ -31,7 +31,6 @@ from ._messages import (
 from ._parts import Parts
 from ._rows import Row, Sheet, lay_out, take
 from ._transform import STRIKES, raise_for
-
 
 _COPY_ON_LOOP_BYTES = 1 << 20
 
@@ -65,7 +64,8 @@ async def assemble(parts: Parts, rows: list[Row], sheet: Sheet | None) -> Batch 
         if parts.device is not None:
             with parts.meter.busy("device"):
                 ctx = mix_context(parts.options.seed, job)
-                fields = await parts.device.deliver(fields, np.array(valid), ctx)
+                files = _files(parts, rows) if parts.device.reads_files else None
+                fields = await parts.device.deliver(fields, np.array(valid), ctx, files)
             parts.meter.count("device", len(rows))
     except RowError as error:
         raise _blame(parts, rows, Refused(Failure(str(error), "batch"), error.rows)) from None
@@ -142,6 +142,13 @@ async def _finish(parts: Parts, job: Finish, rows: list[Row], held: list[Lease])
     parts.spilled_bytes = max(int(parts.spilled_bytes * 0.9), result.spilled_bytes)
     fields: Fields = result.fields
     return fields
+
+
+def _files(parts: Parts, rows: list[Row]) -> Files:
+    found = [row.wire.get("data") if isinstance(row.wire, dict) else None for row in rows]
+    data = [one.view(parts.arena.memory) if type(one) is Stored else one for one in found]
+    usable = [one if isinstance(one, bytes | np.ndarray) else None for one in data]
+    return Files(usable, [row.keep for row in rows])
 
 
 def _loose_shapes(

@@ -93,6 +93,11 @@ async def open_engine(
         device = None
         if options.device is not None:
             device = await _open_device(stack, options, arena)
+            if device.reads_files and (options.cache_bytes or source.in_workers):
+                raise ConfigError(
+                    "Cuda(decode=True) decodes the files that the reader reads, so it cannot be "
+                    "used with cache= or sources.Dataset."
+                )
         program, finisher = _plan(source, options, device, pool.shares_memory)
         shipped = await in_thread(_ship, pool, program, source, options)
         session = await _join(stack, pool, supervisor, shipped, arena, options, meter)

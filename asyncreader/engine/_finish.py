@@ -11,6 +11,7 @@ import numpy as np
 from .._context import Context, Mix, Sample
 from .._errors import ReaderError
 from .._stack import RowError, stack_column
+from ..feed._stage import mix_valid_rows
 from ..memory import Memory, aligned
 from ..ops._operator import Operator, uses_globals
 from ..ops._plan import Tail
@@ -69,7 +70,7 @@ class Finisher:
                 fields = _fields(self.collate, self.collate(samples))
             stage = "mix"
             if self.mix:
-                fields = self._mixed(fields, job)
+                fields = mix_valid_rows(fields, job.valid, lambda real: self._mixed(real, job))
             return _stored(fields, targets, job, memory)
         except Withdrawn:
             raise
@@ -91,15 +92,9 @@ class Finisher:
         return targets[name]
 
     def _mixed(self, fields: Fields, job: Finish) -> Fields:
-        real = np.flatnonzero(job.valid)
-        padded = 0 < len(real) < len(job.valid)
-        if padded:
-            fields = _select(fields, real, len(job.valid))
         ctx = mix_context(self.seed, job)
         for op in self.mix:
             fields = _fields(op, op(dict(fields), ctx))
-        if padded:  # Padding must have every field that mixing gave, so it repeats a real row.
-            fields = _select(fields, np.maximum(np.cumsum(job.valid) - 1, 0), len(real))
         return fields
 
 
@@ -118,17 +113,6 @@ def _fields(maker: object, made: Any) -> Fields:
     if not isinstance(made, Mapping):
         raise ReaderError(f"{maker!r} returned {type(made).__name__}, not a dict of the fields")
     return {name: as_array(value) for name, value in made.items()}
-
-
-def _select(fields: Fields, rows: Any, count: int) -> Fields:
-    def select(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.shape[:1] == (count,):
-            return value[rows]
-        if isinstance(value, list) and len(value) == count:
-            return [value[row] for row in rows]
-        return value
-
-    return {name: select(value) for name, value in fields.items()}
 
 
 def _stored(fields: Fields, targets: dict[str, Any], job: Finish, memory: Memory) -> Finished:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ._messages import Shapes, Transformed, bytes_of
 
 GROUP_ROWS = 64
-_CHUNK_SECONDS = 0.03  # Long enough to hide a message, short enough to share workers well.
+_CHUNK_SECONDS = 0.07  # A message costs the parent about half a millisecond, with cold caches.
+_SHARED_CHUNK_SECONDS = 0.015  # Another reader's request may have to wait this long.
 _CHUNK_BYTES = 64 << 20
 _SETTLE_CHUNKS = 4
 _MOST_KINDS = 256
@@ -18,11 +19,11 @@ class Forecast:
         self._shapes: dict[str, Shapes] = {}
         self._doubt = 0
 
-    @property
-    def chunk_rows(self) -> int:
+    def chunk_rows(self, crowded: bool) -> int:
         if self._sample_seconds is None:
             return 1
-        rows = min(_CHUNK_SECONDS / self._sample_seconds, _CHUNK_BYTES / (self.sample_bytes + 1))
+        seconds = _SHARED_CHUNK_SECONDS if crowded else _CHUNK_SECONDS
+        rows = min(seconds / self._sample_seconds, _CHUNK_BYTES / (self.sample_bytes + 1))
         return max(1, min(GROUP_ROWS, int(rows)))
 
     def shapes(self, kind: str) -> Shapes | None:

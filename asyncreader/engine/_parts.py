@@ -32,3 +32,7 @@ class Parts:
     device: DeviceStage | None
     forecast: Forecast = field(default_factory=Forecast)
     spilled_bytes: int = 0  # What recent steps' collate or mix made anew.
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.forecast.chunk_rows(self.session.crowded)

@@ -66,7 +66,7 @@ class Transformer:
     async def _carry_one(self, parcel: _Parcel) -> None:
         if parcel.done.done():
             return
-        chunks = -(-len(parcel.rows) // self._parts.forecast.chunk_rows)
+        chunks = -(-len(parcel.rows) // self._parts.chunk_rows)
         count = 1 if parcel.rows[0].alone else -(-len(parcel.rows) // chunks)
         rows, parcel.rows = parcel.rows[:count], parcel.rows[count:]
         if parcel.rows:

@@ -52,5 +52,5 @@ class Window:
 
     def _limit(self, capacity: int) -> int:
         parts = self._parts
-        chunk = 1 if parts.options.by_sample else min(capacity, parts.forecast.chunk_rows)
+        chunk = 1 if parts.options.by_sample else min(capacity, parts.chunk_rows)
         return parts.options.prefetch * capacity + 2 * parts.workers * chunk

@@ -17,7 +17,6 @@ from ._worker import INSTALLING, JobError, Listener, Progress, Worker
 logger = logging.getLogger("asyncreader")
 
 _STALL_SECONDS = 20.0
-_START_SECONDS = 120.0
 _IMPORT_SECONDS = 120.0
 _START_ATTEMPTS = 5
 _MOST_BOUNCES = 20
@@ -156,8 +155,8 @@ class Seat:
         if self.worker is None:
             return
         now, progress = self._clock(), self.worker.progress()
-        if not self._has_started and now - self._since > _START_SECONDS:
-            self._on_broken(ReaderError(f"A worker did not start in {_START_SECONDS:.0f} s."))
+        if not self._has_started and now - self._since > (limit := self.worker.start_seconds):
+            self._on_broken(ReaderError(f"A worker did not start in {limit:.0f} s."))
         if not (self.is_ready and self.tickets):
             return
         if progress != self._seen:

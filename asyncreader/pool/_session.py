@@ -51,6 +51,7 @@ class Session:
         self.key, self.program, self.memory = key, program, memory
         self.pipelined = pipelined  # A job may wait behind another in a worker.
         self.queue: list[Ticket] = []
+        self.crowded = False  # The pool has other sessions.
         self.running = 0
         self.served_seconds = 0.0
         self.last_submit = -math.inf

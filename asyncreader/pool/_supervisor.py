@@ -20,7 +20,7 @@ from ._seat import Seat
 from ._session import Session, Ticket
 from ._worker import Listener, Worker
 
-_TICK_SECONDS = 0.05
+_TICK_SECONDS = 0.1
 _LEAVE_GRACE_SECONDS = 0.4
 _CANCEL_GRACE_SECONDS = 5.0  # Longer: a new worker may have to import a framework again.
 _QUIET_SECONDS = 2.0
@@ -66,17 +66,22 @@ class Supervisor:
             raise ReaderError(str(self._error))
         key = next(self._keys)
         session = Session(key, program, memory, pipelined, self._submitted, self._cancelled)
-        self._sessions.append(session)
+        self._set_sessions([*self._sessions, session])
         try:
             yield session
         finally:
-            self._sessions.remove(session)
+            self._set_sessions([other for other in self._sessions if other is not session])
             session.queue.clear()
             for seat in self._seats:
                 seat.forget(session)
                 for ticket in seat.tickets:
                     if ticket.session is session:
                         self._withdraw(seat, ticket, _LEAVE_GRACE_SECONDS)
+
+    def _set_sessions(self, sessions: list[Session]) -> None:
+        self._sessions = sessions
+        for session in sessions:
+            session.crowded = len(sessions) > 1
 
     def _submitted(self, session: Session) -> None:
         if self._error is not None:

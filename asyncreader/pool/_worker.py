@@ -69,6 +69,9 @@ class Listener(Protocol):
 class Worker(abc.ABC):
     """Runs jobs one at a time, in order. No method may block; all run on the supervisor's loop."""
 
+    start_seconds = 120.0
+    """The pool fails if the worker is not ready by then."""
+
     @abc.abstractmethod
     def install(self, key: int, program: Any, memory: Memory) -> None:
         """`program` is what the pool's `ship` made of it."""

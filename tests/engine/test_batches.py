@@ -178,8 +178,8 @@ def test_transforms_cannot_change_the_source_or_each_others_results(workers):
         for batch in [*reader, *reader]:
             assert (batch["big"] == 1).all() and (batch["small"] == 1).all()
             assert batch["list"] == [[1]] * 8
-            assert (batch["reused"].T == batch.indices).all()
-            assert (batch["tiny"].T == batch.indices).all()
+            assert (batch.indices == batch["reused"].T).all()
+            assert (batch.indices == batch["tiny"].T).all()
 
 
 def test_shapes_may_change_from_batch_to_batch(pool):
@@ -188,7 +188,7 @@ def test_shapes_may_change_from_batch_to_batch(pool):
 
     batches = epoch_of(ar.Reader(records(120), grow, batch_size=3, pool=pool))
     assert [batch["image"].shape[1] for batch in batches] == [1 + n % 7 for n in range(40)]
-    assert all((batch["image"].T == batch.indices).all() for batch in batches)
+    assert all((batch.indices == batch["image"].T).all() for batch in batches)
 
 
 @pytest.mark.parametrize("width", [3, 600])
