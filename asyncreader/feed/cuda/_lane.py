@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import queue
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -17,12 +16,12 @@ class Lane:
     """Unlike an executor, it is a daemon, and a finalizer may hand it work."""
 
     def __init__(self, name: str) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Callable[..., None], Any] | None] = queue.SimpleQueue()
         self.thread = start_thread(name, self._serve)
 
     def post(self, function: Callable[..., None], *arguments: Any) -> None:
-        """Takes no lock, and does nothing in a forked child. `function` must not raise."""
-        self._calls.put(functools.partial(function, *arguments))
+        """Safe under any lock, at exit and in a forked child. `function` must not raise."""
+        self._calls.put((function, arguments))
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """Cancelling drops a call that has not begun. Any other keeps its arguments to its end."""
@@ -35,7 +34,7 @@ class Lane:
 
     def _serve(self) -> None:
         while (call := self._calls.get()) is not None:
-            call()
+            call[0](*call[1])
             del call
 
 

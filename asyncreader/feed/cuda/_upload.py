@@ -69,7 +69,8 @@ class Uploader:
                 self._pinned.add(address)
         except CudaError as error:
             if not self._warned:
-                logger.warning("%s Batches are staged instead, which costs a copy.", error)
+                # As text, since a handler that kept the exception would keep the batch.
+                logger.warning("%s Batches are staged instead, which costs a copy.", str(error))
             self._warned = True
         return functools.partial(self._unpin, address)
 

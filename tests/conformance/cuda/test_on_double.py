@@ -1,0 +1,5 @@
+from tests.gpu.checks import Checks
+
+
+class TestOnDouble(Checks):
+    pass

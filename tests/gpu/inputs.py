@@ -1,0 +1,56 @@
+"""Records and readers for the device's checks."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import Image
+
+import asyncreader as ar
+
+
+def picture(seed, height, width):
+    """Smooth like a photo, but with enough detail to show a shift of one pixel."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3))
+    return cv2.resize(coarse.astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+def encode(pixels, kind="JPEG", mode="RGB", orientation=1, **options):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = io.BytesIO()
+    Image.fromarray(pixels).convert(mode).save(file, kind, exif=exif, quality=95, **options)
+    return file.getvalue()
+
+
+def arrays(count, height=21, width=30):
+    return [{"image": picture(n, height, width), "label": n % 10} for n in range(count)]
+
+
+def jpegs(count):
+    """Of many sizes, in each orientation and chroma format, progressive and grey ones too."""
+    return [
+        encode(
+            picture(n, 70 + 13 * (n % 9), 190 - 11 * (n % 11)),
+            mode="L" if n % 7 == 6 else "RGB",
+            orientation=1 + n % 8,
+            subsampling=n % 3,
+            progressive=n % 5 == 4,
+        )
+        for n in range(count)
+    ]
+
+
+def on_disk(folder, files):
+    for number, data in enumerate(files):
+        (folder / f"{number}.jpg").write_bytes(data)
+    return [{"path": str(folder / f"{n}.jpg"), "label": n % 10} for n in range(len(files))]
+
+
+def reader(source, transforms=(), **options):
+    return ar.Reader(source, transforms, **{"batch_size": 5, "workers": 0, "seed": 3} | options)
+
+
+def read(source, transforms=(), **options):
+    with reader(source, transforms, **options) as batches:
+        return list(batches)

@@ -1,0 +1,55 @@
+"""Needs a GPU and torch. `python -m benchmarks.gpu` runs it. It has never been run on one."""
+
+import importlib.util
+
+import pytest
+
+from .checks import Checks
+
+pytestmark = pytest.mark.gpu
+
+
+class Torch:
+    # nvJPEG's inverse transform and chroma filter are its own. The bounds are a guess, set far
+    # below what a misplaced crop gives.
+    decoder_levels = (32, 3)
+
+    def __init__(self, torch):
+        self._torch = torch
+        self._streams = {"default": torch.cuda.default_stream(), "own": torch.cuda.Stream()}
+
+    def tensor(self, array):
+        tensor = self._torch.from_dlpack(array)
+        assert tensor.device == self._torch.device("cuda:0")
+        return tensor
+
+    def read_later(self, array, stream):
+        with self._torch.cuda.stream(self._streams[stream]):
+            tensor = self.tensor(array)
+            self._torch.cuda._sleep(50_000_000)  # Cycles: tens of milliseconds.
+            copy = tensor.clone()
+
+        def result():
+            self._torch.cuda.synchronize()
+            return copy.cpu().numpy()
+
+        return tensor.data_ptr(), result
+
+
+@pytest.fixture
+def gpu():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("torch sees no GPU")
+    yield Torch(torch)
+    torch.cuda.synchronize()  # A kernel's fault shows here at the latest.
+
+
+@pytest.fixture
+def codec():
+    if not importlib.util.find_spec("nvidia") or not importlib.util.find_spec("nvidia.nvimgcodec"):
+        pytest.skip("nvImageCodec is not installed")
+
+
+class TestOnHardware(Checks):
+    pass
