@@ -13,6 +13,7 @@ import argparse
 import asyncio
 import concurrent.futures
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -50,6 +51,7 @@ def serve(listener, decodes, loop):
 
     @contextlib.asynccontextmanager
     async def idle(app):
+        gc.freeze()  # As in the example.
         yield {"batcher": NoDecoding()}
 
     if not decodes:

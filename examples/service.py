@@ -9,6 +9,7 @@ WORKERS sets the size of the pool.
 
 import asyncio
 import contextlib
+import gc
 import os
 
 from fastapi import FastAPI, HTTPException, Request
@@ -44,6 +45,7 @@ async def lifespan(app):
             pool=pool,
         ) as batcher,
     ):
+        gc.freeze()  # Or each full collection stalls the loop to walk all that was imported.
         yield {"batcher": batcher}
 
 

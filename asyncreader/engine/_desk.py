@@ -10,9 +10,10 @@ import asyncio
 import contextlib
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,6 +29,9 @@ from ._model import Model
 from ._parts import Parts
 from ._rows import Plan, Row
 
+_Answers: TypeAlias = list[tuple[asyncio.Future[Any], Any]]
+
+_HAND_OUT_TURNS = 16
 _MOST_BATCHES = 2  # One in the model, and a full one made ready behind it.
 _REJECTED = Failure("a transform rejected it", "transform")
 _FORBIDDEN = Failure(
@@ -99,7 +103,7 @@ class Desk:
             self._closed = True
             unanswered = list(self._requests)
         for request in unanswered:
-            self._answer(request, error=_closed_error())
+            self._fail(request, _closed_error())
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -137,14 +141,17 @@ class Desk:
         if task is not None:
             task.cancel()
 
-    def _answer(self, request: _Request, value: Any = None, error: Exception | None = None) -> None:
-        if self._forget(request):
-            post(request.answer.get_loop(), resolve, request.answer, value, error)
+    def _end(self, request: _Request) -> bool:
+        """Whether its caller is still owed an answer."""
         self._stop(request)
+        return self._forget(request)
 
-    def _fail(self, request: _Request) -> None:
-        row = request.row
-        self._answer(request, error=row.error or row.blame(self._parts.source, _REJECTED))
+    def _fail(self, request: _Request, error: Exception | None = None) -> None:
+        """By default, with its row's own error."""
+        if error is None:
+            error = request.row.error or request.row.blame(self._parts.source, _REJECTED)
+        if self._end(request):
+            post(request.answer.get_loop(), resolve, request.answer, None, error)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -162,7 +169,7 @@ class Desk:
                 if row.good:
                     await self._line_up(request)
         except Exception as error:
-            self._answer(request, error=error)
+            self._fail(request, error)
         else:
             self._fail(request)
 
@@ -227,7 +234,7 @@ class Desk:
         except Exception as error:
             if len(group) == 1 or not isinstance(error, SampleError):
                 for request in group:
-                    self._answer(request, error=error)
+                    self._fail(request, error)
                 return
         else:
             await self._infer(group, batch)
@@ -253,10 +260,22 @@ class Desk:
                 values = await self._model.rows(batch, home)
             except Exception as error:
                 for request in group:
-                    self._answer(request, error=error)
+                    self._fail(request, error)
                 return
+        answers: defaultdict[asyncio.AbstractEventLoop, _Answers] = defaultdict(list)
         for request, value in zip(group, values, strict=True):
-            self._answer(request, value)
+            if self._end(request):
+                answers[request.answer.get_loop()].append((request.answer, value))
+        for loop, mine in answers.items():
+            post(loop, _hand_out, mine, -(-len(mine) // _HAND_OUT_TURNS))
+
+
+def _hand_out(answers: _Answers, each_turn: int) -> None:
+    """A few at a time: a whole batch's handlers, woken at once, would stall their loop."""
+    for future, value in answers[:each_turn]:
+        resolve(future, value)
+    if rest := answers[each_turn:]:
+        asyncio.get_running_loop().call_soon(_hand_out, rest, each_turn)
 
 
 class _Sealed(Conveyor):

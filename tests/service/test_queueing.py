@@ -109,6 +109,15 @@ def test_callers_on_several_loops_share_a_batch(pool, is_async):
         assert list(results) == [0, 1, 2]
 
 
+async def test_other_work_gets_in_between_a_batchs_callers(pool):
+    async with ar.Batcher(echo, batch_size=32, max_wait=NEVER, pool=pool) as batcher:
+        calls, woken = start(batcher, range(32)), {0}
+        while max(woken) < 32:
+            await asyncio.sleep(0)
+            woken.add(sum(call.done() for call in calls))
+    assert woken == set(range(0, 33, 2))
+
+
 async def test_a_caller_that_leaves_takes_only_its_record(pool):
     model = Gated()
     async with ar.Batcher(model, batch_size=3, max_wait=NEVER, pool=pool) as batcher:
