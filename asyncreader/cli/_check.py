@@ -1,0 +1,143 @@
+"""`check`: the report, for people or as JSON."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ._clean import Cleaner
+from ._survey import Finding, Survey, survey
+from ._target import Target, class_name
+from ._terminal import Terminal, counted, in_bytes
+
+_ROWS = 12  # Of a table that --json gives whole.
+
+
+def check(
+    terminal: Terminal,
+    target: Target,
+    *,
+    as_json: bool,
+    clean: str | None,
+    workers: int | None,
+    timeout: float | None,
+) -> int:
+    # The config's order is not used, so it should not be refused for having no full batch.
+    reader = target.reader(drop_last=False, rank=0, world_size=1)
+    cleaner = None if clean is None else Cleaner(reader, clean, target.encoding)
+    names = target.class_names(reader)
+    with terminal.progress("Checking") as show:
+        found = survey(
+            reader,
+            target.decoder(strict=True),
+            show,
+            with_transforms=target.kind == "config",
+            workers=workers,
+            timeout=timeout,
+        )
+    report = _report(found, names) | {"cleaned": clean}
+    try:  # The list comes first, since a closed pipe ends the printing.
+        if cleaner is not None:
+            cleaner.write({finding.sample for finding in found.bad})
+    except Exception:
+        _show(terminal, found, report | {"cleaned": None}, as_json)
+        raise
+    _show(terminal, found, report, as_json)
+    return 1 if found.bad else 0
+
+
+def _report(found: Survey, names: Sequence[str]) -> dict[str, Any]:
+    heights: Counter[int] = Counter()
+    widths: Counter[int] = Counter()
+    for (height, width), count in found.sizes.items():
+        heights[height] += count
+        widths[width] += count
+    commonest = sorted(found.sizes.items(), key=lambda item: (-item[1], item[0]))[:3]
+    sizes = found.sizes and {
+        "height": _spread(heights),
+        "width": _spread(widths),
+        "bytes": _spread(found.file_bytes),
+        "total_bytes": sum(size * count for size, count in found.file_bytes.items()),
+        "commonest": [{"height": h, "width": w, "count": count} for (h, w), count in commonest],
+    }
+    return {
+        "samples": found.samples,
+        "good": found.good,
+        "bad": [finding._asdict() for finding in found.bad],
+        "rejected": [finding._asdict() for finding in found.rejected],
+        "sizes": sizes or None,
+        "formats": dict(sorted(found.formats.items(), key=lambda item: (-item[1], item[0]))),
+        "classes": [
+            {"label": label, "name": class_name(label, names), "count": found.classes[label]}
+            for label in sorted({*found.classes, *range(len(names))})
+        ],
+    }
+
+
+def _spread(counts: Counter[int]) -> dict[str, int]:
+    values, total = sorted(counts), counts.total()
+    reached = itertools.accumulate(counts[value] for value in values)
+    median = next(value for value, upto in zip(values, reached, strict=True) if 2 * upto >= total)
+    return {"min": values[0], "median": median, "max": values[-1]}
+
+
+def _show(terminal: Terminal, found: Survey, report: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        terminal.verbatim(json.dumps(report, indent=2))
+        return
+    terminal.say(f"Checked {counted(found.samples, 'sample')}.")
+    if found.bad:
+        terminal.heading("Bad")
+    for finding in found.bad:
+        terminal.say(f"  {finding.name}: ", (finding.reason, "red"))
+    if found.rejected:
+        _show_rejected(terminal, found.rejected)
+    if report["sizes"]:
+        _show_images(terminal, report["sizes"], report["formats"])
+    if report["classes"]:
+        _show_classes(terminal, report["classes"])
+    terminal.say()
+    rejected = f", {len(found.rejected):,} rejected" if found.rejected else ""
+    summary = f"{found.good:,} good, {len(found.bad):,} bad{rejected}."
+    terminal.say((summary, "bold red" if found.bad else "bold green"))
+    if report["cleaned"]:
+        terminal.say(f"Wrote {report['cleaned']}, a list without the bad samples.")
+
+
+def _show_rejected(terminal: Terminal, rejected: list[Finding]) -> None:
+    terminal.heading("Rejected by the config's transforms, which is not an error")
+    for finding in rejected[:_ROWS]:
+        terminal.say(f"  {finding.name}")
+    if len(rejected) > _ROWS:
+        terminal.say((f"  and {len(rejected) - _ROWS:,} more, which --json lists", "dim"))
+
+
+def _show_images(terminal: Terminal, sizes: dict[str, Any], formats: dict[str, int]) -> None:
+    terminal.heading("Sizes")
+    rows = [[side, *map("{:,}".format, sizes[side].values())] for side in ("height", "width")]
+    files = ["file", *map(in_bytes, sizes["bytes"].values())]
+    terminal.table([["", "least", "median", "most"], *rows, files], "<>>>", header=True)
+    common = ("{height} × {width} ({count:,})".format(**size) for size in sizes["commonest"])
+    terminal.say(f"  {in_bytes(sizes['total_bytes'])} in all. Commonest: {', '.join(common)}.")
+    terminal.heading("Formats")
+    terminal.table([[name, f"{count:,}"] for name, count in formats.items()], "<>")
+
+
+def _show_classes(terminal: Terminal, classes: list[dict[str, Any]]) -> None:
+    ranked = sorted(classes, key=lambda each: -each["count"])
+    most, least = ranked[0]["count"], ranked[-1]["count"]
+    each = counted(most, "sample") if most == least else f"{least:,} to {most:,} samples"
+    terminal.heading(f"{counted(len(classes), 'class', 'classes')} of {each}")
+    if most == least and len(classes) > _ROWS:
+        return
+    rows = [
+        [each["name"], f"{each['count']:,}", terminal.bar(each["count"] / (most or 1))]
+        for each in ranked
+    ]
+    if len(rows) > _ROWS:
+        half = _ROWS // 2
+        rows[half:-half] = [["...", "", f"{len(rows) - _ROWS:,} more, which --json lists"]]
+    terminal.table(rows, "<><")

@@ -1,0 +1,210 @@
+"""Takes every sample of a reader's source through its transforms once, and loses no failure.
+
+A reader reports failures with the next batch, keeps only so many meanwhile, and gives up on a
+long run of unreadable files. So each step here has one extra row that cannot fail.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import ops
+from .._batch import Batch
+from .._context import Context, Sample, Transform
+from .._errors import ConfigError, SampleError, name_sample
+from .._reader import Reader
+from ..engine import Source
+from ..engine._load import path_of
+from ..engine._program import _apply
+from ..ops._decode import probe
+from ..ops._operator import uses_globals
+from ..ops._plan import fuse
+from ..order import Cursor, Step
+
+_PROBES = 256  # Spread over the source and taken first, so that a wrong root shows at once.
+
+
+class Finding(NamedTuple):
+    sample: int
+    path: str | None
+    origin: str | None
+    stage: str
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return name_sample(self.path, self.sample, self.origin)
+
+
+@dataclass
+class Survey:
+    """The counters cover the good samples."""
+
+    samples: int
+    good: int = 0
+    bad: list[Finding] = field(default_factory=list)
+    rejected: list[Finding] = field(default_factory=list)
+    formats: Counter[str] = field(default_factory=Counter)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    file_bytes: Counter[int] = field(default_factory=Counter)
+    classes: Counter[int] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class _Facts:
+    images: Sequence[tuple[str, int, int, int]] = ()  # Format, height, width and bytes.
+    classes: Sequence[int] = ()
+
+
+class _Inspect(ops.Operator):
+    """Runs `chain`, if there is one, and decodes strictly each image that it was given."""
+
+    def __init__(self, chain: Sequence[Transform] | None, decode: ops.Decode, size: int) -> None:
+        self._chain = None if chain is None else fuse(chain)
+        self._decode, self._size = decode, size
+        self.uses_globals = any(map(uses_globals, chain or ()))
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+        if ctx.index == self._size:
+            return {"facts": _Facts()}
+        label = sample.get("label")
+        if self._chain is None:
+            return {"facts": _Facts([self._image(None, sample["data"], ctx)], _classes(label))}
+        files, read = [(None, sample.get("data"))], ctx.read
+
+        def noting(paths: Sequence[Any]) -> list[bytes]:
+            contents = read(paths)
+            files.extend(zip(paths, contents, strict=True))
+            return contents
+
+        ctx.read, ctx.source_size = noting, self._size  # type: ignore[method-assign]
+        result = _apply(self._chain, sample, ctx)
+        images = [self._image(path, data, ctx) for path, data in files if _is_image(data)]
+        if result is None:
+            return None
+        # A class may be a word in the list, which only the transforms turn into a number.
+        if isinstance(label, str) and np.ndim(result.get("label")) == 0:
+            label = result.get("label")
+        return {"facts": _Facts(images, _classes(label))}
+
+    def _image(self, path: Any, data: Any, ctx: Context) -> tuple[str, int, int, int]:
+        try:
+            self._decode({"data": data}, ctx)
+        except SampleError as error:
+            error.path = path_of({"path": path})
+            raise
+        return (*probe(data), len(data))
+
+
+def _is_image(data: Any) -> bool:
+    """Transforms also read videos and features. They have refused what should be an image."""
+    try:
+        return type(data) is bytes and bool(probe(data))
+    except SampleError:
+        return False
+
+
+def _classes(label: Any) -> list[int]:
+    """Of a class number, or of a row of zeros and ones."""
+    if type(label) is int:
+        return [label]
+    if not isinstance(label, np.ndarray | np.integer):
+        return []
+    if label.size == 1 and label.dtype.kind in "iu":
+        return [int(label.item())]
+    row = label[0] if isinstance(label, np.ndarray) and label.ndim == 2 else label
+    flags = row.ndim == 1 and np.isin(row, (-1, 0, 1)).all()
+    return np.flatnonzero(row == 1).tolist() if flags else []
+
+
+class _Everything:
+    """The source with the extra row at its end, and the sampler that goes with it."""
+
+    def __init__(self, source: Source, size: int, settings: Any) -> None:
+        self._source, self._size, self._settings = source, size, settings
+        self.probes = np.linspace(0, size - 1, min(size, _PROBES)).round().astype(int).tolist()
+
+    def __len__(self) -> int:
+        return self._size + 1
+
+    def __getitem__(self, index: int) -> Any:
+        return {} if index == self._size else self._source.record(index)
+
+    def locate(self, index: int) -> str | None:
+        return None if index == self._size else self._source.locate(index)
+
+    def steps(self, *_: int) -> Iterator[Step]:
+        rest = itertools.filterfalse(set(self.probes).__contains__, range(self._size))
+        indices = itertools.chain(self.probes, rest)
+        rows = min(255, max(7, self._size // 50))
+        while step := list(itertools.islice(indices, rows)):
+            yield Step([*step, self._size], 1, self._settings)
+
+
+def survey(
+    reader: Reader,
+    decode: ops.Decode,
+    show: Callable[[float, str], None],
+    *,
+    with_transforms: bool,
+    workers: int | None,
+    timeout: float | None,
+) -> Survey:
+    source, options = reader._source, reader._options
+    if reader._order is None or source.size is None:
+        raise ConfigError("The source is a stream, which may never end, so it cannot be checked.")
+    # Transforms may need the crop size that the sampler would have given them.
+    steps = itertools.chain.from_iterable(reader._order.blocks(0, Cursor()))
+    everything = _Everything(source, source.size, next((step.settings for step in steps), None))
+    chain = [*source.head, *options.transforms] if with_transforms else None
+    found = Survey(source.size)
+    with Reader(
+        everything,
+        _Inspect(chain, decode, source.size),
+        sampler=everything,
+        seed=options.seed,
+        workers=workers,
+        on_error="skip",
+        max_errors=math.inf,
+        sample_timeout=timeout,
+        storage=options.storage,
+        max_file_bytes=options.max_file_bytes,
+    ) as inspector:
+        seen = unread = 0
+        for batch in inspector:
+            seen += _add(found, batch, source)
+            unread += sum(error.stage == "read" for error in batch.failures)
+            if unread == seen >= len(everything.probes):
+                raise ConfigError(
+                    f"None of the {seen:,} samples that were tried could be read. Is the root "
+                    f"right? One was {found.bad[0].name}: {found.bad[0].reason}"
+                )
+            show(seen / source.size, f"{seen:,} of {source.size:,}, {len(found.bad):,} bad")
+    found.bad.sort()
+    found.rejected.sort()
+    return found
+
+
+def _add(found: Survey, batch: Batch, source: Source) -> int:
+    good = batch["facts"][:-1]
+    found.good += len(good)
+    for facts in good:
+        found.classes.update(facts.classes)
+        for name, height, width, size in facts.images:
+            found.formats[name] += 1
+            found.sizes[height, width] += 1
+            found.file_bytes[size] += 1
+    for error in batch.failures:
+        assert error.index is not None
+        found.bad.append(Finding(error.index, error.path, error.origin, error.stage, error.reason))
+    for index in batch.rejected:
+        path, origin = path_of(source.record(index)), source.locate(index)
+        found.rejected.append(Finding(index, path, origin, "transform", "rejected"))
+    return len(good) + len(batch.failures) + len(batch.rejected)
