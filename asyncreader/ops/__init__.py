@@ -1,9 +1,11 @@
 """Transforms and mix operators."""
 
 from ._arguments import Setting
+from ._clip import DecodeClip, FrameFolder
 from ._colour import ColorJitter, RandomErasing
 from ._compose import Apply, OneOf
 from ._decode import Decode
+from ._each_frame import EachFrame
 from ._fmix import FMix
 from ._geometry import CenterCrop, Pad, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from ._masks import Cutout, GridMask, HideAndSeek
@@ -11,6 +13,7 @@ from ._mix import Cutmix, MixDraw, Mixup
 from ._operator import Operator
 from ._policy import AutoAugment, RandAugment
 from ._tensor import Normalize, ToCHW
+from ._video import Video
 
 __all__ = [
     "Apply",
@@ -20,7 +23,10 @@ __all__ = [
     "Cutmix",
     "Cutout",
     "Decode",
+    "DecodeClip",
+    "EachFrame",
     "FMix",
+    "FrameFolder",
     "GridMask",
     "HideAndSeek",
     "MixDraw",
@@ -37,4 +43,5 @@ __all__ = [
     "Resize",
     "Setting",
     "ToCHW",
+    "Video",
 ]

@@ -17,7 +17,7 @@ def truncated() -> SampleError:
 
 
 def check_complete(file: BinaryIO, size: int) -> bool:
-    """Refuses an MP4, AVI or Matroska file that was cut short. Says whether it is in fragments."""
+    """Refuses a cut MP4, AVI, Matroska or FLV file. Says whether it is an MP4 in fragments."""
     if not size:
         raise SampleError("the file is empty")
     start = _read(file, 0, 12)
@@ -27,6 +27,8 @@ def check_complete(file: BinaryIO, size: int) -> bool:
         _check_riff(file, size)
     elif start.startswith(b"\x1a\x45\xdf\xa3"):
         _check_matroska(file, size)
+    elif start.startswith(b"FLV"):
+        _check_flv(file, size)
     return False
 
 
@@ -78,3 +80,10 @@ def _check_matroska(file: BinaryIO, size: int) -> None:
         at += 4 + width + length
         if at > size:
             raise truncated()
+
+
+def _check_flv(file: BinaryIO, size: int) -> None:
+    """The file ends with the length of its last tag, which also begins with it."""
+    length = int.from_bytes(_read(file, max(0, size - 4), 4))
+    if length + 4 > size or int.from_bytes(_read(file, size - 3 - length, 3)) + 11 != length:
+        raise truncated()

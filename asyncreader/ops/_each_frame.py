@@ -81,7 +81,7 @@ class EachFrame(BuiltIn):
                 out = ctx.empty("image", whole, dtype)
             if (out.shape, out.dtype) != (whole, dtype):
                 raise SampleError(
-                    f"{self!r} made a frame of {dtype} {shape} for a clip of {out.dtype} {out.shape}."
+                    f"{self!r} made a frame of {dtype} {shape} for {out.dtype} {out.shape}."
                 )
             rows = out.swapaxes(0, self.axis)
             if tail is None:

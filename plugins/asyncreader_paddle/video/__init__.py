@@ -1,0 +1,14 @@
+"""PaddleVideo's data configs."""
+
+from ._dialect import dialect
+from ._drop_in import build_batch_pipeline, build_dataloader, build_dataset, build_pipeline
+from ._multigrid import long_cycle
+
+__all__ = [
+    "build_batch_pipeline",
+    "build_dataloader",
+    "build_dataset",
+    "build_pipeline",
+    "dialect",
+    "long_cycle",
+]

@@ -1,0 +1,112 @@
+"""Stand-ins for the builders in `paddlevideo.loader`."""
+
+from __future__ import annotations
+
+import inspect
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import asyncreader as ar
+from asyncreader.config import Section, load
+
+from .._shared import Loader, reader_options, run_operators, with_literals
+from ..bmn._annotations import segment_shares
+from ._dataset import Dataset, in_order
+from ._multigrid import STEP, MultigridSampler, Stage
+from ._parameters import series, whole
+from ._pipeline import Pipeline, build_mix
+
+_INPUTS = {"filename": "path", "frame_dir": "path", "imgs": "image"}
+_OUTPUTS = {
+    "image": "imgs",
+    "feat": "video_feat",
+    "iou_map": "gt_iou_map",
+    "start": "gt_start",
+    "end": "gt_end",
+}
+
+
+def _section(cfg: Mapping[str, Any] | None) -> Section:
+    return with_literals(load(cfg or {}))
+
+
+def build_pipeline(cfg: Mapping[str, Any] | None) -> Callable[[Mapping[str, Any]], Any]:
+    """A function from one of PaddleVideo's `results` dicts to the next, with fresh draws."""
+    pipeline = Pipeline(_section(cfg))
+
+    def run(results: Mapping[str, Any]) -> dict[str, Any] | None:
+        sample = {_INPUTS.get(key, key): value for key, value in results.items()}
+        if "video_info" in sample:
+            sample["segments"] = segment_shares(sample["video_info"])
+        step = results.get("short_cycle_idx")
+        settings = {STEP: step} if step in (0, 1, 2) else {}
+        done = pipeline(sample, ar.Context(secrets.randbits(128), settings=settings))
+        if done is None:
+            return None
+        if "fast" in done:
+            done["image"] = [done.pop("slow"), done.pop("fast")]
+        done.pop("path", None)
+        return {**results, **{_OUTPUTS.get(key, key): value for key, value in done.items()}}
+
+    return run
+
+
+def build_dataset(cfg: Sequence[Mapping[str, Any]]) -> Dataset:
+    """`cfg` is a pair, such as `(cfg.DATASET.train, cfg.PIPELINE.train)`."""
+    if not isinstance(cfg, list | tuple) or len(cfg) != 2:
+        raise ar.ConfigError("build_dataset takes a pair: a DATASET entry and its PIPELINE entry.")
+    return Dataset(_section(cfg[0]), _section(cfg[1]))
+
+
+def build_batch_pipeline(cfg: Mapping[str, Any]) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function from a list of (clip, label) to one of (clip, label, partner's label, lam)."""
+    mix = build_mix(_section(cfg))
+
+    def run(samples: Sequence[Any]) -> list[Any]:
+        clips, labels = map(np.array, zip(*samples, strict=True))
+        mixed = run_operators({"image": clips, "label": labels}, mix)
+        return list(zip(*in_order(mixed or {}), strict=True))
+
+    return run
+
+
+def build_dataloader(
+    dataset: Dataset,
+    batch_size: int | Sequence[int],
+    num_workers: int,
+    places: Any,
+    shuffle: bool = True,
+    drop_last: bool = True,
+    multigrid: bool = False,
+    collate_fn_cfg: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> Loader:
+    """With `multigrid`, `batch_size` lists the three sizes of the short cycle.
+
+    `kwargs` that are `Reader` options are passed on. As in PaddleVideo, others are ignored.
+    """
+    if not isinstance(dataset, Dataset):
+        raise ar.ConfigError(
+            f"build_dataloader needs the result of build_dataset, not {type(dataset).__name__}. "
+            "For a data set of your own, use asyncreader.sources.Dataset."
+        )
+    mix = _section(collate_fn_cfg)
+    dataset.check_mixable(mix)
+    implied: dict[str, Any] = {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
+    if multigrid:
+        sizes = [whole("batch_size", size) for size in series("batch_size", batch_size, [3])]
+        sampler = MultigridSampler([Stage(sizes, {})], drop_last=drop_last)
+        implied = {"batch_size": sizes[-1], "sampler": sampler}
+    known = inspect.signature(ar.Reader).parameters
+    options = reader_options(
+        {name: value for name, value in kwargs.items() if name in known},
+        train=(shuffle or multigrid) and drop_last and not dataset.test_mode,
+        workers=num_workers,
+        mix=build_mix(mix),
+        **implied,
+    )
+    place = next(iter(places), None) if isinstance(places, list | tuple) else places
+    return Loader(ar.Reader(dataset.source, dataset.transforms, **options), in_order, place=place)

@@ -1,0 +1,165 @@
+"""A `PIPELINE` entry as one transform, and `MIX` as a mix operator."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from asyncreader import ConfigError, Context, SampleError, ops
+from asyncreader.config import Section, build_operators
+
+from . import _frames, _geometry, _tensors
+from ._clip import Clip, ClipOperator, Sample
+from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
+from ._parameters import entries_of, positive
+from ._tensors import GetMatchMap, GetVideoLabel, Image2Array, LoadFeat, Normalization, PackOutput
+
+T = TypeVar("T")
+
+_OPERATORS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(_frames.FrameDecoder, _frames.VideoDecoder, _frames.Sampler, _frames.DecodeSampler),
+        *(_geometry.Scale, _geometry.JitterScale, _geometry.RandomFlip, _geometry.MultiCrop),
+        *(_geometry.RandomCrop, _geometry.CenterCrop, _geometry.MultiScaleCrop),
+        *(_geometry.RandomResizedCrop, _geometry.TenCrop, _geometry.GroupFullResSample),
+        *(_geometry.UniformCrop, _tensors.Image2Array, _tensors.Normalization),
+        *(_tensors.PackOutput, _tensors.LoadFeat, _tensors.GetMatchMap, _tensors.GetVideoLabel),
+    )
+}
+_UNSUPPORTED = """
+    ActionFeatureDecoder AutoPadding CenterCrop_V2 Collect ColorJitter EntityBoxCrop EntityBoxFlip
+    EntityBoxRescale FeatureDecoder FeaturePadding Flip Flip_V2 FormatShape GeneratePoseTarget
+    GroupRandomFlip GroupResize Iden ImageDecoder MRIDecoder MultiCenterCrop MultiNorm
+    MultiRestrictSize Normalize PoseCompact PoseDecode RandomBrightness RandomCap RandomCrop_v2
+    RandomGamma RandomHue RandomMask RandomRescale RandomResizedCrop_V2 RandomRotation
+    RandomSaturation RawFrameDecode Rescale Resize SFMRI_DecodeSampler SampleAVAFrames SampleFrames
+    SamplerPkl SamplerUCF24 SegmentationSampler SkeletonNorm SketeonCropSample
+    SketeonModalityTransform ToArray Tokenize UniformSampleFrames YowoAug
+"""
+
+
+class Pipeline(ops.Operator):
+    """Operators that a user has registered get the clip as an array in "image"."""
+
+    deterministic = True
+    uses_globals = False
+
+    def __init__(self, config: Section) -> None:
+        entries = entries_of(config)
+        self.config = config
+        self.operators = build_operators(entries, _OPERATORS, unsupported=_UNSUPPORTED.split())
+        self.has_foreign = not all(map(_is_ours, self.operators))
+        self.uses_globals = self.has_foreign
+        self.deterministic = not self.has_foreign and not any(
+            getattr(op, "random", False) for op in self.operators
+        )
+        with config.blame():
+            self._check()
+
+    def __repr__(self) -> str:
+        return " + ".join(type(op).__name__ for op in self.operators)
+
+    def find(self, kind: type[T]) -> T | None:
+        return next((op for op in self.operators if isinstance(op, kind)), None)
+
+    def _check(self) -> None:
+        layout, decoder, packed = "thwc", False, False
+        for op in self.operators:
+            if packed and _is_ours(op):
+                raise ConfigError("PackOutput must come last.")
+            if isinstance(op, FrameDecoder | VideoDecoder):
+                decoder = True
+            elif isinstance(op, Sampler) and not decoder:
+                raise ConfigError("Sampler needs a FrameDecoder or a VideoDecoder before it.")
+            elif isinstance(op, Image2Array):
+                layout = op.layout
+            elif isinstance(op, Normalization):
+                op.check(layout)
+            elif (packed := packed or isinstance(op, PackOutput)) and layout != "thwc":
+                raise ConfigError("PackOutput needs Image2Array with transpose: false.")
+        features, labels = self.find(LoadFeat), self.find(GetVideoLabel)
+        candidates = self.find(GetMatchMap)
+        if labels and candidates and labels.tscale != candidates.tscale:
+            raise ConfigError("GetMatchMap and GetVideoLabel must have the same tscale.")
+        if labels and features:
+            features.tscale = labels.tscale
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+        decoder: Any = None
+        clip: Clip | None = None
+        layout, pyav = "thwc", False
+        for op in self.operators:
+            if isinstance(op, FrameDecoder | VideoDecoder):
+                decoder, pyav = op, getattr(op, "backend", None) == "pyav"
+            elif isinstance(op, Sampler):
+                clip = decoder.read(op, sample, ctx)
+            elif isinstance(op, DecodeSampler):
+                clip = op.read(sample, ctx)
+            elif isinstance(op, ClipOperator | PackOutput):
+                if clip is None:
+                    if "image" not in sample:
+                        raise SampleError(f"{type(op).__name__} comes before any frames are read.")
+                    clip = Clip.of(sample.pop("image"), layout, pyav)
+                if isinstance(op, ClipOperator):
+                    op.apply(clip, sample, ctx)
+                else:
+                    sample, clip = sample | op.pack(clip, ctx), None
+            elif not isinstance(op, GetMatchMap):
+                if clip is not None:
+                    sample["image"], layout, clip = clip.render(ctx), clip.layout, None
+                if (result := op(sample, ctx)) is None:
+                    return None
+                sample = result
+        if clip is not None:
+            sample["image"] = clip.render(ctx)
+        return sample
+
+
+def _is_ours(op: object) -> bool:
+    return type(op) in _OPERATORS.values()
+
+
+# What the sources tell the operators.
+_INPUTS = {"path", "data", "frames_len", "suffix", "segments", "spatial_sample_index"}
+_INPUTS |= {"spatial_num_clips", "temporal_sample_index", "temporal_num_clips"}
+FIELDS = ["image", "slow", "fast", "feat", "iou_map", "start", "end"]
+FIELDS += ["label", "label_b", "lam", "index", "video_idx"]
+"""In the order in which a training loop gets them."""
+
+
+class Fields(ops.Operator):
+    """Keeps the fields of the batch, and any that a registered operator has added."""
+
+    deterministic = True
+    uses_globals = False
+
+    def __repr__(self) -> str:
+        return "Fields()"
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        fields = {name: sample[name] for name in (*FIELDS, *sample) if name in sample}
+        for name in {"label", "index"} & set(fields):
+            fields[name] = np.atleast_1d(fields[name])
+        return {name: value for name, value in fields.items() if name not in _INPUTS}
+
+
+def _video_mix(
+    cutmix_prob: float = 0.5, mixup_alpha: float = 0.2, cutmix_alpha: float = 1.0
+) -> ops.OneOf:
+    share = min(1, positive("cutmix_prob", cutmix_prob))
+    cutmix = ops.Cutmix(positive("cutmix_alpha", cutmix_alpha))
+    mixup = ops.Mixup(positive("mixup_alpha", mixup_alpha))
+    return ops.OneOf([cutmix, mixup], p=[share, 1 - share])
+
+
+_MIXES: dict[str, Any] = {
+    "Mixup": lambda alpha=0.2: ops.Mixup(positive("alpha", alpha)),
+    "Cutmix": lambda alpha=0.2: ops.Cutmix(positive("alpha", alpha)),
+    "VideoMix": _video_mix,
+}
+
+
+def build_mix(config: Section) -> list[Any]:
+    return build_operators([config], _MIXES) if config else []
