@@ -43,7 +43,7 @@ def check_shapes(name: str, shapes: Sequence[tuple[int, ...] | None]) -> None:
 
 def shape_of(value: Any) -> tuple[int, ...] | None:
     if isinstance(value, np.ndarray):
-        return value.shape
+        return tuple(value.shape)
     return () if isinstance(value, _NUMBERS) else None
 
 

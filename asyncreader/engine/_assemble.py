@@ -146,7 +146,8 @@ async def _finish(parts: Parts, job: Finish, rows: list[Row], held: list[Lease])
 
 def _files(parts: Parts, rows: list[Row]) -> Files:
     found = [row.wire.get("data") if isinstance(row.wire, dict) else None for row in rows]
-    data = [one.view(parts.arena.memory) if type(one) is Stored else one for one in found]
+    span = parts.arena.memory.span
+    data = [np.asarray(span(*one)) if type(one) is tuple else one for one in found]
     usable = [one if isinstance(one, bytes | np.ndarray) else None for one in data]
     return Files(usable, [row.keep for row in rows])
 
@@ -203,7 +204,6 @@ def _first_rows(array: Stored, count: int) -> Stored:
 
 
 def _export(stored: Stored, leases: list[Lease]) -> np.ndarray[Any, Any]:
-    assert stored.dtype is not None
     end = stored.offset + nbytes_of(stored.shape, stored.dtype)
     lease = next(
         one for one in leases if one.offset <= stored.offset <= end <= one.offset + one.nbytes

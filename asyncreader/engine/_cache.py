@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..memory import Arena, Lease, size_class
-from ._messages import Space, Stored, Transformed
+from ._messages import Space, Span, Transformed
 from ._rows import take
 
 _LANE_BYTES = 32 << 20
@@ -42,9 +42,9 @@ class Cache:
         self._largest = 0
         self._typical = 1.0
 
-    def find(self, index: int) -> Stored | None:
+    def find(self, index: int) -> Span | None:
         length = self._lengths.item(index)
-        return Stored(self._offsets.item(index), (length,), None) if length else None
+        return (self._offsets.item(index), length) if length else None
 
     async def borrow(self, entries: int) -> Loan | None:
         while self._returned:

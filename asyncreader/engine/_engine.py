@@ -213,7 +213,8 @@ def _ship(pool: Pool, program: Program, source: Source, options: Options) -> Any
     try:
         return pool._ship(program)
     except Exception as error:
-        suspects = {f"transforms[{n}], {op!r},": op for n, op in enumerate(options.transforms)}
+        suspects: dict[str, object] = {}
+        suspects |= {f"transforms[{n}], {op!r},": op for n, op in enumerate(options.transforms)}
         suspects |= {f"mix[{n}], {op!r},": op for n, op in enumerate(options.mix)}
         others = {"collate": options.collate, "The data set": source.head}
         name = next(

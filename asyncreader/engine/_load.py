@@ -83,7 +83,7 @@ class Loader:
                 return bytes(value)
             offset, buffer = self._take(view.nbytes, keep)
             np.asarray(buffer)[:] = np.frombuffer(view, np.uint8)  # NumPy lets go of the GIL.
-            return Stored(offset, (view.nbytes,), None)
+            return offset, view.nbytes
         if type(value) in PLAIN:
             return value
         is_array = type(value) is np.ndarray and not value.dtype.hasobject
@@ -146,7 +146,7 @@ class Loader:
             filled = 0
             while filled < size and (count := _read_into(fd, buffer[filled:])):
                 filled += count
-            return Stored(offset, (filled,), None)
+            return offset, filled
         finally:
             os.close(fd)
 

@@ -23,17 +23,18 @@ class Mark(enum.Enum):
 
 
 class Stored(NamedTuple):
-    """An array in the arena; with no dtype, a bytes object."""
+    """An array in the arena."""
 
     offset: int
     shape: tuple[int, ...]
-    dtype: np.dtype[Any] | None
+    dtype: np.dtype[Any]
 
     def view(self, memory: Memory) -> np.ndarray[Any, Any]:
-        return memory.array(self.offset, self.shape, np.uint8 if self.dtype is None else self.dtype)
+        return memory.array(self.offset, self.shape, self.dtype)
 
-    def copy(self, memory: Memory) -> Any:
-        return self.view(memory).tobytes() if self.dtype is None else self.view(memory).copy()
+
+Span: TypeAlias = tuple[int, int]
+"""The offset and length of bytes in the arena. A bare tuple, since those pickle fastest."""
 
 
 class Failure(NamedTuple):
@@ -64,7 +65,7 @@ Shapes: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 Outcome: TypeAlias = Fields | Failure | Request | Mark
 Answer: TypeAlias = list[Fields | Failure]
 
-Item: TypeAlias = tuple[int, int, int, int, Fields | Stored, tuple[Answer, ...], bool]
+Item: TypeAlias = tuple[int, int, int, int, Fields | Span, tuple[Answer, ...], bool]
 """Row, index, position, attempt, the record or its cache entry, late reads, fallback."""
 
 

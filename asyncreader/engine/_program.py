@@ -31,6 +31,7 @@ from ._messages import (
     Request,
     Shapes,
     Space,
+    Span,
     Stored,
     Transformed,
     is_large,
@@ -83,8 +84,8 @@ class _SampleContext(Context):
             or array.dtype != dtype
         ):
             return np.empty(shape, dtype)
-        self.handed[field] = row = array[self.row]
-        return row
+        self.handed[field] = array[self.row]
+        return self.handed[field]
 
     def read(self, paths: Sequence[str | os.PathLike[str]]) -> list[bytes]:
         contents = []
@@ -117,13 +118,13 @@ class _SampleContext(Context):
 
 def _unpack(record: Fields, memory: Memory) -> Sample:
     # Copies, so that a transform that writes to its input cannot spoil a second attempt.
-    return {name: _own(value, memory) for name, value in record.items()}
+    return {n: v if type(v) in PLAIN else _own(v, memory) for n, v in record.items()}
 
 
 def _own(value: Any, memory: Memory) -> Any:
-    if type(value) in PLAIN:
-        return value
-    return value.copy(memory) if type(value) is Stored else value.load()
+    if type(value) is tuple:
+        return bytes(memory.span(*value))
+    return value.view(memory).copy() if type(value) is Stored else value.load()
 
 
 class _Run:
@@ -156,7 +157,7 @@ class _Run:
         try:
             if program.foreign and self.own_process:
                 seed_globals(*key)
-            if isinstance(record, Stored):
+            if isinstance(record, tuple):
                 sample = _apply(program.rest, self._recall(record), ctx)
             else:
                 sample = self._transform(_unpack(record, self.memory), ctx, fallback)
@@ -190,15 +191,15 @@ class _Run:
             )
             need += len(entry)
             if (offset := space.claim(len(entry))) is not None:
-                self.memory.array(offset, (len(entry),), np.uint8).data[:] = entry
+                self.memory.span(offset, len(entry))[:] = entry
                 result.entries.append((index, offset, len(entry)))
                 lane.offset = space.offset
         # With the lane full, the whole chain is cheaper: it decodes only what the crop needs.
         self.caching = bool(result.entries) and result.entries[-1][0] == index
         result.entry_bytes = max(result.entry_bytes, need)
 
-    def _recall(self, entry: Stored) -> Sample:
-        sample: Sample = pickle.loads(entry.view(self.memory).data)
+    def _recall(self, entry: Span) -> Sample:
+        sample: Sample = pickle.loads(self.memory.span(*entry))
         for name, value in sample.items():
             if type(value) is Stored:
                 sample[name] = array = value.view(self.memory)

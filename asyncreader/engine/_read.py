@@ -1,8 +1,8 @@
 """The read stage: as many threads as the storage's latency calls for, and no more.
 
 One thread reads cached files fastest, since several would fight over the GIL. So the stage
-starts with one, doubles while a backlog waits on threads that are not computing, and halves
-when reads turn out to be CPU-bound.
+starts with one, doubles while a backlog queues behind reads that wait for storage, and halves
+when they no longer do.
 """
 
 from __future__ import annotations
@@ -24,8 +24,29 @@ from ._messages import Failure
 logger = logging.getLogger("asyncreader")
 
 _TICK_SECONDS = 0.01
+_IDLE_SECONDS = 5.0
+_WAIT_SECONDS = 0.00015  # A read that is off the CPU for longer has waited.
 _WIDEN_BELOW = 0.6  # Shares of one CPU.
 _NARROW_ABOVE = 0.3
+
+
+class _Gauge:
+    """Tells waiting for storage from waiting for a CPU or the GIL, over a stretch of reads."""
+
+    def __init__(self) -> None:
+        self.since = time.monotonic()
+        self._cpu_seconds = 0.0
+        self._reads = self._waits = 0
+
+    def add(self, seconds: float, cpu_seconds: float) -> None:
+        self._cpu_seconds += cpu_seconds
+        self._reads += 1
+        self._waits += seconds - cpu_seconds > _WAIT_SECONDS
+
+    def storage_is_slow(self, cpu_share: float) -> bool:
+        # On a busy host a few reads are preempted; and with many threads, all wait for the GIL.
+        idle = self._cpu_seconds < cpu_share * (time.monotonic() - self.since)
+        return idle and self._waits * 8 >= self._reads
 
 
 class _Group:
@@ -58,8 +79,7 @@ class Reads:
         self._threads: list[threading.Thread] = []
         self._serving = 0
         self._width = 1
-        self._cpu_seconds = 0.0
-        self._measured_from = 0.0
+        self._gauge = _Gauge()
         self._tick: asyncio.TimerHandle | None = None
 
     def fetch(self, keys: Sequence[Any], *, urgent: bool) -> asyncio.Future[list[Loaded]]:
@@ -68,7 +88,7 @@ class Reads:
         work = [(key, group, place) for place, key in enumerate(keys)]
         with self._lock:
             if not self._queue and not self._hands:
-                self._cpu_share()
+                self._gauge = _Gauge()
             (self._queue.extendleft if urgent else self._queue.extend)(work)
         self._wake()
         if self._tick is None:
@@ -107,9 +127,9 @@ class Reads:
             with self._lock:
                 if hand.abandoned:
                     return
-                self._cpu_seconds += cpu - before
+                self._gauge.add(time.monotonic() - hand.since, cpu - before)
                 self._hands.remove(hand)
-                if not self._queue and not self._hands and self._cpu_share() > _NARROW_ABOVE:
+                if not (self._queue or self._hands or self._gauge.storage_is_slow(_NARROW_ABOVE)):
                     self._width = max(1, self._width // 2)
                 done = self._record(hand, result)
             if done:
@@ -120,7 +140,9 @@ class Reads:
         with self._lock:
             while not self._loader.closed.is_set():
                 if not self._queue or len(self._hands) >= self._width:
-                    self._work.wait()
+                    if not self._work.wait(_IDLE_SECONDS) and not self._queue:
+                        self._serving -= 1
+                        break
                 elif self._queue[0][1].future.done():
                     self._queue.popleft()
                 else:
@@ -139,19 +161,14 @@ class Reads:
         error = next((result for result in results if type(result) is not Loaded), None)
         resolve(group.future, results, error)
 
-    def _cpu_share(self) -> float:
-        """Since the last call."""
-        now = time.monotonic()
-        share = self._cpu_seconds / max(now - self._measured_from, 1e-6)
-        self._cpu_seconds, self._measured_from = 0.0, now
-        return share
-
     def _watch(self) -> None:
         now = time.monotonic()
         with self._lock:
-            backlog = self._queue and now - self._measured_from >= _TICK_SECONDS / 2
-            if backlog and self._cpu_share() < _WIDEN_BELOW:
-                self._width = min(self._most, self._width * 2)
+            backlog = self._queue and len(self._hands) >= self._width
+            if backlog and now - self._gauge.since >= _TICK_SECONDS / 2:
+                if self._gauge.storage_is_slow(_WIDEN_BELOW):
+                    self._width = min(self._most, self._width * 2)
+                self._gauge = _Gauge()
             stalled = [
                 hand for hand in list(self._hands) if self._is_stalled(hand, now - hand.since)
             ]

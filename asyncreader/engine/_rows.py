@@ -12,7 +12,7 @@ from .._threads import in_thread
 from ..memory import Arena, Lease, nbytes_of
 from ..order import Cursor
 from ._load import path_of
-from ._messages import Answer, Failure, Fields, Layout, Mark, Outcome, Shapes, Stored
+from ._messages import Answer, Failure, Fields, Layout, Mark, Outcome, Shapes, Span, Stored
 from ._source import Source
 
 
@@ -37,7 +37,7 @@ class Row:
     """`key` is what to read: an index of the source, or a stream's record."""
 
     path: str | None = None
-    wire: Fields | Stored | None = None
+    wire: Fields | Span | None = None
     keep: Any = None  # The memory that its reads are in.
     scratch: Lease | None = None
     answers: tuple[Answer, ...] = ()
@@ -69,7 +69,7 @@ class Row:
     def place(self, source: Source) -> tuple[str | None, str | None]:
         """Its file and the list line that named it."""
         path, origin = self.path, source.locate(self.index)
-        if path is None and isinstance(self.wire, Stored):  # Cached, so not looked up yet.
+        if path is None and isinstance(self.wire, tuple):  # Cached, so not looked up yet.
             path = path_of(source.record(self.index))
         return (origin, None) if path is None else (path, origin)
 

@@ -11,7 +11,7 @@ from typing import Any
 from .._errors import ConfigError, ReaderError
 from .._threads import all_of, resolve
 from ..pool import JobError, WorkerLost
-from ._messages import Chunk, Failure, Item, Mark, Space, Stored, Transformed
+from ._messages import Chunk, Failure, Item, Mark, Space, Transformed
 from ._parts import Parts
 from ._rows import Row, Sheet, take
 
@@ -94,7 +94,7 @@ class Transformer:
             scratch = await take(parts.arena, 1 << room.bit_length())
             space = Space(scratch.offset, scratch.offset + scratch.nbytes)
         loan = None
-        if parts.cache and (fresh := sum(not isinstance(row.wire, Stored) for row in rows)):
+        if parts.cache and (fresh := sum(isinstance(row.wire, dict) for row in rows)):
             loan = await parts.cache.borrow(fresh)
         lane = None if loan is None else dataclasses.replace(loan.lane)
         layout = sheet.layout if sheet else {}

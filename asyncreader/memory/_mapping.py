@@ -32,7 +32,7 @@ def interface(address: int, nbytes: int) -> dict[str, Any]:
 @functools.cache
 def libc() -> ctypes.CDLL:
     library = ctypes.CDLL(None, use_errno=True)
-    span = [ctypes.c_void_p, ctypes.c_size_t]
+    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
     library.mmap.restype = ctypes.c_void_p
     library.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     library.munmap.argtypes = span
@@ -64,19 +64,26 @@ class Memory:
 
     def __init__(self, fd: int | None) -> None:
         self.fd = fd
-        self._segments: dict[int, NDArray[np.uint8]] = {}
+        self._segments: dict[int, memoryview] = {}
 
     def array(self, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return np.ndarray(shape, dtype, *self._find(offset))
+
+    def span(self, offset: int, nbytes: int) -> memoryview:
+        segment, start = self._find(offset)
+        return segment[start : start + nbytes]
+
+    def _find(self, offset: int) -> tuple[memoryview, int]:
         start, size = segment_of(offset)
         segment = self._segments.get(start)
         if segment is None:
             if self.fd is None:
-                segment = np.empty(size + mmap.PAGESIZE, np.uint8)
-                segment = segment[-segment.ctypes.data % mmap.PAGESIZE :]
+                private = np.empty(size + mmap.PAGESIZE, np.uint8)
+                segment = private[-private.ctypes.data % mmap.PAGESIZE :].data
             else:
-                segment = np.asarray(_Mapped(self.fd, start, size))
+                segment = np.asarray(_Mapped(self.fd, start, size)).data
             self._segments[start] = segment
-        return np.ndarray(shape, dtype, segment.data, offset - start)
+        return segment, offset - start
 
     def close(self) -> None:
         """Arrays that are still in use keep their segments."""

@@ -45,7 +45,7 @@ def _feistel(values: NDArray[np.uint64], bits: int, keys: list[np.uint64]) -> ND
     for key in keys:
         low = values & np.uint64((1 << low_bits) - 1)
         high = (values >> np.uint64(low_bits)) ^ (_scramble(low, key) >> np.uint64(64 - high_bits))
-        values = (low << np.uint64(high_bits)) | high
+        values = np.bitwise_or(low << np.uint64(high_bits), high)
         low_bits, high_bits = high_bits, low_bits
     return values
 

@@ -83,4 +83,4 @@ class WeightedSampler(GlobalSequence):
     ) -> NDArray[np.int64]:
         fractions = (words(positions, "weighted", seed, epoch) >> np.uint64(12)) * 2.0**-52
         found = np.searchsorted(self._cumulative, fractions * self._cumulative[-1], side="right")
-        return found.astype(np.int64)
+        return np.asarray(found, np.int64)
