@@ -1,0 +1,33 @@
+"""What the package shows of itself."""
+
+import ast
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+PLUGINS = Path(__file__).parents[1] / "plugins"
+
+
+def test_plugins_import_public_names_only():
+    imported = [
+        (node.module, alias.name)
+        for path in PLUGINS.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] == "asyncreader"
+        for alias in node.names
+    ]
+    assert imported
+    for module, name in imported:
+        assert "._" not in module and name in import_module(module).__all__, (module, name)
+
+
+def test_importing_starts_nothing_and_loads_no_extra():
+    code = (
+        "import sys, threading, asyncreader, asyncreader_paddle.clas, asyncreader_paddle.ocr, "
+        "asyncreader_paddle.video, asyncreader_paddle.bmn, asyncreader_paddle.feeder\n"
+        "extras = {'av', 'cuda', 'lmdb', 'obstore', 'paddle', 'ray', 'rich', 'torch', 'typer'}\n"
+        "print(threading.active_count(), extras & set(sys.modules))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("1 set()\n", "")
