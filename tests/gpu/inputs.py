@@ -10,9 +10,13 @@ import asyncreader as ar
 
 
 def picture(seed, height, width):
-    """Smooth like a photo, but with enough detail to show a shift of one pixel."""
-    coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3))
-    return cv2.resize(coarse.astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
+    """Like a photo: fine detail in brightness shows a shift of one pixel, and colour is smooth."""
+    rng = np.random.default_rng(seed)
+    brightness, colour = (
+        cv2.resize(rng.random((height // grain + 2, width // grain + 2, 3)), (width, height))
+        for grain in (3, 16)
+    )
+    return (155 * brightness[..., :1] + 100 * colour).astype(np.uint8)
 
 
 def encode(pixels, kind="JPEG", mode="RGB", orientation=1, **options):

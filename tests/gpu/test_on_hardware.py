@@ -10,9 +10,9 @@ pytestmark = pytest.mark.gpu
 
 
 class Torch:
-    # nvJPEG's inverse transform and chroma filter are its own. The bounds are a guess, set far
-    # below what a misplaced crop gives.
-    decoder_levels = (32, 3)
+    # nvJPEG's inverse transform and chroma filter are its own. These bounds are a guess: above
+    # what libjpeg's fast, inexact settings give, and below a shift of one pixel.
+    decoder_levels = (20, 4)
 
     def __init__(self, torch):
         self._torch = torch
