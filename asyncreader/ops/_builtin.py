@@ -72,6 +72,14 @@ class ImageOperator(BuiltIn):
         return image
 
 
+def require_rgb(image: Array, op: object) -> None:
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        raise SampleError(
+            f"{op!r} needs uint8 RGB, not {image.dtype} of shape {image.shape}. "
+            "Put it before ops.Normalize()."
+        )
+
+
 def below(rng: np.random.Generator, count: int) -> int:
     """Uniform in [0, count), several times faster than `rng.integers`."""
     return int(rng.random() * count)

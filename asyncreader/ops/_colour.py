@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from .._context import Context
-from .._errors import SampleError
 from . import _arguments as check
 from ._arguments import Box
-from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values
+from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values, require_rgb
+from ._masks import Eraser
 from ._pillow import from_picture, to_picture
 
 
@@ -61,11 +61,7 @@ class ColorJitter(ImageOperator):
                 self._steps.append((name, bounds))
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
-        if image.dtype != np.uint8 or image.shape[2:] != (3,):
-            raise SampleError(
-                f"{self!r} needs uint8 RGB, not {image.dtype} of shape {image.shape}. "
-                "Put it before ops.Normalize()."
-            )
+        require_rgb(image, self)
         rng = ctx.rng
         if not self._steps or rng.random() >= self.p:
             return image
@@ -81,7 +77,7 @@ class ColorJitter(ImageOperator):
         return from_picture(picture)
 
 
-class RandomErasing(ImageOperator):
+class RandomErasing(Eraser):
     """With probability `p`, overwrites one box. A subclass may override `box`.
 
     `scale` is the box's share of the area, and `ratio` its height over its width, log-uniform
@@ -101,7 +97,7 @@ class RandomErasing(ImageOperator):
         fill: float | Sequence[float] = 0,
         layout: str = "hwc",
     ) -> None:
-        self.p = check.number("p", p, 0, 1)
+        super().__init__(p, layout)
         self.scale = check.span("scale", scale, 0, 1)
         self.ratio = check.span("ratio", ratio)
         self._log_ratio = check.log_span("ratio", ratio)
@@ -109,7 +105,6 @@ class RandomErasing(ImageOperator):
         self.attempts = check.whole("attempts", attempts)
         self.mode = check.one_of("mode", mode, ("const", "rand", "pixel"))
         self.fill = check.per_channel("fill", fill)
-        self._channels_first = check.one_of("layout", layout, ("hwc", "chw")) == "chw"
 
     def box(self, height: int, width: int, ctx: Context) -> Box | None:
         """The (top, left, height, width) to erase, or None if no attempt fitted."""
@@ -125,17 +120,6 @@ class RandomErasing(ImageOperator):
                 return below(rng, height - rows + 1), below(rng, width - columns + 1), rows, columns
         return None
 
-    def _pixels(self, image: Array, ctx: Context) -> Array:
-        if ctx.rng.random() >= self.p:
-            return image
-        erased = image.copy()
-        self._overwrite(_planes(erased, self._channels_first), ctx)
-        return erased
-
-    def _in_place(self, image: Array, channels_first: bool, ctx: Context) -> None:
-        if ctx.rng.random() < self.p:
-            self._overwrite(_planes(image, channels_first), ctx)
-
     def _overwrite(self, planes: Array, ctx: Context) -> None:
         channels, height, width = planes.shape
         if (box := self.box(height, width, ctx)) is None:
@@ -149,10 +133,3 @@ class RandomErasing(ImageOperator):
             shape = region.shape if self.mode == "pixel" else (channels, 1, 1)
             values = ctx.rng.standard_normal(shape, np.float32)
         region[...] = fill_values(values, planes.dtype)
-
-
-def _planes(image: Array, channels_first: bool) -> Array:
-    """A (channels, height, width) view."""
-    if image.ndim == 2:
-        return image[None]
-    return image if channels_first else image.transpose(2, 0, 1)

@@ -14,9 +14,9 @@ import numpy as np
 from .._context import Context, Sample
 from ._arguments import Box
 from ._builtin import Array, ImageOperator
-from ._colour import RandomErasing
 from ._decode import Decode, Encoded
 from ._geometry import Crop, RandomResizedCrop, Resize
+from ._masks import Eraser
 from ._operator import Operator, is_deterministic, uses_globals
 from ._tensor import Normalize, ToCHW
 
@@ -41,7 +41,7 @@ class Fused(Operator):
         self._late_crops: list[Crop] = []
         if self._decode is not None:
             self._take_geometry(rest)
-        self._erasings: list[RandomErasing] = []
+        self._erasings: list[Eraser] = []
         self._to_chw = False
         self._normalize = self._take_ending(rest)
         self._steps: list[Callable[[Array, Context], Array]] = [op._pixels for op in rest]
@@ -70,7 +70,7 @@ class Fused(Operator):
         ending = rest[at:]
         normalize = next((op for op in ending if isinstance(op, Normalize)), None)
         if normalize is not None:
-            self._erasings = [op for op in ending if isinstance(op, RandomErasing)]
+            self._erasings = [op for op in ending if isinstance(op, Eraser)]
             self._to_chw = any(isinstance(op, ToCHW) for op in ending)
             del rest[at:]
         return normalize

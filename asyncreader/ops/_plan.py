@@ -10,9 +10,9 @@ import numpy as np
 
 from .._context import Transform
 from ._builtin import Array
-from ._colour import RandomErasing
 from ._decode import Decode
 from ._fused import Fused, stock
+from ._masks import Eraser
 from ._operator import is_deterministic
 from ._tensor import Normalize, ToCHW, planes_of
 
@@ -35,7 +35,7 @@ def _continues(run: list[Any], op: Any) -> bool:
     if op._channels_first != transposed:
         return False
     if any(isinstance(step, Normalize) for step in run):
-        return isinstance(op, RandomErasing | ToCHW)
+        return isinstance(op, Eraser | ToCHW)
     return isinstance(op, Normalize) or not transposed
 
 

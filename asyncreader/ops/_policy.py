@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._context import Context
-from .._errors import ConfigError, SampleError
+from .._errors import ConfigError
 from . import _arguments as check
 from . import _steps
-from ._builtin import Array, ImageOperator, below
+from ._builtin import Array, ImageOperator, below, require_rgb
 from ._recipes import RECIPES, SUB_POLICIES, TIMM_WEIGHTS, VARIANTS
 
 _GREY = (128, 128, 128)
@@ -37,11 +37,7 @@ class Policy(ImageOperator):
         raise NotImplementedError
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
-        if image.dtype != np.uint8 or image.shape[2:] != (3,):
-            raise SampleError(
-                f"{self!r} needs uint8 RGB, not {image.dtype} of shape {image.shape}. "
-                "Put it before ops.Normalize()."
-            )
+        require_rgb(image, self)
         rng = ctx.rng
         if self.p < 1 and rng.random() >= self.p:
             return image

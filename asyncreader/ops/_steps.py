@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageEnhance
 
 from ._builtin import Array
@@ -114,8 +115,46 @@ def slide(
     image: Array, vertical: bool, shear: float, shift: float, interpolation: str, fill: Colour
 ) -> Array:
     """Pixel (x, y) reads (x + shear * y + shift, y) or, if `vertical`, the same turned over."""
+    if interpolation == "bicubic":
+        slid = _slide_rows(cv2.transpose(image) if vertical else image, shear, shift, fill)
+        if slid is not None:
+            return cv2.transpose(slid) if vertical else slid
     picture = to_picture(image)
     matrix = (1, 0, 0, shear, 1, shift) if vertical else (1, shear, shift, 0, 1, 0)
     resample = FILTERS[interpolation]
     affine = Image.Transform.AFFINE
     return from_picture(picture.transform(picture.size, affine, matrix, resample, fillcolor=fill))
+
+
+def _slide_rows(image: Array, shear: float, shift: float, fill: Colour) -> Array | None:
+    """Pillow's bicubic map reads 16 pixels for each, but along a row 12 of them have no weight.
+
+    The doubles are Pillow's, operation for operation, since the result is truncated. None if
+    their rounding moves some pixels of a row further than others.
+    """
+    height, width = image.shape[:2]
+    columns, rows = np.arange(width), np.arange(height)
+    source = columns + 0.5 + shear * (rows[: height if shear else 1, None] + 0.5) + shift
+    outside = (source < 0) | (source >= width)
+    source -= 0.5
+    whole = np.floor(source)
+    moves = whole[:, 0].astype(np.intp)
+    reach = int(np.abs(moves).max()) + 2
+    if reach > width or (whole - columns != whole[:, :1]).any():
+        return None
+    fraction = source - whole
+    planes, value = [], np.empty((height, width))
+    for plane, colour in zip(cv2.split(image), fill, strict=True):
+        padded = cv2.copyMakeBorder(plane, 0, 0, reach, reach, cv2.BORDER_REPLICATE)
+        taps = sliding_window_view(padded, width + 3, 1)[rows, moves + reach - 1].astype(np.int16)
+        a, b, c, d = (taps[:, start : start + width] for start in range(4))
+        fall = a - b
+        cubic = d - c - fall
+        value[...] = cubic
+        for coefficient in (fall - cubic, c - a, b):
+            value *= fraction
+            value += coefficient
+        result = value.astype(np.int16).clip(0, 255).astype(np.uint8)
+        np.copyto(result, np.uint8(colour), where=outside)
+        planes.append(result)
+    return cv2.merge(planes)

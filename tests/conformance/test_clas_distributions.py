@@ -52,7 +52,8 @@ def erasers(case):
         rows, columns = np.flatnonzero(erased.any(1)), np.flatnonzero(erased.any(0))
         found = {"erased_height_over_width": len(rows) / len(columns)}
         if "fill_std" in case["measures"]:
-            found |= {"fill_mean": result[:, erased].mean(), "fill_std": result[:, erased].std()}
+            fill = result[0, erased]  # The reference's spreads are those of one channel.
+            found |= {"fill_mean": fill.mean(), "fill_std": fill.std()}
         return {"changed": 1, "erased_fraction": erased.mean(), **found}
 
     return measure

@@ -162,13 +162,14 @@ def _options(
         "rank": sampler.integer("rank", None, minimum=0),
     }
     implied |= {key: value for key, value in place.items() if value is not None}
-    return reader_options(given, **implied, **_batching(sampler, kind))
+    mixed = bool(given.get("mix", implied["mix"]))
+    return reader_options(given, **implied, **_batching(sampler, kind, mixed))
 
 
-def _batching(sampler: Section, kind: str) -> dict[str, Any]:
+def _batching(sampler: Section, kind: str, mixed: bool) -> dict[str, Any]:
     if kind == "MultiScaleSampler":
         rows = sampler.integer("first_bs", minimum=1)
-        return {"batch_size": rows, "sampler": _multi_scale(sampler, rows)}
+        return {"batch_size": rows, "sampler": _multi_scale(sampler, rows, mixed)}
     rows = sampler.integer("batch_size", minimum=1)
     shuffle, drop_last = sampler.boolean("shuffle", False), sampler.boolean("drop_last", False)
     if kind == "RASampler":
@@ -177,7 +178,7 @@ def _batching(sampler: Section, kind: str) -> dict[str, Any]:
     return {"batch_size": rows, "shuffle": shuffle, "drop_last": drop_last}
 
 
-def _multi_scale(sampler: Section, first_bs: int) -> MultiScaleSampler:
+def _multi_scale(sampler: Section, first_bs: int, mixed: bool) -> MultiScaleSampler:
     scales = sampler.require("scales")
     if not isinstance(scales, list | tuple) or {type(scale) for scale in scales} != {int}:
         raise sampler.error(f"must be a list of whole numbers, but is {scales!r}.", "scales")
@@ -191,4 +192,5 @@ def _multi_scale(sampler: Section, first_bs: int) -> MultiScaleSampler:
             is_training=sampler.boolean("is_training", True),
             shuffle=sampler.boolean("shuffle", True),
             seed=sampler.integer("seed", None, minimum=0),
+            mixed=mixed,
         )

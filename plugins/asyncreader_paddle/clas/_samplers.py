@@ -98,7 +98,11 @@ class RASampler:
 
 
 class MultiScaleSampler:
-    """Each step has its own side and batch size, by a plan that all ranks and epochs share."""
+    """Each step has its own side and batch size, by a plan that all ranks and epochs share.
+
+    The last batch is topped up, perhaps with most of its rows. They are padding unless batches
+    are `mixed`, since a mix would turn them all into copies of one row.
+    """
 
     def __init__(
         self,
@@ -109,8 +113,9 @@ class MultiScaleSampler:
         is_training: bool,
         shuffle: bool,
         seed: int | None,
+        mixed: bool,
     ) -> None:
-        self._shuffle, self._seed = shuffle, seed
+        self._shuffle, self._seed, self._mixed = shuffle, seed, mixed
         self.shapes = [(scales[0], first_bs)]
         """(side, batch size)"""
         if is_training:
@@ -136,6 +141,8 @@ class MultiScaleSampler:
             for draw, end in itertools.islice(zip(draws, ends, strict=True), count):
                 side, rows = self.shapes[draw]
                 part = slice(end - rows, end)
-                yield Step(indices[part], padding[part], {"size": (side, side)})
+                yield Step(
+                    indices[part], None if self._mixed else padding[part], {"size": (side, side)}
+                )
 
         return Steps(count, make)

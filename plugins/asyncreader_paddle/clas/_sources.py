@@ -92,6 +92,8 @@ class MultiLabelList(_Records):
         fields = line.strip().split("\t")
         if len(fields) < 2:
             raise self._lines.error(index, "expected a path, a tab and labels such as 1,0,1.")
+        if fields[2:] and all(field.strip() in ("0", "1") for field in fields[1:]):
+            raise self._lines.error(index, "the labels are separated by tabs. Use commas: 1,0,1.")
         try:
             return list(map(int, _unquoted(fields[1]).split(",")))
         except ValueError:
