@@ -10,9 +10,10 @@ from asyncreader import ConfigError, Reader, ops, sources
 from asyncreader.config import Section
 
 from .._shared import reader_options
-from ._common import KeepKeys
+from ._common import DecodeImage, KeepKeys
 from ._extras import DropExtras, FetchExtras
 from ._labels import LabelFiles, Open
+from ._polygons import DetLabelEncode
 from ._resize import MultiScaleResize
 from ._samplers import BatchSampler, MultiScaleSampler, Selection
 from ._scenes import AugmentAndCrop, EastRandomCropData, IaaAugment
@@ -170,6 +171,10 @@ def _chain(
     if any(hasattr(op, "ext_data_num") for op in chain):
         count = dataset.integer("ext_op_transform_idx", 2 if listed else 1, minimum=0)
         prefix = [op for group in groups[:count] for op in group]
+        for op in chain[len(prefix) :]:
+            if isinstance(op, DecodeImage | DetLabelEncode):
+                reason = f"is {count}, so extra samples would not go through {op!r}."
+                raise dataset.error(reason, "ext_op_transform_idx")
         chain.insert(0, FetchExtras(chain, prefix, opener, selection))
         if not any(isinstance(op, KeepKeys) for op in chain):
             chain.append(DropExtras())
