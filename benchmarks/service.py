@@ -1,12 +1,12 @@
 """What decoding costs a service: its health route's latency, a lone request, opening a reader.
 
-    python benchmarks/service.py LIST [--root FOLDER]
+    python benchmarks/service.py LIST [--root FOLDER] [--rate PER_SECOND]
 
 The service is examples/service.py under uvicorn, with two workers. 64 clients upload the list's
-photos as fast as they are answered: 48 wait for their result, 8 send junk and 8 hang up. Halfway
-through each round a worker is killed. Each such round is followed by one against the same routes
-with no decoding, in which each client keeps the pace that it has just reached. A process of its
-own asks for /health every 2 ms. Needs the `test` extra.
+photos, at --rate or as fast as they are answered: 48 wait for their result, 8 send junk and 8 hang
+up. Halfway through each round a worker is killed. Each such round is followed by one against the
+same routes with no decoding, in which each client keeps the pace that it has just reached. A
+process of its own asks for /health every 2 ms. Needs the `test` extra.
 """
 
 import argparse
@@ -124,21 +124,21 @@ async def client(port, number, photos, seconds, count, decodes):
     return sent
 
 
-async def load(prober, port, photos, seconds, counts=None, victim=None):
+async def load(prober, port, photos, seconds, counts, decodes, victim=None):
     if victim is not None:
         asyncio.get_running_loop().call_later(seconds / 2, victim.kill)
     probing = prober.submit(probe, port, seconds)
-    decodes = counts is None
     sent = await asyncio.gather(
         *(
             client(port, number, photos, seconds, count, decodes)
-            for number, count in enumerate(counts or [None] * CLIENTS)
+            for number, count in enumerate(counts)
         )
     )
     return sent, probing.result()
 
 
-def health(photos, seconds, rounds, loop):
+def health(photos, seconds, rounds, rate, loop):
+    asked = [rate and max(1, round(rate * seconds / CLIENTS))] * CLIENTS
     sent, latencies = {True: 0, False: 0}, {True: [], False: []}
     with (
         concurrent.futures.ProcessPoolExecutor(1, SPAWN) as prober,
@@ -146,18 +146,18 @@ def health(photos, seconds, rounds, loop):
         service(False, loop) as (plain_port, _),
     ):
         prober.submit(probe, port, 0.1).result()
-        asyncio.run(load(prober, port, photos, 0.5))
+        asyncio.run(load(prober, port, photos, 0.5, [None] * CLIENTS, True))
         for _ in range(rounds):
             victim = server.children()[0]
-            counts, busy = asyncio.run(load(prober, port, photos, seconds, victim=victim))
-            paced, plain = asyncio.run(load(prober, plain_port, photos, seconds, counts))
+            counts, busy = asyncio.run(load(prober, port, photos, seconds, asked, True, victim))
+            paced, plain = asyncio.run(load(prober, plain_port, photos, seconds, counts, False))
             sent = {True: sent[True] + sum(counts), False: sent[False] + sum(paced)}
             latencies = {True: latencies[True] + busy, False: latencies[False] + plain}
     p99 = {}
     for decodes, name in ((True, "decoding"), (False, "no decoding")):
         median, p99[decodes] = np.percentile(latencies[decodes], (50, 99)) * 1e3
-        rate = sent[decodes] / (seconds * rounds)
-        print(f"/health, {name} at {rate:.0f}/s: median {median:.1f} ms, p99 {p99[decodes]:.1f} ms")
+        pace = sent[decodes] / (seconds * rounds)
+        print(f"/health, {name} at {pace:.0f}/s: median {median:.1f} ms, p99 {p99[decodes]:.1f} ms")
     print(f"  decoding adds {p99[True] - p99[False]:.1f} ms to the p99 (goal: at most 10)")
 
 
@@ -208,11 +208,12 @@ def main():
     parser.add_argument("--root")
     parser.add_argument("--seconds", type=float, default=4, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rate", type=float, help="requests a second; by default, flat out")
     parser.add_argument("--loop", default="auto", choices=["auto", "asyncio", "uvloop"])
     args = parser.parse_args()
     records = itertools.islice(sources.ImageList(args.list, args.root), MAX_IMAGES)
     photos = [Path(record["path"]).read_bytes() for record in records]
-    health(photos, args.seconds, args.rounds, args.loop)
+    health(photos, args.seconds, args.rounds, args.rate, args.loop)
     with ar.Pool(WORKERS) as pool:
         asyncio.run(lone_request(pool, photos))
         asyncio.run(open_reader(pool, photos))

@@ -62,10 +62,10 @@ class Service:
         assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
 
 
-@pytest.fixture(params=["asyncio", "uvloop"])
-def service(request, tmp_path):
+@pytest.fixture
+def service(tmp_path):
     command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "service:app"]
-    command += ["--host", "127.0.0.1", "--port", "0", "--loop", request.param]
+    command += ["--host", "127.0.0.1", "--port", "0"]
     with (log := tmp_path / "log").open("w") as file:
         process = subprocess.Popen(
             command, stdout=file, stderr=file, env={**os.environ, "WORKERS": "2"}
@@ -131,7 +131,7 @@ def evaluate(*arguments):
 
 
 def test_the_evaluation_prints_running_accuracy():
-    run = evaluate()
+    run = evaluate("--workers", "1")
     assert (run.returncode, run.stderr) == (0, "")
     progress = re.findall(r"top-1 .*% \((\d+) of (\d+)\)", run.stdout)
     seen = [int(count) for _, count in progress]

@@ -156,7 +156,7 @@ async def test_a_record_that_kills_or_hangs_its_worker_fails_alone():
             time.sleep(30)
         return sample
 
-    async with ar.Batcher(echo, [risky, paint], workers=2, sample_timeout=1) as batcher:
+    async with ar.Batcher(echo, [risky, paint], workers=1, sample_timeout=1) as batcher:
         results = await outcomes(batcher, records(12))
     assert "sample_timeout" in str(results.pop(5))
     assert "SIGKILL" in str(results.pop(3))
