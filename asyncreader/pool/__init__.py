@@ -1,5 +1,9 @@
-"""Workers that run opaque jobs, and their supervisor. The worker protocol is provisional."""
+"""Workers that run opaque jobs, and their supervisor.
 
+The worker protocol, which docs/scale-out.md describes, is provisional.
+"""
+
+from ..memory import Memory
 from ._pool import Pool
 from ._seat import stall_seconds
 from ._session import Session, WorkerLost
@@ -21,6 +25,7 @@ __all__ = [
     "INSTALLING",
     "JobError",
     "Listener",
+    "Memory",
     "Pool",
     "Progress",
     "Runtime",

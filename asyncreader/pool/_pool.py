@@ -42,6 +42,7 @@ class Pool(Block[Supervisor]):
         return pool
 
     def start_worker(self, listener: Listener) -> Worker:
+        """Called on the supervisor's loop. A replacement gets its predecessor's listener."""
         return ThreadWorker(listener) if self._threaded else ProcessWorker(listener)
 
     def _ship(self, program: Any) -> Any:

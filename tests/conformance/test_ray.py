@@ -1,0 +1,339 @@
+"""RayPool on a cluster of two nodes, with one CPU each, on this machine's loopback."""
+
+import ipaddress
+import os
+import random
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import asyncreader as ar
+from asyncreader import ops, sources
+from asyncreader.pool import Worker
+from asyncreader_ray import RayPool, _worker
+from asyncreader_ray._crew import Crew
+from tests.engine.support import epoch_of, indices_of, paint, records, snapshot, wait_for
+
+RECIPE = [ops.Decode(), ops.RandomResizedCrop(224), ops.RandomFlip(), ops.Normalize(), ops.ToCHW()]
+FAR = {"resources": {"far": 1}}
+ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    # On any system, this makes Ray use loopback rather than probe the route to a public address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_open_telemetry": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_health_check_period_ms": "500",
+}
+
+
+class Cluster:
+    def __init__(self, ray):
+        from ray.cluster_utils import Cluster
+
+        self.ray, self.nodes = ray, Cluster()
+        self.far = None
+
+    def add(self, **options):
+        return self.nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **options)
+
+    def restore(self):
+        self.far = self.far or self.add(**FAR)
+
+    def remove_far_node(self):
+        far, self.far = self.far, None
+        self.nodes.remove_node(far, allow_graceful=False)
+
+
+@pytest.fixture(scope="module")
+def running_cluster():
+    # pytest's own folders have names too long for a socket.
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        own = {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}
+        for name, value in (ENVIRONMENT | own).items():
+            patch.setenv(name, value)
+        assert "ray" not in sys.modules, "Ray reads its environment when it is imported"
+        ray = pytest.importorskip("ray")
+        # Even with the dashboard and usage reports off, that server asks the clouds' metadata
+        # addresses where it is. So does the detection of TPUs.
+        patch.setattr("ray._private.services.start_api_server", lambda *_, **__: ("", None))
+        patch.setattr("ray._private.accelerators.get_all_accelerator_resource_names", set)
+        cluster = Cluster(ray)
+        try:
+            cluster.add(no_monitor=True, include_log_monitor=False)
+            ray.init(cluster.nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.nodes.shutdown()
+
+
+@pytest.fixture
+def cluster(running_cluster):
+    running_cluster.restore()
+    return running_cluster
+
+
+@pytest.fixture
+def pool(cluster):
+    with RayPool(2) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def photos(reference):
+    listed = sources.ImageList(reference / "data/imagenet/list.txt", reference / "data/imagenet")
+    return [listed[n] for n in range(200)]
+
+
+def training(photos, *more, **options):
+    transforms = [*RECIPE[:3], *more, *RECIPE[3:]]
+    mix = [ops.Mixup(alpha=0.4)]
+    return ar.Reader(photos, transforms, batch_size=8, shuffle=True, mix=mix, **options)
+
+
+def snapshots(reader):
+    return [snapshot(batch) for batch in epoch_of(reader)]
+
+
+@pytest.fixture(scope="module")
+def expected(photos):
+    return snapshots(training(photos, workers=1))
+
+
+def sign(sample, ctx):
+    import ray
+
+    time.sleep(0.01)
+    node = ray.get_runtime_context().get_node_id()
+    return {**sample, "pid": os.getpid(), "node": node}
+
+
+def actors(pool):
+    """The process on each node that takes this pool's work."""
+    batches = epoch_of(ar.Reader(records(32), [sign], batch_size=4, pool=pool))
+    return {node: int(pid) for b in batches for node, pid in zip(b["node"], b["pid"], strict=True)}
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_batches_equal_those_of_local_workers_and_pixels_travel_as_bytes(
+    pool, photos, expected, monkeypatch
+):
+    sizes, unpack = [], _worker.unpack
+    monkeypatch.setattr(_worker, "unpack", lambda got: sizes.append(got.nbytes) or unpack(got))
+    assert snapshots(training(photos, pool=pool)) == expected
+    assert expected[0][0]["image"][:2] == ("<f4", (8, 3, 224, 224))
+    assert 1 < sum(sizes) / (len(photos) * 224 * 224 * 3) < 1.01
+
+    def draw(sample, ctx):
+        return {**sample, "draws": np.array([random.random(), np.random.random()])}
+
+    def drawing(**options):
+        return snapshots(ar.Reader(records(20), [draw], batch_size=4, **options))
+
+    assert drawing(pool=pool) == drawing(workers=1)
+
+
+def test_actors_compute_on_one_thread_stay_on_loopback_and_end_with_the_pool(cluster):
+    def threads(sample, ctx):
+        import cv2
+
+        return {"counts": np.array([cv2.getNumThreads(), int(os.environ["OPENBLAS_NUM_THREADS"])])}
+
+    with RayPool(2) as pool:
+        pids = actors(pool).values()
+        assert len(pids) == 2
+        (batch,) = epoch_of(ar.Reader(records(1), [threads], batch_size=1, pool=pool))
+        assert batch["counts"].tolist() == [[1, 1]]
+        for pid in pids:
+            ends = [end for c in psutil.Process(pid).net_connections() for end in c[3:5] if end]
+            assert ends
+            assert all(ipaddress.ip_address(e.ip.removeprefix("::ffff:")).is_loopback for e in ends)
+    wait_for(lambda: all(map(is_gone, pids)))
+    wait_for(lambda: cluster.ray.available_resources().get("CPU") == 2)
+    wait_for(lambda: not any("asyncreader" in thread.name for thread in threading.enumerate()))
+
+
+def test_a_killed_actor_is_replaced_and_changes_no_batch(pool, photos, expected):
+    victim = next(iter(actors(pool).values()))
+    got = []
+    with training(photos, pool=pool) as reader:
+        for batch in reader:
+            got.append(snapshot(batch))
+            if len(got) == 3:
+                os.kill(victim, signal.SIGKILL)
+    assert got == expected
+    pids = wait_for(lambda: len(found := actors(pool)) == 2 and found).values()
+    assert victim not in pids
+
+
+def test_a_node_removed_mid_epoch_changes_no_batch_and_a_new_one_is_used(
+    cluster, photos, expected, monkeypatch
+):
+    monkeypatch.setattr(Worker, "start_seconds", 0.1)  # What other workers get must not apply.
+    with RayPool(2) as pool:
+        before, got = actors(pool), []
+        with training(photos, pool=pool) as reader:
+            for batch in reader:
+                got.append(snapshot(batch))
+                if len(got) == 3:
+                    cluster.remove_far_node()
+        assert got == expected
+        survivors = actors(pool)
+        assert len(before) == 2
+        assert len(survivors) == 1
+        assert survivors.items() < before.items()
+        cluster.restore()
+        wait_for(lambda: len(actors(pool)) == 2)
+
+
+def test_a_pool_that_loses_its_last_node_fails(cluster):
+    with RayPool(1, actor_options=FAR, start_timeout=12) as pool:
+        reader = ar.Reader(records(10_000), [paint], batch_size=4, pool=pool)
+        with reader, pytest.raises(ar.ReaderError, match=r"no place .* 0 of 1 actors running"):
+            for step, _ in enumerate(reader):
+                if step == 3:
+                    cluster.remove_far_node()
+
+
+def test_a_pool_that_cannot_be_placed_fails(cluster):
+    pool = RayPool(2, actor_options={"resources": {"absent": 1}}, start_timeout=0.5)
+    with pytest.raises(ar.ReaderError, match=r"no place in the Ray cluster within 0\.5 s"), pool:
+        pass
+
+
+def test_a_sample_that_holds_the_gil_for_ever_times_out_alone(pool):
+    def spin(sample, ctx):
+        if sample["n"] == 150:
+            sum(range(1 << 62))
+        return sample
+
+    options = {"on_error": "skip", "sample_timeout": 0.5}
+    batches = epoch_of(ar.Reader(records(200), [spin], batch_size=20, pool=pool, **options))
+    assert indices_of(batches) == [n for n in range(200) if n != 150]
+    (failure,) = [failure for batch in batches for failure in batch.failures]
+    assert failure.index == 150
+    assert "sample_timeout" in str(failure)
+    assert "in spin" in failure.traceback
+
+
+def test_a_sample_that_kills_every_actor_fails_alone(pool):
+    def crash(sample, ctx):
+        if sample["n"] == 150:
+            os._exit(3)
+        return sample
+
+    batches = epoch_of(ar.Reader(records(200), [crash], batch_size=20, pool=pool, on_error="skip"))
+    assert indices_of(batches) == [n for n in range(200) if n != 150]
+    (failure,) = [failure for batch in batches for failure in batch.failures]
+    assert failure.index == 150
+    assert "was lost by Ray" in str(failure)
+
+
+def test_errors_in_an_actor_reach_the_caller(pool):
+    class Unloadable:
+        def __call__(self, sample, ctx):
+            return sample
+
+        def __reduce__(self):
+            return __import__, ("not_on_the_nodes",)
+
+    with pytest.raises(ar.ConfigError, match=r"cannot load the transforms.*not_on_the_nodes"):
+        epoch_of(ar.Reader(records(4), [Unloadable()], batch_size=2, pool=pool))
+    with pytest.raises(ar.SampleError, match=r"sample 0.*ZeroDivisionError"):
+        epoch_of(ar.Reader(records(4), [lambda s, ctx: {"n": 1 / s["n"]}], batch_size=2, pool=pool))
+
+
+def test_other_library_versions_are_refused(cluster, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import cv2\ncv2.__version__ = '1.2.3'\n")
+    options = {"runtime_env": {"env_vars": {"PYTHONPATH": str(tmp_path)}}}
+    refusal = pytest.raises(ar.ReaderError, match=r"has OpenCV 1\.2\.3 \(here \d")
+    with refusal, RayPool(1, actor_options=options):
+        pass
+
+
+LEFT_OPEN = """
+import itertools, sys, ray, asyncreader as ar, asyncreader_ray
+ray.init(sys.argv[1], _node_ip_address="127.0.0.1", log_to_driver=False)
+pool = asyncreader_ray.RayPool(1).__enter__()
+reader = ar.Reader(({"n": n} for n in itertools.count()), batch_size=4, pool=pool).__enter__()
+batches = iter(reader)
+next(batches)
+if sys.argv[2] == "disconnect":
+    ray.shutdown()
+    try:
+        for batch in batches:
+            pass
+    except ar.ReaderError as error:
+        print(error)
+"""
+
+
+@pytest.mark.parametrize(("ending", "said"), [("exit", ""), ("disconnect", "needs a connection")])
+def test_a_pool_may_be_left_open(cluster, ending, said):
+    command = [sys.executable, "-c", LEFT_OPEN, cluster.nodes.address, ending]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    assert said in done.stdout
+    wait_for(lambda: cluster.ray.available_resources().get("CPU") == 2)
+
+
+def test_ray_is_neither_loaded_nor_started_unasked():
+    script = """
+import sys, asyncreader as ar, asyncreader_ray
+try:
+    asyncreader_ray.RayPool(1).__enter__()
+except ar.ReaderError as error:
+    print(error, "ray" in sys.modules)
+"""
+    said = subprocess.check_output(
+        [sys.executable, "-c", script], text=True, env=os.environ | ENVIRONMENT
+    )
+    assert "call ray.init() before" in said
+    assert said.endswith("False\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"workers": 0}, "workers must be"),
+        ({"workers": None}, "workers must be"),
+        ({"workers": 1, "start_timeout": 0}, "start_timeout must be"),
+        ({"workers": 1, "actor_options": ["num_cpus"]}, "must be a dict"),
+        ({"workers": 1, "actor_options": {"max_restarts": 3}}, "cannot set max_restarts"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ar.ConfigError, match=message):
+        RayPool(**arguments)
+
+
+def test_all_must_start_and_then_one_is_enough():
+    crew = Crew(2, patience_seconds=10)
+    crew.joined()
+    assert crew.reason_to_give_up(0, now=9) is None
+    assert "1 of 2 actors running" in crew.reason_to_give_up(0, now=11)
+    crew.joined()
+    crew.left(now=20)
+    assert crew.reason_to_give_up(20, now=1000) is None
+    crew.left(now=1000)
+    assert crew.reason_to_give_up(20, now=1009) is None
+    assert "0 of 2 actors running" in crew.reason_to_give_up(20, now=1011)
