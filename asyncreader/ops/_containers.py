@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import BinaryIO
 
 from .._errors import SampleError
+from ._matroska import SIGNATURE, element_at
 
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
 _MEDIA_BOXES = (b"moov", b"moof", b"mdat")
@@ -16,20 +17,23 @@ def truncated() -> SampleError:
     return SampleError("the video is truncated: the file ends before its header says it does")
 
 
-def check_complete(file: BinaryIO, size: int) -> bool:
-    """Refuses a cut MP4, AVI, Matroska or FLV file. Says whether it is an MP4 in fragments."""
+def check_complete(file: BinaryIO, size: int) -> int | None:
+    """Refuses an MP4, AVI, Matroska or FLV file that was cut short.
+
+    If the file indexes every frame, returns an offset that FFmpeg's index must then reach.
+    """
     if not size:
         raise SampleError("the file is empty")
     start = _read(file, 0, 12)
     if start[4:8] in _FIRST_BOXES:
         return _check_boxes(file, size)
     if start.startswith(b"RIFF"):
-        _check_riff(file, size)
-    elif start.startswith(b"\x1a\x45\xdf\xa3"):
+        return _check_riff(file, size)
+    if start.startswith(SIGNATURE):
         _check_matroska(file, size)
     elif start.startswith(b"FLV"):
         _check_flv(file, size)
-    return False
+    return None
 
 
 def _read(file: BinaryIO, at: int, count: int) -> bytes:
@@ -37,48 +41,50 @@ def _read(file: BinaryIO, at: int, count: int) -> bytes:
     return file.read(count)
 
 
-def _check_boxes(file: BinaryIO, size: int) -> bool:
-    at, fragments = 0, False
+def _check_boxes(file: BinaryIO, size: int) -> int | None:
+    """Returns the offset of the last fragment, or 0."""
+    at = fragment = 0
     for _ in range(_MOST_PARTS):
         header = _read(file, at, 16)
         length, kind = int.from_bytes(header[:4]), header[4:8]
         if length == 1:
             length = int.from_bytes(header[8:])
-        fragments = fragments or kind == b"moof"
-        if length < 8:
-            break
+        fragment = at if kind == b"moof" else fragment
         at += length
-        if at >= size:
-            # Anything else may be a trailer that some camera has appended.
-            if at > size and kind in _MEDIA_BOXES:
-                raise truncated()
-            break
-    return fragments
-
-
-def _check_riff(file: BinaryIO, size: int) -> None:
-    at = 0
-    while (header := _read(file, at, 8)).startswith(b"RIFF"):
-        length = int.from_bytes(header[4:], "little")
-        if length == _UNKNOWN_RIFF_SIZE:
-            return
-        # Some writers count the chunk's own header.
-        if at + length > size:
+        # Anything else may be a trailer that some camera has appended.
+        if at > size and kind in _MEDIA_BOXES:
             raise truncated()
-        at += 8 + length + length % 2
+        if length < 8 or at >= size:
+            return fragment
+    return None
+
+
+def _check_riff(file: BinaryIO, size: int) -> int | None:
+    """Returns the offset of the last part. A file of over 1 GB has several."""
+    at, last, indexed = 0, 0, False
+    for _ in range(_MOST_PARTS):
+        header = _read(file, at, 8)
+        length = int.from_bytes(header[4:], "little")
+        if len(header) < 8 or not length:
+            break
+        if header.startswith(b"RIFF"):
+            # Some writers count the part's own header.
+            if at + length > size and length != _UNKNOWN_RIFF_SIZE:
+                raise truncated()
+            last, at = at, at + 12
+        else:
+            indexed = indexed or header.startswith(b"idx1")
+            at += 8 + length + length % 2
+    return last if indexed else None
 
 
 def _check_matroska(file: BinaryIO, size: int) -> None:
     at = 0
     for _ in ("header", "segment"):
-        field = _read(file, at + 4, 8)
-        width = 9 - field[0].bit_length() if field else 1
-        unknown = (1 << 7 * width) - 1
-        length = int.from_bytes(field[:width]) & unknown
-        if length == unknown:
+        element = element_at(file, at)
+        if element is None or element.length is None:
             return
-        at += 4 + width + length
-        if at > size:
+        if (at := element.start + element.length) > size:
             raise truncated()
 
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from .._errors import SampleError
 from ._builtin import Array
 from ._containers import truncated
+from ._matroska import video_blocks
 
 REORDER = 32
 """No frame is stored further than this past its place. H.264 and HEVC allow 16."""
@@ -54,14 +55,16 @@ def packets_of(container: Any, stream: Any) -> Iterator[Any]:
     return (packet for packet in container.demux(stream) if packet.size)
 
 
-def from_packets(container: Any, stream: Any, size: int, fragments: bool) -> FrameTable | None:
-    """From the file's index if that is complete, else from one pass over the packets.
+def from_packets(
+    container: Any, stream: Any, file: BinaryIO, size: int, reach: int | None
+) -> FrameTable | None:
+    """From the file's index if that gets as far as `reach`, else from a pass over the packets.
 
     None if packets and frames may not pair off.
     """
     decoder = stream.codec_context
     codec = decoder.codec.canonical_name
-    rows = None if fragments else _indexed(container, stream, size)
+    rows = _indexed(stream, size, reach)
     if codec not in _ONE_FRAME_A_PACKET and not decoder.codec.intra_only:
         return None
     if codec == "h264" and rows is None and decoder.field_order not in _PROGRESSIVE:
@@ -76,7 +79,9 @@ def from_packets(container: Any, stream: Any, size: int, fragments: bool) -> Fra
     if rows is not None and rows["stamp"][0] == head[0].dts:
         delay = head[0].pts - head[0].dts
     else:
-        rows = np.fromiter(_scan(itertools.chain(head, packets)), _ROW)
+        rows = _blocks(file, size, head) if "matroska" in container.format.name else None
+        if rows is None:
+            rows = np.fromiter(_scan(itertools.chain(head, packets)), _ROW)
         times = np.sort(rows["stamp"][rows["shown"]])
     starts = np.flatnonzero(rows["key"])
     keys = rows["stamp"][starts]
@@ -101,18 +106,26 @@ def decode_all(container: Any, stream: Any) -> Iterator[Any]:
     yield from stream.codec_context.decode(None)
 
 
-def _indexed(container: Any, stream: Any, size: int) -> Array | None:
-    entries, kind = stream.index_entries, container.format.name
-    if not len(entries):
+def _indexed(stream: Any, size: int, reach: int | None) -> Array | None:
+    if reach is None:
         return None
-    # Other formats list keyframes at most, and so does an AVI file that has lost its index.
-    if not kind.startswith("mov") and (kind != "avi" or len(entries) != stream.frames):
-        return None
+    entries = stream.index_entries
     listed = ((e.timestamp, e.is_keyframe, not e.is_discard, e.size, e.pos) for e in entries)
     rows = np.fromiter(listed, _ROW)
-    if (rows["at"] + rows["size"]).max() > size:
+    if (rows["at"] + rows["size"]).max(initial=0) > size:
         raise truncated()
-    return rows[rows["size"] > 0] if rows["size"].any() else None
+    rows = rows[rows["size"] > 0]
+    return rows if rows["at"].max(initial=-1) >= reach else None
+
+
+def _blocks(file: BinaryIO, size: int, head: list[Any]) -> Array | None:
+    """Used only if they begin as FFmpeg's packets do."""
+    blocks = np.array(video_blocks(file, size) or [], np.int64).reshape(-1, 3)
+    if blocks[: len(head), :2].tolist() != [[p.pts, p.is_keyframe] for p in head]:
+        return None
+    rows = np.ones(len(blocks), _ROW)
+    rows["stamp"], rows["key"], rows["size"] = blocks.T
+    return rows
 
 
 def _scan(packets: Iterator[Any]) -> Iterator[tuple[int, bool, bool, int, int]]:

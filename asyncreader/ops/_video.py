@@ -18,7 +18,7 @@ import stat
 import threading
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -162,31 +162,33 @@ class Video:
         self._size = self._decoder.width or None, self._decoder.height or None
 
     def _find_table(self) -> FrameTable:
-        file, identity = self._file, None
+        file = self._file
         if isinstance(file, bytes):
-            size = len(file)
-            fragments = check_complete(io.BytesIO(file), size)
-        else:
-            status = os.stat(file)
-            if not stat.S_ISREG(status.st_mode):
-                raise SampleError("it is not a regular file", stage="read")
-            size = status.st_size
-            identity = os.path.abspath(file), size, status.st_ino, status.st_ctime_ns
-            with open(file, "rb", buffering=0) as opened:
-                fragments = check_complete(opened, size)
-        self._open()
+            return self._build_table(io.BytesIO(file), len(file))
+        status = os.stat(file)
+        if not stat.S_ISREG(status.st_mode):
+            raise SampleError("it is not a regular file", stage="read")
+        identity = os.path.abspath(file), status.st_size, status.st_ino, status.st_ctime_ns
         kept: dict[object, FrameTable] = _local.__dict__.setdefault("tables", {})
-        table = kept.pop(identity, None)
-        table = table or from_packets(self._container, self._stream, size, fragments)
+        if table := kept.pop(identity, None):
+            self._open()
+        else:
+            with open(file, "rb", buffering=0) as opened:
+                table = self._build_table(opened, status.st_size)
+        kept[identity] = table
+        if len(kept) > _KEPT_TABLES:
+            del kept[next(iter(kept))]
+        return table
+
+    def _build_table(self, file: BinaryIO, size: int) -> FrameTable:
+        reach = check_complete(file, size)
+        self._open()
+        table = from_packets(self._container, self._stream, file, size, reach)
         if table is None:
             self._open()
             table = from_decoding(self._container, self._stream)
         if not table.count:
             raise SampleError("the video has no frames")
-        if identity is not None:
-            kept[identity] = table
-            if len(kept) > _KEPT_TABLES:
-                del kept[next(iter(kept))]
         return table
 
     def _seek(self, group: int) -> Iterator[Any]:

@@ -16,22 +16,35 @@ def picture(number, height=48, width=64):
 
 
 def write_video(
-    path, count=50, codec="libx264", *, options=None, muxer=None, stamps=None, rotation=0
+    path,
+    count=50,
+    codec="libx264",
+    *,
+    options=None,
+    muxer=None,
+    stamps=None,
+    rotation=0,
+    sound=False,
+    noisy=False,
 ):
     """`stamps` are in thirtieths of a second."""
     if options is None:
         options = {"x264-params": X264} if codec == "libx264" else {"g": "12", "qmax": "2"}
     with av.open(str(path), "w", options=muxer or {}) as container:
+        audio = container.add_stream("aac", 8000, layout="mono") if sound else None
         stream = container.add_stream(codec, 30, options=options)
         stream.height, stream.width, stream.thread_count = 48, 64, 1
         stream.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
         if rotation:
             stream.set_display_rotation(rotation)
         for number, stamp in enumerate(range(count) if stamps is None else stamps):
-            frame = av.VideoFrame.from_ndarray(picture(number), "rgb24")
+            noise = np.random.default_rng(number).integers(0, 256, (48, 64, 3), np.uint8)
+            frame = av.VideoFrame.from_ndarray(noise if noisy else picture(number), "rgb24")
             frame.pts, frame.time_base = stamp, Fraction(1, 30)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+        if sound:
+            container.mux(silence(audio))
     return path
 
 
@@ -45,12 +58,15 @@ def remux(source, path, change):
     return path
 
 
+def silence(stream):
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, 8192), np.float32), "fltp", "mono")
+    frame.sample_rate, frame.pts = 8000, 0
+    return [*stream.encode(frame), *stream.encode(None)]
+
+
 def write_sound(path):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("aac", 8000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(np.zeros((1, 2048), np.float32), "fltp", "mono")
-        frame.sample_rate = 8000
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+        container.mux(silence(container.add_stream("aac", 8000, layout="mono")))
     return path
 
 

@@ -14,6 +14,7 @@ from tests.video.clips import X264, decode_all, remux, write_sound, write_video
 UNEVEN = np.cumsum(np.random.default_rng(0).integers(1, 9, 50)).tolist()
 OPEN_GOP = {"x264-params": X264 + ":open-gop=1"}
 HEVC = {"x265-params": "keyint=12:log-level=none:pools=none:frame-threads=1", "preset": "ultrafast"}
+LOSSLESS = {"g": "6", "qp": "0", "preset": "ultrafast"}
 B_FRAMES = {"g": "12", "bf": "2", "qmax": "2"}
 
 
@@ -72,6 +73,10 @@ SEEKABLE = {
     "uneven.mkv": made(stamps=UNEVEN),
     "uneven.avi": made(codec="mpeg4", stamps=UNEVEN),
     "fragments.mp4": made(muxer={"movflags": "frag_keyframe"}),
+    "dash.mp4": made(muxer={"movflags": "frag_keyframe+dash+global_sidx"}),
+    "live.mkv": made(muxer={"live": "1"}),
+    "with-sound.mkv": made(sound=True),
+    "with-sound.mp4": made(sound=True),
     "negative-offsets.mp4": made(muxer={"movflags": "negative_cts_offsets"}),
     "trimmed.mp4": changed(trim),
     "stamps-in-file-order.mp4": changed(stamps_in_file_order),
@@ -134,8 +139,9 @@ def test_a_group_too_long_to_hold(tmp_path):
         assert np.array_equal(video.read([690])[0], decode_all(path)[690][1])
 
 
-def test_only_the_needed_part_of_the_file_is_read(tmp_path, monkeypatch):
-    data = write_video(tmp_path / "a.mp4", 1200, options={"g": "12", "qp": "1"}).read_bytes()
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv"])
+def test_only_the_needed_part_of_the_file_is_read(tmp_path, monkeypatch, name):
+    data = write_video(tmp_path / name, 480, options=LOSSLESS, noisy=True).read_bytes()
     sizes = []
 
     class Counting(io.BytesIO):
@@ -145,7 +151,7 @@ def test_only_the_needed_part_of_the_file_is_read(tmp_path, monkeypatch):
 
     monkeypatch.setattr(io, "BytesIO", Counting)
     with Video(data) as video:
-        video.read([600, 1100])
+        video.read([200, 400])
     assert 0 < sum(sizes) < len(data) / 3
 
 
@@ -189,11 +195,12 @@ def test_what_is_no_video_is_named(tmp_path, capfd, name, make, reason):
     assert capfd.readouterr() == ("", "")
 
 
-def test_damage_gives_frames_or_a_sample_error(tmp_path):
-    data = write_video(tmp_path / "a.mp4", 30).read_bytes()
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv"])
+def test_damage_gives_frames_or_a_sample_error(tmp_path, name):
+    data = write_video(tmp_path / name, 30).read_bytes()
     rng = np.random.default_rng(0)
     outcomes = set()
-    for _ in range(100):
+    for _ in range(50):
         damaged = np.frombuffer(data, np.uint8).copy()
         damaged[rng.integers(0, len(data), 12)] = rng.integers(0, 256, 12)
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -67,6 +68,9 @@ class Annotations:
         for name, video in videos.items():
             if not isinstance(video, dict) or not isinstance(video.get("subset"), str):
                 raise self._error(name, 'has no "subset"')
+            own = video["subset"]
+            if subset not in own and _folded(subset) in _folded(own):
+                raise self._error(name, f"is in {own!r}, which {subset!r} misses only by spelling")
         names = sorted(name for name, video in videos.items() if subset in video["subset"])
         if not names:
             known = ", ".join(sorted({repr(video["subset"]) for video in videos.values()})[:10])
@@ -99,6 +103,10 @@ def segment_shares(video: Mapping[str, Any]) -> Array:
             raise ConfigError(f"has the segment {pair}, which ends before it starts")
         shares.append([min(max(time / duration, 0), 1) for time in pair])
     return np.array(shares, np.float64).reshape(-1, 2)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _is_number(value: Any) -> bool:

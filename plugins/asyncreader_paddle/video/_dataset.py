@@ -43,7 +43,7 @@ class Dataset:
         config.only(*_KEYS, *_FORMATS[kind])
         self.test_mode = test or config.boolean("test_mode", False)
         self.pipeline = Pipeline(pipeline)
-        self.transforms = [self.pipeline, Fields()]
+        self.transforms: list[Any] = [self.pipeline, Fields()]
         self.source: Any
         if kind == "BMNDataset":
             self.source = self._annotations(config)
@@ -69,7 +69,7 @@ class Dataset:
     def _check_decoding(self, kind: str) -> None:
         find, frames = self.pipeline.find, kind == "FrameDataset"
         if frames:
-            fits = find(FrameDecoder) and find(Sampler)
+            fits: object = find(FrameDecoder) and find(Sampler)
         else:
             fits = find(DecodeSampler) or (find(VideoDecoder) and find(Sampler))
         if not fits and not self.pipeline.has_foreign:
@@ -77,7 +77,7 @@ class Dataset:
             raise self.pipeline.config.error(f"a {kind} needs {needs} and Sampler.")
 
     def check_mixable(self, mix: Section) -> None:
-        if mix and (self.pipeline.find(PackOutput) or self.pipeline.find(LoadFeat)):
+        if mix and any(isinstance(op, PackOutput | LoadFeat) for op in self.pipeline.operators):
             raise mix.error("only samples of one clip and a label can be mixed.")
 
     def __len__(self) -> int:

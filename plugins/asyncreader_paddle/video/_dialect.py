@@ -38,6 +38,8 @@ class _Dialect:
         implied = _implied(data, mode, gridded)
         if gridded and options.get("sampler") is None:
             batch_size = Section(implied | options).integer("batch_size", minimum=1)
+            if train:  # The shapes change, so no sample can be cached.
+                dataset.pipeline.deterministic = False
             limit = None
             if precise_bn:
                 limit = config.section("PRECISEBN").integer("num_iters_preciseBN", minimum=1)
