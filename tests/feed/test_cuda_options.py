@@ -8,7 +8,10 @@ import pytest
 
 import asyncreader as ar
 from asyncreader import feed, ops
+from asyncreader.feed.cuda._locate import DecodeHere, Locate
 from asyncreader.memory import Arena, Lease
+from asyncreader.ops._headers import read_jpeg_header
+from tests.gpu.inputs import jpegs
 
 
 def enter(device, transforms=(), source=({},), **options):
@@ -56,6 +59,19 @@ def test_bad_options(options):
 def test_chain_that_cannot_be_decoded_on_the_device(transforms, options, message):
     with pytest.raises(ar.ConfigError, match=message):
         enter(feed.Cuda(decode=True), transforms, **options)
+
+
+def test_regions_hold_every_tap_with_room_for_chroma():
+    chain = [ops.Decode(upright=False), ops.RandomResizedCrop(20), ops.RandomCrop(9)]
+    locate = Locate(chain, DecodeHere(chain, True))
+    for seed, data in enumerate(jpegs(10) * 30):
+        found = locate({"data": data}, ar.Context(seed))["image"]
+        top, left, bottom, right = found.region
+        height, width, *_ = read_jpeg_header(data)
+        axes = (top, bottom, height, found.down), (left, right, width, found.across)
+        for start, stop, side, (*_, low, high) in axes:
+            assert start % 16 == 0 and 0 <= start < stop <= side
+            assert (2 if start else 0) <= low <= high < stop - start - (2 if stop < side else 0)
 
 
 def test_importing_loads_no_cuda():
