@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import ReaderError
+from .._errors import ConfigError, ReaderError
 from . import _check, _preview, _run
 from . import _parameters as p
 from ._parameters import option
@@ -133,6 +133,8 @@ def preview(
 
     Example: asyncreader preview photos --mix cutmix --output batch.png
     """
+    if override and "=" not in override[0] and override[0].lower().endswith(".png"):
+        raise ConfigError(f"-o overrides a config's value. Did you mean --output {override[0]}?")
     return _preview.preview(
         Terminal(),
         Target.of(context.params),

@@ -26,7 +26,7 @@ class Viewer:
     """Undoes what a chain of transforms did to values, channel order and layout."""
 
     def __init__(self, transforms: Iterable[Any], rows: Iterable[Mapping[str, Any]]) -> None:
-        chain = list(_nested(transforms, set()))
+        chain = list(_nested(transforms))
 
         def last(kind: type) -> Any:
             return next((op for op in reversed(chain) if isinstance(op, kind)), None)
@@ -73,10 +73,16 @@ class Viewer:
         return next(fitting, None)
 
     def _restore(self, packed: Array) -> Array:
-        values, normalize = np.nan_to_num(packed[..., :3].astype(np.float32)), self._normalize
-        if packed.dtype == np.uint8:
-            pass
-        elif normalize is not None and normalize.scale:
+        values: Array = packed[..., :3]
+        if values.dtype != np.uint8:
+            values = self._levels(np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0))
+        if self._bgr:
+            self.notes["The batch is BGR, and is shown in its true colours."] = None
+            values = values[..., ::-1]
+        return np.broadcast_to(values, (*values.shape[:-1], 3)).copy()
+
+    def _levels(self, values: Array) -> Array:
+        if (normalize := self._normalize) is not None and normalize.scale:
             count = values.shape[-1]
             values = (values * normalize.std[:count] + normalize.mean[:count]) / normalize.scale
             mean, std = (", ".join(map("{:g}".format, x)) for x in (normalize.mean, normalize.std))
@@ -87,11 +93,7 @@ class Viewer:
             self.notes[f"The chain has no Normalize, so {low:g} is black and {high:g} white."] = (
                 None
             )
-        pixels = np.rint(values).clip(0, 255).astype(np.uint8)
-        if self._bgr:
-            self.notes["The batch is BGR, and is shown in its true colours."] = None
-            pixels = pixels[..., ::-1]
-        return np.broadcast_to(pixels, (*pixels.shape[:-1], 3)).copy()
+        return np.rint(values).clip(0, 255).astype(np.uint8)
 
     @functools.cached_property
     def _range(self) -> tuple[float, float]:
@@ -107,14 +109,12 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "buif" and value.size > 0
 
 
-def _nested(operators: Iterable[Any], seen: set[int]) -> Iterator[Any]:
+def _nested(operators: Iterable[Any], depth: int = 3) -> Iterator[Any]:
     """Each operator, followed by those that it holds: a dialect's wrap the core's."""
     for op in operators:
-        if callable(op) and not isinstance(op, type) and id(op) not in seen:
-            seen.add(id(op))
-            yield op
-            for held in getattr(op, "__dict__", {}).values():
-                yield from _nested(held if isinstance(held, list | tuple) else [held], seen)
+        yield op
+        for held in getattr(op, "__dict__", {}).values() if depth else ():
+            yield from _nested(held if isinstance(held, list | tuple) else [held], depth - 1)
 
 
 def _unit(values: Array) -> Array:
@@ -128,9 +128,9 @@ def _heat(values: Array, under: Array | None) -> Array:
     levels = np.rint(_unit(values) * 255).astype(np.uint8)
     heat = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB)
     if under is None or under.shape != heat.shape:
-        return heat
+        return np.asarray(heat)
     grey = cv2.cvtColor(cv2.cvtColor(under, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    return cv2.addWeighted(heat, 0.7, grey, 0.3, 0)
+    return np.asarray(cv2.addWeighted(heat, 0.7, grey, 0.3, 0))
 
 
 def _curve(values: Array) -> Array:

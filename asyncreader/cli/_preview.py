@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _host
 from .._context import Context, Sample, Transform
 from .._errors import ConfigError, ReaderError
 from .._reader import Reader
@@ -16,13 +17,14 @@ from ..engine._load import path_of
 from ..engine._program import _apply
 from ._pixels import Viewer
 from ._run import report_failures
-from ._sheet import Card, contact_sheet, load_font
+from ._sheet import Card, contact_sheet, lacks_glyphs, load_font
 from ._target import Target, class_name
 from ._terminal import Terminal, counted
 
 _TEXT = "label as text"
 _LEAST_SHARE = 0.005
 _MOST_CLASSES = 3
+_MOST_WORKERS = 2  # More would take longer to start than the batch takes.
 
 
 def preview(
@@ -40,7 +42,10 @@ def preview(
     typeface = load_font(font)
     if target.kind != "config":
         batch_size = batch_size or count
-    reader = target.reader(batch_size=batch_size, seed=seed, drop_last=False, prefetch=1, workers=1)
+    workers = min(_MOST_WORKERS, _host.default_workers())
+    reader = target.reader(
+        batch_size=batch_size, seed=seed, drop_last=False, prefetch=1, workers=workers
+    )
     names, options = target.class_names(reader), reader._options
     if options.collate is None:
         reader._options = dataclasses.replace(options, transforms=[_KeepText(options.transforms)])
@@ -67,6 +72,8 @@ def preview(
     terminal.say()
     for note in viewer.notes:
         terminal.say(note)
+    if lacks_glyphs(typeface, "".join(line for card in cards for line in card.caption)):
+        terminal.say("The font lacks some characters of the labels. Name another with --font.")
     terminal.say((f"Wrote {output}", "bold"), f": {counted(len(rows), 'sample')}, in that order.")
     report_failures(terminal, reader)
     return 1 if reader.failures.count else 0

@@ -94,7 +94,11 @@ def report_failures(terminal: Terminal, reader: Reader) -> None:
 
 
 def _named(op: object) -> str:
-    return type(op).__name__ if type(op).__repr__ is object.__repr__ else repr(op)
+    """With its arguments, if they are few."""
+    if type(op).__repr__ is object.__repr__:
+        return type(op).__name__
+    name, _, arguments = repr(op).partition("(")
+    return repr(op) if len(arguments) < 20 else f"{name}(...)"
 
 
 def _stream(terminal: Terminal, reader: Reader, pace: Pace) -> _Timing:
@@ -149,6 +153,9 @@ def _report(terminal: Terminal, reader: Reader, timing: _Timing, step_ms: float)
     header = ["stage", "samples", "per second", "starved", "blocked"]
     terminal.table([header, *rows], "<>>>>", header=True)
     terminal.say()
-    terminal.say(("Verdict: ", "bold"), f"{stats.verdict}.")
+    verdict = stats.verdict
+    if stats.bottleneck == "consumer" and not step_ms:  # It did no work, so it is not to blame.
+        verdict = "no bottleneck showed: after an epoch's first, each batch was ready in time"
+    terminal.say(("Verdict: ", "bold"), f"{verdict}.")
     if not step_ms:
         terminal.say(("No model ran. --step-ms 50 stands in for a training step of 50 ms.", "dim"))

@@ -14,6 +14,7 @@ from ._pixels import Panel
 from ._terminal import printable
 
 _WIDTH = 1500
+_CAPTION = 240  # A narrow card grows this wide for its caption.
 _GAP, _SEAM, _LINE, _TEXT = 10, 3, 17, 13
 _PAPER, _INK, _FAINT = (24, 26, 31), (236, 238, 242), (150, 156, 168)
 # Widest coverage first: Pillow's own font has little beyond ASCII.
@@ -34,6 +35,13 @@ def load_font(path: str | None) -> Any:
     return ImageFont.load_default(_TEXT)
 
 
+def lacks_glyphs(font: Any, text: str) -> bool:
+    def drawn(character: str) -> bytes:
+        return bytes(font.getmask(character))
+
+    return drawn("\U0010ffff") in map(drawn, {c for c in printable(text) if not c.isspace()})
+
+
 def contact_sheet(cards: Sequence[Card], font: Any) -> Image.Image:
     drawn = [_draw(card, font) for card in cards]
     width = max(card.width for card in drawn) + _GAP
@@ -50,20 +58,25 @@ def contact_sheet(cards: Sequence[Card], font: Any) -> Image.Image:
 
 def _draw(card: Card, font: Any) -> Image.Image:
     strips = [[_fitted(panel, len(strip)) for panel in strip] for strip in card.strips]
+    lines = [printable(line[:300]) for line in card.caption]
     titled = _LINE if sum(map(len, strips)) > 1 else 0
     heights = [max(picture.height for picture in strip) + titled + _SEAM for strip in strips]
     width = max(sum(picture.width + _SEAM for picture in strip) - _SEAM for strip in strips)
+    needed = (min(_CAPTION, math.ceil(font.getlength(line))) for line in lines)
+    width = max([width, *needed])
     image = Image.new("RGB", (width, sum(heights) + _LINE * len(card.caption)), _PAPER)
     pen, top = ImageDraw.Draw(image), 0
     for panels, pictures, height in zip(card.strips, strips, heights, strict=True):
         left = 0
         for panel, picture in zip(panels, pictures, strict=True):
             if titled:
-                pen.text((left, top), _cut(panel.title, font, picture.width), _FAINT, font)
+                pen.text(
+                    (left, top), _cut(printable(panel.title), font, picture.width), _FAINT, font
+                )
             image.paste(picture, (left, top + titled))
             left += picture.width + _SEAM
         top += height
-    for number, line in enumerate(card.caption):
+    for number, line in enumerate(lines):
         pen.text((0, top + number * _LINE), _cut(line, font, width), _INK, font)
     return image
 
@@ -79,7 +92,6 @@ def _fitted(panel: Panel, among: int) -> Image.Image:
     return picture
 
 
-def _cut(text: str, font: Any, width: int) -> str:
-    whole = printable(text[:300])
+def _cut(whole: str, font: Any, width: int) -> str:
     fits = (whole[:end] + "..." * (end < len(whole)) for end in range(len(whole), 0, -1))
     return next((each for each in fits if font.getlength(each) <= width), "")

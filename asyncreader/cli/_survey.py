@@ -90,17 +90,24 @@ class _Inspect(ops.Operator):
         if result is None:
             return None
         # A class may be a word in the list, which only the transforms turn into a number.
-        if isinstance(label, str) and np.ndim(result.get("label")) == 0:
-            label = result.get("label")
+        if isinstance(label, str) and isinstance(result.get("label"), int | np.integer):
+            label = result["label"]
         return {"facts": _Facts(images, _classes(label))}
 
     def _image(self, path: Any, data: Any, ctx: Context) -> tuple[str, int, int, int]:
         try:
             self._decode({"data": data}, ctx)
         except SampleError as error:
-            error.path = path_of({"path": path})
-            raise
+            note = " (a reader decodes it all the same)" if self._is_tolerated(data, ctx) else ""
+            raise SampleError(error.reason + note, path=path_of({"path": path})) from None
         return (*probe(data), len(data))
+
+    def _is_tolerated(self, data: Any, ctx: Context) -> bool:
+        try:
+            ops.Decode(max_pixels=self._decode.max_pixels)({"data": data}, ctx)
+        except SampleError:
+            return False
+        return True
 
 
 def _is_image(data: Any) -> bool:
@@ -203,7 +210,10 @@ def _add(found: Survey, batch: Batch, source: Source) -> int:
             found.file_bytes[size] += 1
     for error in batch.failures:
         assert error.index is not None
-        found.bad.append(Finding(error.index, error.path, error.origin, error.stage, error.reason))
+        path, origin = error.path, error.origin
+        if origin is None and path == source.locate(error.index):  # The record has no file.
+            path, origin = None, path
+        found.bad.append(Finding(error.index, path, origin, error.stage, error.reason))
     for index in batch.rejected:
         path, origin = path_of(source.record(index)), source.locate(index)
         found.rejected.append(Finding(index, path, origin, "transform", "rejected"))

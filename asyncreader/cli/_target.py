@@ -81,7 +81,7 @@ class Target:
         source = self._source()
         if self.mix and source.labels is None:
             raise ConfigError(f"--mix needs labels, and {self.target} has none.")
-        implied = {
+        implied: dict[str, Any] = {
             "batch_size": _BATCH_SIZE,
             "shuffle": self.mode == "train",
             "on_error": "skip",

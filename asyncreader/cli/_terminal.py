@@ -132,6 +132,8 @@ def _print(console: Console, parts: Iterable[str | tuple[str, str]]) -> None:
     line = Text()
     for part in parts:
         text, style = (part, "") if isinstance(part, str) else part
+        if console.options.ascii_only:
+            text = text.replace("×", "x")
         encodable = printable(text).encode(console.encoding, "backslashreplace")
         line.append(encodable.decode(console.encoding), style)
     console.print(line)
