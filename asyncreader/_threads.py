@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -68,17 +68,26 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
 
 
 async def all_of(works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-    """Run side by side. The first error cancels the others, and is raised as it is."""
+    """Run side by side. The first error cancels the others, and is raised as it is.
+
+    A cancelled TaskGroup would leave a reference cycle, which holds batch memory until the
+    collector happens to run.
+    """
     if len(works) <= 1:
         return [await work for work in works]
+    tasks = [asyncio.create_task(work) for work in works]
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(work) for work in works]
-    except ExceptionGroup as errors:
-        error = errors.exceptions[0]
-    else:
-        return [task.result() for task in tasks]
-    raise error
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        await cancel_all(tasks)
+        raise
+    finally:
+        del tasks
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    running = [task for task in tasks if task.cancel()]
+    await asyncio.gather(*running, return_exceptions=True)
 
 
 async def wait_until(condition: Callable[[], bool], seconds: float) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from .._batch import Batch
 from .._errors import ReaderError, SampleError
-from .._threads import post, resolve
+from .._threads import cancel_all, post, resolve
 from ..sources import Read
 from ._conveyor import Conveyor
 from ._engine import open_engine
@@ -104,9 +104,7 @@ class Desk:
             unanswered = list(self._requests)
         for request in unanswered:
             self._fail(request, _closed_error())
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
         await self._model.close()
 
     def _accept(self, record: dict[str, Any]) -> _Request:

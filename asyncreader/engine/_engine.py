@@ -75,6 +75,7 @@ class Engine:
     async def _run(self, earlier: list[asyncio.Task[None]], *arguments: Any) -> None:
         if earlier:  # A stream must be closed before it is opened again.
             await asyncio.wait(earlier)
+            earlier.clear()  # A cancelled task's traceback holds its pass's memory.
         await Pass(self.parts, *arguments).run()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._batch import Batch
 from .._errors import ReaderError
-from .._threads import all_of, post
+from .._threads import all_of, cancel_all, post
 from ..order import Cursor, Order, draw
 from ._conveyor import Conveyor, nothing_read
 from ._forecast import GROUP_ROWS
@@ -52,7 +52,6 @@ class Pass:
             else sequence_steps(order, epoch, start)
         )
         self._made: asyncio.Queue[asyncio.Task[_Made] | Delivery] = asyncio.Queue()
-        self._gatherer = Gatherer(options.max_wait, self._emit)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._errors = 0
         self._last_error: Exception | None = None
@@ -61,6 +60,7 @@ class Pass:
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         self._outbox.on_taken = functools.partial(post, loop, self._window.release)
+        self._gatherer = Gatherer(self._options.max_wait, self._emit)
         try:
             with self._parts.meter.busy("pass"):
                 self._spawn(self._conveyor.serve())
@@ -73,9 +73,8 @@ class Pass:
             self._outbox.put(Delivery(error=error, last=True))
         finally:
             self._gatherer.drain()
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await cancel_all(self._tasks)
+            del self._gatherer  # It refers to us, and a cycle would hold memory.
             while not self._made.empty():
                 self._made.get_nowait()
 

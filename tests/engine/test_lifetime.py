@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import asyncreader as ar
+from asyncreader.memory import Lease
 
 from .support import (
     await_for,
@@ -342,3 +343,21 @@ def test_a_full_disk_is_a_clear_error_not_a_bus_error(tmp_path, linux):
             print(error)
     """
     assert "more of shared memory" in run(tmp_path, body)
+
+
+@pytest.mark.parametrize("options", [{}, {"ordered": False}, {"batch_size": 70}])
+def test_abandoned_passes_let_go_of_their_memory_without_the_collector(options):
+    def leases():
+        return sum(type(one) is Lease for one in gc.get_objects())
+
+    source = [{"n": 0, "data": bytes(5000)}] * 9999
+    gc.collect()
+    gc.disable()
+    try:
+        before = leases()
+        with ar.Reader(source, paint, **{"batch_size": 4, "workers": 0, **options}) as reader:
+            for _ in range(60):
+                next(iter(reader))
+            assert leases() - before < 20
+    finally:
+        gc.enable()
