@@ -33,6 +33,7 @@ ENVIRONMENT = {
     "RAY_enable_open_telemetry": "0",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # Otherwise actors starve on a busy machine.
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
 }
@@ -205,7 +206,8 @@ def test_a_node_removed_mid_epoch_changes_no_batch_and_a_new_one_is_used(
 
 
 def test_a_pool_that_loses_its_last_node_fails(cluster):
-    with RayPool(1, actor_options=FAR, start_timeout=12) as pool:
+    with RayPool(1, actor_options=FAR) as pool:
+        pool._opening[1]._patience_seconds = 1  # As start_timeout, too short for the first start.
         reader = ar.Reader(records(10_000), [paint], batch_size=4, pool=pool)
         with reader, pytest.raises(ar.ReaderError, match=r"no place .* 0 of 1 actors running"):
             for step, _ in enumerate(reader):
