@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import numbers
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from asyncreader import ConfigError, Pool
 from asyncreader.pool import Listener, Worker
@@ -45,7 +46,7 @@ class RayPool(Pool):
         actor_options: Mapping[str, Any] | None = None,
         start_timeout: float = 120.0,
     ) -> None:
-        if isinstance(workers, bool) or not isinstance(workers, numbers.Integral) or workers < 1:
+        if isinstance(workers, bool) or not isinstance(workers, int | np.integer) or workers < 1:
             raise ConfigError(f"workers must be a number of actors, 1 or more, not {workers!r}.")
         if not (isinstance(start_timeout, int | float) and start_timeout > 0):
             raise ConfigError(
