@@ -44,6 +44,10 @@ class _Timing:
 
 def run(terminal: Terminal, reader: Reader, pace: Pace) -> int:
     size, workers = reader._source.size, reader._workforce.pool.workers
+    if size and not len(reader):
+        raise ConfigError(
+            f"No batch can be filled from {counted(size, 'sample')}. Lower --batch-size."
+        )
     crew = counted(workers, "worker") if workers else "one thread"
     terminal.say(f"Reading {'a stream' if size is None else counted(size, 'sample')} with {crew}.")
     terminal.say(("Transforms   ", "dim"), ", ".join(map(_named, reader._options.transforms)))

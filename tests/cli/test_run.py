@@ -55,6 +55,11 @@ def test_a_run_without_a_good_sample_ends(cli, tmp_path):
     assert result.status == 1 and "No batch" in result.out and "a.jpg" in result.out
 
 
+def test_too_few_samples_for_a_batch(cli, monkeypatch):
+    result = cli("run", use_reader(monkeypatch, [{"x": 1}] * 3, [], drop_last=True))
+    assert result.status == 2 and "3 samples. Lower --batch-size" in result.err
+
+
 def test_a_config_takes_its_mode_and_overrides(cli, photos, tmp_path):
     (tmp_path / "model.yaml").write_text(
         "VALID: {batch_size: 2, data_dir: photos, file_list: gone.txt, transforms: "
