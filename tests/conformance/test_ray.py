@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import random
+import re
 import secrets
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from asyncreader import ops, sources
 from asyncreader.pool import Worker
 from asyncreader_ray import RayPool, _worker
 from asyncreader_ray._crew import Crew
+from tests.conformance import ROOT
 from tests.engine.support import epoch_of, indices_of, paint, records, snapshot, wait_for
 
 RECIPE = [ops.Decode(), ops.RandomResizedCrop(224), ops.RandomFlip(), ops.Normalize(), ops.ToCHW()]
@@ -132,6 +134,17 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def test_the_manuals_snippet(cluster, photos, tmp_path, monkeypatch, capsys):
+    manual = (ROOT / "docs/scale-out.md").read_text(encoding="utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / "ILSVRC2012").mkdir()
+    (tmp_path / "train_list.txt").write_text(f"{photos[0]['path']} 0\n" * 3)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ray.init", lambda address: None)  # The fixture has connected.
+    exec(code, {})
+    assert capsys.readouterr().out == "(3, 3, 224, 224)\n"
 
 
 def test_batches_equal_those_of_local_workers_and_pixels_travel_as_bytes(
