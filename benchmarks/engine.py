@@ -59,7 +59,7 @@ async def lateness(source, batches):
 async def with_blocking_step(source, step_seconds):
     async with reader_of(source) as reader:
         sizes = (time.sleep(step_seconds) or len(batch.indices) for batch in reader)
-        return rate(sizes, 4, 2)
+        return rate(sizes, 2)
 
 
 def image_folder_ratio(paths, folder, rounds):
@@ -76,9 +76,9 @@ def image_folder_ratio(paths, folder, rounds):
     with ar.Pool(WORKERS) as pool:
         for _ in range(rounds):
             with ar.Reader(ar.sources.Dataset(dataset), batch_size=BATCH_SIZE, pool=pool) as reader:
-                ours = rate((len(batch.indices) for batch in reader), 4, 3)
+                ours = rate((len(batch.indices) for batch in reader), 3)
             loader = DataLoader(dataset, BATCH_SIZE, num_workers=WORKERS)
-            ratios.append(ours / rate((len(labels) for _, labels in loader), 4, 3))
+            ratios.append(ours / rate((len(labels) for _, labels in loader), 3))
     return statistics.median(ratios)
 
 

@@ -28,7 +28,7 @@ def serve(name, turbojpeg, pipe):
     while request := pipe.recv():
         work, paths, seconds = request
         with CONTENDERS[name].open(work, paths, WORKS[work]) as batch_sizes:
-            result = rate(batch_sizes, 4, seconds)
+            result = rate(batch_sizes, seconds)
         pipe.send(result)
 
 

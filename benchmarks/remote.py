@@ -74,7 +74,7 @@ def with_asyncreader(paths, seconds):
     source = list(itertools.islice(records, EPOCH))
     with ar.Reader(source, recipe(), batch_size=BATCH_SIZE, workers=WORKERS) as reader:
         sizes = (len(batch["label"]) for _ in itertools.count() for batch in reader)
-        return rate(sizes, 8, seconds)
+        return rate(sizes, seconds)
 
 
 class Fetching:
@@ -106,7 +106,7 @@ def with_torch(port, count, seconds):
     from torch.utils.data import DataLoader
 
     loader = DataLoader(Fetching(port, count), batch_size=BATCH_SIZE, num_workers=WORKERS)
-    return rate((len(labels) for _, labels in loader), WORKERS, seconds)
+    return rate((len(labels) for _, labels in loader), seconds)
 
 
 def main():

@@ -6,14 +6,14 @@ import time
 WORKERS = 2
 
 
-def rate(batch_sizes, warm_up, seconds):
-    """Images per second. The first batches go uncounted: they hold start-up and prefetched work."""
-    for _ in itertools.islice(batch_sizes, warm_up):
-        pass
-    images, start = 0, time.perf_counter()
-    # A DataLoader's workers deliver in pairs, so a round is a whole number of pairs.
-    while time.perf_counter() - start < seconds:
-        images += sum(itertools.islice(batch_sizes, WORKERS))
+def rate(batch_sizes, seconds):
+    """Images per second, after the first batch and a second in which buffers are first touched."""
+    sum(itertools.islice(batch_sizes, WORKERS))
+    for stretch in (1, seconds):
+        images, start = 0, time.perf_counter()
+        # A DataLoader's workers deliver in pairs, so a stretch is a whole number of pairs.
+        while time.perf_counter() - start < stretch:
+            images += sum(itertools.islice(batch_sizes, WORKERS))
     return images / (time.perf_counter() - start)
 
 
