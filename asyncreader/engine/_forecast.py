@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ._messages import Shapes, Transformed, bytes_of
 
-GROUP_ROWS = 64
+GROUP_ROWS = 128
 _CHUNK_SECONDS = 0.07  # A message costs the parent about half a millisecond, with cold caches.
 _SHARED_CHUNK_SECONDS = 0.015  # Another reader's request may have to wait this long.
 _CHUNK_BYTES = 64 << 20

@@ -29,7 +29,6 @@ from ._messages import (
     Mark,
     Outcome,
     Request,
-    Shapes,
     Space,
     Span,
     Stored,
@@ -209,26 +208,27 @@ class _Run:
         return sample
 
     def _store(self, sample: Sample, ctx: _SampleContext) -> Fields:
-        fields = {n: v if type(v) in PLAIN else self._value(n, v) for n, v in sample.items()}
-        for name, row in ctx.handed.items():
-            if fields.get(name) is not row:  # The row is about to be overwritten.
-                for other, value in fields.items():
-                    if isinstance(value, np.ndarray) and np.may_share_memory(value, row):
-                        fields[other] = value.copy()
-        shapes: Shapes = {}
-        for name, value in fields.items():
-            if not is_large(value):
+        fields, shapes, loose = dict(sample), {}, {}
+        for name, value in sample.items():
+            if type(value) in PLAIN:
                 continue
+            if value is ctx.handed.get(name):
+                fields[name], shapes[name] = Mark.IN_ROW, (value.shape, value.dtype)
+                continue
+            fields[name] = value = self._value(name, value)
+            if is_large(value):
+                # It may lie in a row that another field is about to overwrite.
+                in_a_row = any(np.may_share_memory(value, row) for row in ctx.handed.values())
+                loose[name] = value.copy() if in_a_row else value
+        for name, value in loose.items():
             shapes[name] = value.shape, value.dtype
             array = self.arrays.get(name)
-            if array is None or (array.shape[1:], array.dtype) != shapes[name]:
-                fields[name] = self.chunk.scratch.store(value, self.memory)
-                if fields[name] is value:
-                    fields[name] = value.copy()
-                continue
-            if value is not ctx.handed.get(name):
-                array[ctx.row] = value
-            fields[name] = Mark.IN_ROW
+            if array is not None and (array.shape[1:], array.dtype) == shapes[name]:
+                array[ctx.row], fields[name] = value, Mark.IN_ROW
+            elif (stored := self.chunk.scratch.store(value, self.memory)) is value:
+                fields[name] = value.copy()
+            else:
+                fields[name] = stored
         if not self.result.shapes or self.result.shapes[-1] != shapes:
             self.result.shapes.append(shapes)
         return fields

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 _STAGES = ("read", "transform", "batch", "mix", "device")
+_LEAST_WAITS = 3  # Fewer batches than that may all have been made at once.
 _ADVICE = {
     "consumer": "the consumer is the bottleneck: it waited for batches {waiting:.0%} of the time",
     "workers": "the workers are the bottleneck: the consumer waited {waiting:.0%} of the time. "
@@ -81,7 +82,7 @@ class Meter:
         self._since = time.monotonic()
         self._seconds: defaultdict[frozenset[str], float] = defaultdict(float)
         self._samples: Counter[str] = Counter()
-        self._batches = self._delivered = 0
+        self._batches = self._delivered = self._waits = 0
         self._elapsed = self._waited = self._warm_up = 0.0
 
     def busy(self, name: str) -> _Busy:
@@ -102,6 +103,7 @@ class Meter:
             self._warm_up += elapsed
         else:
             self._waited += waited
+            self._waits += 1
 
     def snapshot(self) -> Stats:
         self._change("pass", 0)
@@ -120,7 +122,7 @@ class Meter:
         hungry = sum(span for state, span in spans if _is_hungry(state)) / (running or 1)
         steady = self._elapsed - self._warm_up
         waiting = self._waited / steady if steady > 0 else 0.0
-        if steady <= 0:
+        if self._waits < _LEAST_WAITS or steady <= 0:
             bottleneck = "unknown"
         elif waiting < 0.1:
             bottleneck = "consumer"

@@ -102,6 +102,7 @@ class DecodeClip(BuiltIn):
 
     def choose(self, count: int, ctx: Context) -> Sequence[int]:
         """Which of `count` frames to take. A subclass may override it."""
+        places: Array
         if self.stride is None:
             within_segment = ctx.rng.random(self.frames) if self.random else 0.5
             places = (np.arange(self.frames) + within_segment) * count / self.frames

@@ -96,7 +96,7 @@ class EachFrame(BuiltIn):
     def _shaped(self, frames: list[Array], ctx: Context) -> Iterator[Array]:
         """The frames after the leading crops and resizes, whose draws need only a size."""
         resizes: list[tuple[Stage, Any, str]] = []
-        box = (0, 0, *frames[0].shape[:2])
+        box = (0, 0, int(frames[0].shape[0]), int(frames[0].shape[1]))
         for op in self._geometry:
             if isinstance(op, Crop):
                 top, left, rows, columns = op._draw(box[2], box[3], ctx)

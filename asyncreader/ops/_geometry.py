@@ -223,8 +223,8 @@ class Pad(ImageOperator):
         top, left, rows, columns = self._place(height, width, ctx)
         shape = (rows, columns, *image.shape[2:])
         dtype = image.dtype if self.dtype is None else self.dtype
-        fill = channel_values(self.fill, math.prod(shape[2:]), self)
-        if any(fill):
+        fill = self.fill != (0,) and channel_values(self.fill, math.prod(shape[2:]), self)
+        if fill and any(fill):
             # Whole rows at a time: NumPy is slow to broadcast over three channels.
             canvas = np.empty(shape, dtype)
             canvas.reshape(rows, -1)[:] = np.tile(fill_values(fill, dtype), columns)

@@ -14,6 +14,7 @@ _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE = frozenset({0xC2, 0xC6, 0xCA, 0xCE})
 _NO_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
 _SCAN, _END, _EXIF = 0xDA, 0xD9, 0xE1
+_SHORT_HEADER_BYTES = 1024
 _FRAME_FIELDS = struct.Struct(">BHHB")
 
 
@@ -40,7 +41,21 @@ def truncated(kind: str) -> SampleError:
     return SampleError(f"the {kind} file is truncated: it ends before the image does")
 
 
+_latest: tuple[bytes, JpegHeader] | None = None
+
+
 def read_jpeg_header(data: bytes) -> JpegHeader:
+    """Remembers the last one: thumbnails share a header, which takes a third of their decode."""
+    global _latest
+    if (latest := _latest) is not None and data.startswith(latest[0]):
+        return latest[1]
+    header = _walk(data)
+    if header.scan_at < min(len(data), _SHORT_HEADER_BYTES):
+        _latest = data[: header.scan_at], header
+    return header
+
+
+def _walk(data: bytes) -> JpegHeader:
     """Walks the segments up to the first scan, passing over stray bytes as libjpeg does."""
     if not data.startswith(JPEG_START):
         raise SampleError("not a JPEG file")
@@ -68,6 +83,8 @@ def read_jpeg_header(data: bytes) -> JpegHeader:
         if not frame:
             raise SampleError("the JPEG file is corrupt: it has no frame header")
         precision, height, width, components = _FRAME_FIELDS.unpack_from(data, frame_at + 4)
+        if end < at + 5 or frame_at + 10 + 3 * components > end:
+            raise SampleError("the JPEG file is corrupt: a header's fields run past its end")
         in_scan = data[at + 4]
     except (IndexError, ValueError, struct.error):
         raise truncated("JPEG") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 
 import cv2
@@ -79,8 +78,8 @@ def decode_window(data: bytes, header: JpegHeader, bgr: bool, window: Box, shrin
     canvas = _scratch(height * width * 3).reshape(height, width, 3)
     top, left, rows, columns = window
     stored_rows = header.height
-    if header.single_scan:
-        if rows * columns < height * width and _turbo.library() is not None:
+    if header.single_scan and rows * columns < height * width:
+        if _turbo.library() is not None:
             # Chroma is interpolated from its neighbours, but not across a region's edge.
             block = max(header.sampling) // 16 * 8 // shrink or 1
             start = max(0, left - 2) // block * block
@@ -96,12 +95,13 @@ def decode_window(data: bytes, header: JpegHeader, bgr: bool, window: Box, shrin
         # Told that the image ends sooner, any decoder stops there.
         at, view = header.height_at, memoryview(data)
         short = b"".join((view[:at], stored_rows.to_bytes(2, "big"), view[at + 2 :]))
-    with contextlib.suppress(ValueError):
+    try:
         _decode_into(
             canvas[: -(-stored_rows // shrink)], short, "BGR" if bgr else "RGB", shrink > 1
         )
         return canvas
-    whole = decode_whole(data, header, bgr)
+    except ValueError:
+        whole = decode_whole(data, header, bgr)
     if shrink == 1:
         return whole
     return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)
