@@ -212,7 +212,7 @@ class _Run:
         for name, value in sample.items():
             if type(value) in PLAIN:
                 continue
-            if value is ctx.handed.get(name):
+            if name in ctx.handed and value is ctx.handed[name]:
                 fields[name], shapes[name] = Mark.IN_ROW, (value.shape, value.dtype)
                 continue
             fields[name] = value = self._value(name, value)
