@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -28,15 +29,20 @@ class Progress:
 
 
 class Epoch:
+    """A pass over an async source has yet to `start`: how it is iterated decides on which loop."""
+
     def __init__(
         self,
         reader: object,
         progress: Progress,
         outbox: Outbox,
-        needs_loop: asyncio.AbstractEventLoop | None,
+        start: Callable[[asyncio.AbstractEventLoop | None], None] | None,
+        entered_on: asyncio.AbstractEventLoop | None,
     ) -> None:
         self._reader = reader  # It would shut down if it were collected.
-        self._progress, self._outbox, self._needs_loop = progress, outbox, needs_loop
+        self._progress, self._outbox = progress, outbox
+        self._start, self._entered_on = start, entered_on
+        self._home: asyncio.AbstractEventLoop | None = None
         self._ended = False
         self._first = True
         self._last_at = time.monotonic()
@@ -45,20 +51,33 @@ class Epoch:
         self._rejected: deque[int] = deque(maxlen=KEPT)
 
     def __iter__(self) -> Self:
+        if self._start is not None:
+            # Plain code blocks its own thread's loop, as in a notebook, so that one will not do.
+            loop = self._entered_on
+            self._begin(loop if loop and loop.is_running() and loop is not running_loop() else None)
         return self
 
     def __aiter__(self) -> Self:
+        if self._start is not None:
+            self._begin(running_loop())
         return self
 
+    def _begin(self, home: asyncio.AbstractEventLoop | None) -> None:
+        start, self._start, self._home = self._start, None, home
+        if start is not None and self._outbox.current:
+            start(home)
+
     def __next__(self) -> Batch:
-        if self._needs_loop is not None and running_loop() is self._needs_loop:
-            raise ReaderError("An async source runs on this event loop, so use `async for`.")
+        iter(self)
+        if self._home is not None and running_loop() is self._home:
+            raise ReaderError("This pass's async source runs on this loop: go on with `async for`.")
         asked_at = time.monotonic()
         while (batch := self._take(asked_at, StopIteration)) is None:
             self._outbox.wait()
         return batch
 
     async def __anext__(self) -> Batch:
+        aiter(self)
         asked_at = time.monotonic()
         while True:
             await self._outbox.await_one()

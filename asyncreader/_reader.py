@@ -142,10 +142,13 @@ class Reader(Block[Engine]):
         return True
 
     def __iter__(self) -> Epoch:
-        return self.epoch(self._progress.epoch + self._progress.begun)
+        return self._next_epoch().__iter__()
 
     def __aiter__(self) -> Epoch:
-        return self.__iter__()
+        return self._next_epoch().__aiter__()
+
+    def _next_epoch(self) -> Epoch:
+        return self.epoch(self._progress.epoch + self._progress.begun)
 
     def epoch(self, number: int) -> Epoch:
         """Start that epoch, or go on with it after `load_state_dict`, abandoning any other pass."""
@@ -155,10 +158,17 @@ class Reader(Block[Engine]):
             progress.cursor = Cursor()
         progress.epoch, progress.begun = number, True
         self._outbox = outbox = Outbox()
-        home = running_loop() or (self._home if self._home and self._home.is_running() else None)
-        if not post(engine.loop, engine.start, self._order, number, progress.cursor, outbox, home):
-            outbox.abandon(closed_error())
-        return Epoch(self, progress, outbox, home if self._source.is_async else None)
+        order, cursor = self._order, progress.cursor
+
+        def start(home: asyncio.AbstractEventLoop | None) -> None:
+            if not post(engine.loop, engine.start, order, number, cursor, outbox, home):
+                outbox.abandon(closed_error())
+
+        if self._source.may_be_async:
+            post(engine.loop, engine.stop)
+            return Epoch(self, progress, outbox, start, self._entered_on)
+        start(None)
+        return Epoch(self, progress, outbox, None, None)
 
     def stats(self) -> Stats:
         return self._progress.meter.snapshot()
@@ -192,7 +202,7 @@ class Reader(Block[Engine]):
             self._outbox.abandon(ReaderError(why))
 
     def _open(self) -> Lifetime[Engine]:
-        self._home: asyncio.AbstractEventLoop | None = running_loop()
+        self._entered_on: asyncio.AbstractEventLoop | None = running_loop()
         return self._workforce.open(self, self._source, self._options, self._progress.meter)
 
 

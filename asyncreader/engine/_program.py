@@ -236,6 +236,8 @@ class _Run:
     def _value(self, name: str, value: Any) -> Any:
         value = as_array(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            if not value.dtype.isnative:  # DLPack has no byte order.
+                return value.astype(value.dtype.newbyteorder("="))
             # A transform may fill the same buffer again for the next sample.
             return value if is_large(value) else value.copy()
         if self.own_process and not isinstance(value, np.generic):

@@ -46,8 +46,8 @@ class Source:
         return isinstance(self.given, Dataset)
 
     @property
-    def is_async(self) -> bool:
-        return hasattr(self.given, "__aiter__") and not hasattr(self.given, "__iter__")
+    def may_be_async(self) -> bool:
+        return self.size is None and any(hasattr(self.given, n) for n in ("__aiter__", "at_epoch"))
 
     @property
     def head(self) -> list[Transform]:

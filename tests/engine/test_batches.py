@@ -157,6 +157,12 @@ def test_field_types(pool):
         batch["flag"] = None
 
 
+def test_arrays_arrive_in_native_byte_order(pool):
+    source = [{"x": np.arange(3000, dtype=">f4")}] * 40
+    for batch in epoch_of(ar.Reader(source, batch_size=2, pool=pool)):
+        assert batch["x"].dtype == np.float32 and batch["x"][1, 7] == 7
+
+
 def test_undecoded_bytes_are_delivered(photos, pool):
     [batch] = epoch_of(ar.Reader(sources.ImageList(photos), batch_size=24, pool=pool))
     assert batch["data"] == [(photos.parent / f"{n}.jpg").read_bytes() for n in range(24)]

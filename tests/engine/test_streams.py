@@ -210,3 +210,10 @@ def test_closing_a_pool_under_a_reader_is_an_error_not_a_hang(tmp_path):
     reader.__exit__(None, None, None)
     with pytest.raises(ar.ReaderError, match="Pool is not open"):
         reader.__enter__()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("wrap", [lambda s: s, lambda s: ar.sources.ShuffleBuffer(s, 1)])
+async def test_plain_code_under_a_running_loop_as_in_a_notebook(pool, wrap):
+    with ar.Reader(wrap(Endless().awaited()), batch_size=4, pool=pool) as reader:
+        assert indices_of(itertools.islice(reader.epoch(0), 2)) == list(range(8))
