@@ -1,6 +1,6 @@
 """An asyncio streaming data reader."""
 
-from . import feed, ops, sources
+from . import config, feed, ops, sources
 from ._batch import Batch
 from ._batcher import Batcher
 from ._context import Context
@@ -25,6 +25,7 @@ __all__ = [
     "Stats",
     "Step",
     "WeightedSampler",
+    "config",
     "feed",
     "from_config",
     "ops",

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.cli.support import save
+from tests.engine.support import restore_ctrl_c
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "asyncreader"]
@@ -27,6 +28,7 @@ def test_ctrl_c_at_a_terminal_ends_quietly_and_leaves_nothing(tmp_path):
         stderr=theirs,
         env=environment,
         start_new_session=True,
+        preexec_fn=restore_ctrl_c,
     ) as process:
         os.close(theirs)
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import threading
 import time
 from pathlib import Path
@@ -70,6 +71,11 @@ def hang_in(folder):
         return sample
 
     return hang
+
+
+def restore_ctrl_c():
+    """For a child: a shell's background jobs inherit SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def signed_in(folder):

@@ -24,6 +24,7 @@ from .support import (
     paint,
     records,
     resources,
+    restore_ctrl_c,
     signed_in,
     wait_for,
 )
@@ -281,7 +282,7 @@ def test_ctrl_c_reaches_only_the_host(tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=restore_ctrl_c,
     )
     wait_for(lambda: len(signed_in(tmp_path)) == 2)
     os.killpg(process.pid, signal.SIGINT)
