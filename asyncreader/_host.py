@@ -103,6 +103,15 @@ def available_memory(root: Path = Path("/")) -> float:
     return least + swap
 
 
+def never_refuses_pages(fd: int) -> bool:
+    """True of a memfd, unless overcommit is strict. A file on a disk may find the disk full."""
+    try:
+        in_memory = os.readlink(f"/proc/self/fd/{fd}").startswith("/memfd:")
+    except OSError:
+        return False
+    return in_memory and _read(Path("/proc/sys/vm/overcommit_memory")) in ("0", "1")
+
+
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """This process's groups and their ancestors, in both versions: hybrid hosts exist."""
     for line in _read(root / "proc/self/cgroup").splitlines():

@@ -7,6 +7,7 @@ up, timed and taken down, while the others sleep. Loaders that are not installed
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import multiprocessing
@@ -45,6 +46,9 @@ class Runner:
         return self.pipe.recv()
 
     def close(self):
+        with contextlib.suppress(OSError):
+            self.pipe.send(None)
+        self.process.join(10)
         self.process.kill()
         self.process.join()
 

@@ -96,6 +96,9 @@ class Arena:
     def __init__(self, *, shared: bool) -> None:
         self.memory = Memory(open_file() if shared else None)
         self._can_discard = shared and _host.LINUX
+        # Writing to such a file cannot fail, so whoever writes first may as well find the pages.
+        self._lazy = self.memory.fd is not None and _host.never_refuses_pages(self.memory.fd)
+        self._unchecked_bytes = _HEADROOM_BYTES
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._end = 0
@@ -124,15 +127,14 @@ class Arena:
             return lease
         size = size_class(nbytes)
         try:
-            if size + _HEADROOM_BYTES > _host.available_memory():
-                raise MemoryError("too little memory is left")
+            self._check_headroom(size)
             with self._lock:
                 if self._closed:
                     raise ReaderError("The reader has been closed.")
                 cold = self._cold[size]
                 extent = cold.pop() if cold else self._extend(size)
                 # A descriptor of our own, since the arena may close while we wait for pages.
-                fd = None if self.memory.fd is None else os.dup(self.memory.fd)
+                fd = None if self.memory.fd is None or self._lazy else os.dup(self.memory.fd)
                 self._committed.add(extent)
             if fd is not None:
                 self._commit(fd, extent)
@@ -178,6 +180,19 @@ class Arena:
         for extent in unused:
             self._discard(extent)
         self._discard_released()
+
+    def _check_headroom(self, size: int) -> None:
+        """Asking takes 2 ms, so small requests are checked several at a time."""
+        self._unchecked_bytes += size
+        if self._unchecked_bytes < _HEADROOM_BYTES // 2:
+            return
+        promised = self.committed_bytes
+        with self._lock:
+            fd = self.memory.fd
+            untouched = 0 if fd is None else max(0, promised - 512 * os.fstat(fd).st_blocks)
+        if size + untouched + _HEADROOM_BYTES > _host.available_memory():
+            raise MemoryError("too little memory is left")
+        self._unchecked_bytes = 0
 
     def _collect(self) -> None:
         while self._released and not self._closed:

@@ -21,6 +21,7 @@ from ._wire import BOARD_BYTES, HEADER, Kind, withdrawal_word
 from ._worker import IDLE, INSTALLING, JobError, Runtime, Withdrawn
 
 _PR_SET_PDEATHSIG = 1
+_NICENESS = 5
 
 
 def main(socket_fd: int, board_fd: int, parent: int, linux: int) -> None:
@@ -32,7 +33,8 @@ def main(socket_fd: int, board_fd: int, parent: int, linux: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     cv2.setNumThreads(0)
     with contextlib.suppress(OSError, AttributeError):
-        # Being handed a job must not push the parent's event loops off their CPU.
+        # Workers fill every CPU, and must not push the host's loops or its training off theirs.
+        os.nice(_NICENESS)
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     board = memoryview(mmap.mmap(board_fd, BOARD_BYTES)).cast("q")
     with contextlib.suppress(EOFError, ConnectionError):

@@ -62,7 +62,9 @@ class ProcessWorker(Worker):
                     stdin=subprocess.DEVNULL,
                     pass_fds=numbers[:2],
                     env={**_KEEP_HEAP, **os.environ, **dict.fromkeys(_ONE_THREAD, "1")},
-                    start_new_session=True,  # Ctrl-C is for the host to handle.
+                    # Ctrl-C is for the host to handle. Not a new session, to which Linux's
+                    # autogroups would give as much CPU as to the whole host.
+                    process_group=0,
                 )
             on_failure.pop_all()
         self._channel = Channel(ours, self._on_frame, self._on_hangup)
