@@ -128,7 +128,7 @@ def _strike(rows: list[Row], lost: WorkerLost) -> None:
     row = rows[lost.item or 0]
     row.strikes += 1
     if lost.timed_out:
-        reason = f"its worker {lost.reason} (sample_timeout)"
+        reason = f"its worker {lost.reason}"
     elif row.strikes >= STRIKES:
         reason = f"its worker died on each of {STRIKES} tries; the last {lost.reason}"
     else:

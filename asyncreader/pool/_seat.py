@@ -187,5 +187,6 @@ class Seat:
             # A first call often imports what it needs, which is no fault of the sample.
             self._next_look = waited + (ticket.timeout or 0) + 0.5
         else:
-            self._condemned = progress, f"was stuck for over {ticket.timeout:g} s", stack
+            reason = f"was stuck for over {ticket.timeout:g} s (sample_timeout)"
+            self._condemned = progress, reason, stack
             self.kill()

@@ -136,6 +136,12 @@ def test_sample_timeout_ends_python_and_c_and_says_where(pool):
         assert re.search(r"line \d+ in stuck", failure.traceback)
 
 
+def test_sample_timeout_ends_a_stuck_mix(pool):
+    options = {"mix": lambda batch, ctx: time.sleep(600), "sample_timeout": 0.5, "pool": pool}
+    with pytest.raises(ar.SampleError, match=r"mixed it was stuck.*sample_timeout"):
+        epoch_of(ar.Reader(named(2), batch_size=2, **options))
+
+
 def test_imports_do_not_count_towards_sample_timeout(pool, tmp_path, monkeypatch):
     (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)")
     monkeypatch.syspath_prepend(tmp_path)
