@@ -4,11 +4,20 @@ from PIL import Image
 
 import asyncreader as ar
 
+from .support import wait_for
+
 
 @pytest.fixture(scope="module")
-def pool():
+def warm_pool():
     with ar.Pool(workers=2) as shared:
         yield shared
+
+
+@pytest.fixture
+def pool(warm_pool):
+    """No test leaves a worker stuck or starting, which the next would see being replaced."""
+    yield warm_pool
+    wait_for(lambda: all(seat.is_ready and not seat.tickets for seat in warm_pool._inside._seats))
 
 
 @pytest.fixture(scope="session")

@@ -158,7 +158,6 @@ def test_imports_do_not_count_towards_sample_timeout(pool, tmp_path, monkeypatch
 def test_a_frozen_worker_is_replaced_without_blaming_a_sample(pool):
     with ar.Reader(records(8), paint, batch_size=4, sample_timeout=1, pool=pool) as reader:
         expected = list(map(snapshot, reader.epoch(0)))
-        wait_for(lambda: all(seat.is_ready for seat in pool._inside._seats))
         workers()[0].suspend()
         assert list(map(snapshot, reader.epoch(0))) == expected
 

@@ -1,3 +1,3 @@
-from tests.engine.conftest import photos, pool
+from tests.engine.conftest import photos, pool, warm_pool
 
-__all__ = ["photos", "pool"]
+__all__ = ["photos", "pool", "warm_pool"]
