@@ -90,6 +90,14 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     await asyncio.gather(*running, return_exceptions=True)
 
 
+def frozen_seconds(gap: float) -> float:
+    """How much of the gap between two of a watchdog's ticks the process spent suspended.
+
+    That time, after Ctrl-Z or a job's suspension, must not count against anyone's deadline.
+    """
+    return gap if gap > 1.0 else 0.0
+
+
 async def wait_until(condition: Callable[[], bool], seconds: float) -> None:
     """Poll for what gives no event: the end of a thread, or of a process on any platform."""
     loop = asyncio.get_running_loop()

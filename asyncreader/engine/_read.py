@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._errors import name_sample
-from .._threads import post, resolve, start_thread, wait_until
+from .._threads import frozen_seconds, post, resolve, start_thread, wait_until
 from ..pool import stall_seconds
 from ._load import Attempt, Loaded, Loader
 from ._messages import Failure
@@ -163,7 +163,10 @@ class Reads:
 
     def _watch(self) -> None:
         now = time.monotonic()
+        frozen = frozen_seconds(now - self._tick.when()) if self._tick else 0.0
         with self._lock:
+            for hand in self._hands:
+                hand.since = min(now, hand.since + frozen)
             backlog = self._queue and len(self._hands) >= self._width
             if backlog and now - self._gauge.since >= _TICK_SECONDS / 2:
                 if self._gauge.storage_is_slow(_WIDEN_BELOW):

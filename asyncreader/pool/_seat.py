@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import ReaderError, explain
-from .._threads import resolve
+from .._threads import frozen_seconds, resolve
 from ._session import Session, Ticket, WorkerLost
 from ._worker import INSTALLING, JobError, Listener, Progress, Worker
 
@@ -49,7 +49,7 @@ class Seat:
         self._installed: set[int] = set()
         self._numbered = 0
         self._seen: Progress | None = None
-        self._since = self._job_since = self._clock()
+        self._since = self._job_since = self._watched = self._clock()
         self._next_look = 0.0
         self._condemned: tuple[Progress, str, str] | None = None
         self.worker = None
@@ -155,6 +155,8 @@ class Seat:
         if self.worker is None:
             return
         now, progress = self._clock(), self.worker.progress()
+        self._since += frozen_seconds(now - self._watched)
+        self._watched = now
         if not self._has_started and now - self._since > (limit := self.worker.start_seconds):
             self._on_broken(ReaderError(f"A worker did not start in {limit:.0f} s."))
         if not (self.is_ready and self.tickets):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import anyio
 import psutil
@@ -288,6 +289,30 @@ def test_ctrl_c_reaches_only_the_host(tmp_path):
     os.killpg(process.pid, signal.SIGINT)
     wait_for(lambda: all(map(is_gone, signed_in(tmp_path))), seconds=1)
     assert process.communicate(timeout=60)[0] == b"interrupted\n"
+
+
+def test_time_spent_suspended_is_no_timeout(tmp_path):
+    body = """
+        def wait(*_):
+            open(str(os.getpid()), "w").close()
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+            return {}
+        class Slow(ar.sources.Read):
+            read = lambda self: wait() or b""
+        source = [{}, {"data": Slow()}]
+        with ar.Reader(source, wait, batch_size=1, workers=1, sample_timeout=3) as reader:
+            print(len(list(reader)))
+    """
+    process = subprocess.Popen(script(tmp_path, body), cwd=tmp_path, stdout=subprocess.PIPE)
+    wait_for(lambda: len(signed_in(tmp_path)) == 2)
+    job = [psutil.Process(pid) for pid in signed_in(tmp_path)]
+    for step, seconds in ((psutil.Process.suspend, 3.2), (psutil.Process.resume, 0.5)):
+        for member in job:
+            step(member)
+        time.sleep(seconds)  # The passing of time is what is tested.
+    (tmp_path / "go").touch()
+    assert process.communicate(timeout=60)[0] == b"2\n"
 
 
 def run(tmp_path, body):
