@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import asyncreader as ar
+from asyncreader.engine._rows import Row
+from asyncreader.memory import Lease
 from tests.engine.support import await_for, hang_in, paint, records, resources, signed_in
 from tests.service.support import NEVER, Gated, echo, lined_up, outcomes, start
 
@@ -268,14 +270,18 @@ async def test_a_storm_of_requests_leaves_nothing_behind(pool, caplog):
     async def storm(batcher):
         await asyncio.gather(*(client(batcher, range(first, 600, 24)) for first in range(24)))
         await await_for(lambda: len(batcher._inside._tasks) == 2)
+
+    def census():
+        """Of what a request makes. Read threads and the arena's peak vary with the load."""
         gc.collect()
-        return len(gc.get_objects()), batcher._inside._parts.arena.committed_bytes
+        kinds = (asyncio.Future, BaseException, Row, Lease)
+        return sum(issubclass(type(one), kinds) for one in gc.get_objects())
 
     async with ar.Batcher(model, paint, batch_size=4, max_wait=0.001, pool=pool) as batcher:
-        objects, shared_bytes = await storm(batcher)
-        await storm(batcher)
-        objects_later, shared_bytes_later = await storm(batcher)
+        before = census()
+        for _ in range(3):
+            await storm(batcher)
         assert batcher.pending == 0 and not batcher._inside._lanes
-    # One leak for each failed or cancelled request would be about 200 objects, or 10 MB.
-    assert objects_later - objects < 100 and shared_bytes_later - shared_bytes < 5 << 20
+        # One leak for each failed or cancelled request would be hundreds.
+        await await_for(lambda: census() - before < 20)
     assert not caplog.records
