@@ -46,6 +46,10 @@ class Context:
     and the attempt. Build one yourself to call an operator outside a reader.
     """
 
+    _rejection: str | None = None
+    _declined: str | None = None
+    """Set by a decoder: why the native kernel did not take the file, or "" if it did."""
+
     def __init__(
         self,
         *key: int | str,
@@ -71,6 +75,10 @@ class Context:
     def empty(self, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An uninitialised C-ordered array for `field`: where possible, its row of the batch."""
         return np.empty(shape, dtype)
+
+    def reject(self, reason: str) -> None:
+        """`return ctx.reject("too short")` is `return None` with a reason for the log."""
+        self._rejection = reason
 
     def read(self, paths: Sequence[str | os.PathLike[str]]) -> list[bytes]:
         """The bytes of files that the transform has only now chosen.
