@@ -11,6 +11,7 @@ from array import array
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 class Strings:
@@ -37,6 +38,16 @@ class Strings:
         """`index` is not negative."""
         bounds = self.bounds
         return self.blob[bounds[index] : bounds[index + 1] - 1].decode("utf-8", "surrogatepass")
+
+    def joined(self, indices: NDArray[np.int64]) -> str:
+        """Those strings, each followed by a NUL."""
+        bounds = np.frombuffer(self.bounds, self.bounds.typecode)
+        starts = bounds[:-1][indices].astype(np.int64)
+        sizes = bounds[1:][indices].astype(np.int64) - starts
+        places = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        places += np.arange(len(places))
+        data = np.frombuffer(self.blob, np.uint8).take(places).tobytes()
+        return data.decode("utf-8", "surrogatepass")
 
     def run(self, start: int, stop: int) -> list[str]:
         data = self.blob[self.bounds[start] : self.bounds[min(stop, len(self))]]

@@ -6,7 +6,7 @@ import os
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 from urllib.parse import quote
 
 import numpy as np
@@ -23,6 +23,8 @@ EXTENSIONS = (
 )
 
 _WEB = ("http://", "https://")
+
+Columns: TypeAlias = tuple[list[bytes], dict[str, NDArray[Any] | list[Any]]]
 
 
 class Root:
@@ -75,6 +77,7 @@ class Images(Sequence[Sample]):
         self.classes = classes
         self._names = names
         self._labels = labels
+        self._root, self._all_relative = root, all_relative
         self._join = root.prefix.__add__ if all_relative and not root.remote else root.join
         self._fingerprint: str | None = None
 
@@ -101,6 +104,28 @@ class Images(Sequence[Sample]):
         if self._labels is None:
             return {"path": path}
         return {"path": path, "label": self._labels[index]}
+
+    def _columns(self, indices: NDArray[np.int64]) -> Columns | None:
+        """Many records at once: their encoded paths, and their other fields by column.
+
+        None where only indexing gives the right records.
+        """
+        if self._root.remote or type(self).__getitem__ is not Images.__getitem__:
+            return None
+        try:
+            prefix, names = os.fsencode(self._root.prefix), os.fsencode(self._names.joined(indices))
+        except UnicodeEncodeError:
+            return None
+        if self._all_relative:
+            paths = (prefix + names.replace(b"\0", b"\0" + prefix)).split(b"\0")[:-1]
+        elif b"://" in names or os.name != "posix":
+            return None
+        else:
+            paths = [
+                name if name[:1] == b"/" else prefix + name for name in names.split(b"\0")[:-1]
+            ]
+        labels = self.labels
+        return paths, {} if labels is None else {"label": labels[indices]}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self):,} images>"

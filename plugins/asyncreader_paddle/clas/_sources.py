@@ -7,7 +7,7 @@ import os
 import re
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|BM.{4}\0{4}|II\*\0|MM\0\*|\x01\xda", re.S
 )
 _PROBES = 64
+
+_Columns: TypeAlias = tuple[list[bytes], dict[str, NDArray[Any] | list[Any]]]
 
 
 def image_list(section: Section, list_key: str, root_key: str, *, ignore_extra: bool) -> ImageList:
@@ -60,6 +62,10 @@ class Relabelled(_Records):
 
     def _record(self, index: int) -> dict[str, Any]:
         return {**self._images[index], "label": int(self.labels[index])}
+
+    def _columns(self, indices: NDArray[np.int64]) -> _Columns | None:
+        found = self._images._columns(indices)
+        return found and (found[0], {"label": self.labels[indices].astype(np.int64, copy=False)})
 
 
 class MultiLabelList(_Records):
@@ -133,6 +139,10 @@ class LooseImages(_Records):
 
     def _record(self, index: int) -> dict[str, Any]:
         return {"path": self._paths[index], "label": 0}
+
+    def _columns(self, indices: NDArray[np.int64]) -> _Columns:
+        paths = "\0".join([*map(self._paths.__getitem__, indices.tolist()), ""])
+        return os.fsencode(paths).split(b"\0")[:-1], {"label": self.labels[indices]}
 
     def fingerprint(self) -> str:
         names = b"\0".join(os.fsencode(os.path.basename(path)) for path in self._paths)
