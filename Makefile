@@ -2,12 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint native
 
-demo: $(VENV)/with-core
+demo: $(VENV)/with-core native
 	$(BIN)/asyncreader demo
 
-test: $(VENV)/with-test
+test: $(VENV)/with-test native
 	$(BIN)/pytest -q --ignore tests/conformance --ignore tests/gpu
 
 lint: $(VENV)/with-test $(VENV)/with-lint
@@ -15,6 +15,10 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Does nothing unless a C file has changed. Without a compiler, `pip install -e .` builds it.
+native:
+	$(PYTHON) asyncreader/native/_build.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
