@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import cv2
 
@@ -12,8 +14,10 @@ from . import _arguments as check
 from . import _jpeg
 from ._arguments import Box
 from ._builtin import Array, BuiltIn
+from ._depth import Colour
 from ._headers import JPEG_START, JpegHeader, read_jpeg_header
-from ._pillow import PillowFile
+from ._image_limits import MAX_PIXELS, check_pixels
+from ._pillow import ImageFile, open_image
 
 # For each EXIF orientation: reverse the stored rows, reverse the columns, then transpose.
 _TURNS = {
@@ -43,20 +47,22 @@ def probe(data: bytes) -> Probe:
     return Probe(name, header.height, header.width)
 
 
-def _read_header(data: bytes) -> JpegHeader | PillowFile:
+def _read_header(data: bytes, max_pixels: int = MAX_PIXELS) -> JpegHeader | ImageFile:
     if data.startswith(JPEG_START):
         return read_jpeg_header(data)
     if not data:
         raise SampleError("the file is empty")
-    return PillowFile(data)
+    return open_image(data, max_pixels)
 
 
 class Decode(BuiltIn):
     """Turns the bytes in "data" into "image": uint8, (height, width, 3).
 
-    `order` is "rgb" or "bgr". `upright=False` ignores the EXIF orientation. `strict=True` refuses
+    `order` is "rgb" or "bgr". `upright=False` ignores the file's orientation. `strict=True` refuses
     damage that viewers pass over. `reduce=True` lets a fused chain decode a JPEG at 1/2, 1/4 or
     1/8 of its size where the next resize needs no more, which changes the pixels slightly.
+    `background` is the grey level or (red, green, blue) that shows through transparent pixels.
+    Without it, alpha is dropped.
     """
 
     deterministic = True
@@ -66,20 +72,29 @@ class Decode(BuiltIn):
         *,
         order: str = "rgb",
         upright: bool = True,
-        max_pixels: int = 150_000_000,
+        max_pixels: int = MAX_PIXELS,
         strict: bool = False,
         reduce: bool = False,
+        background: int | Sequence[int] | None = None,
     ) -> None:
         self.order = check.one_of("order", order, ("rgb", "bgr"))
         self.upright = upright
         self.max_pixels = check.whole("max_pixels", max_pixels)
         self.strict = strict
         self.reduce = reduce
+        self.background = None if background is None else _colour(background)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         sample["image"] = Encoded(self, sample).whole()
         del sample["data"]
         return sample
+
+
+def _colour(value: Any) -> Colour:
+    levels = list(value) if check.is_series(value) else [value] * 3
+    if len(levels) != 3 or not all(isinstance(n, Integral) and 0 <= int(n) < 256 for n in levels):
+        raise check.refuse("background", "a whole number from 0 to 255, or three of them", value)
+    return int(levels[0]), int(levels[1]), int(levels[2])
 
 
 class Encoded:
@@ -88,19 +103,25 @@ class Encoded:
     `height` and `width` are those of the decoded image, and boxes are in its coordinates.
     """
 
-    __slots__ = ("_bgr", "_strict", "data", "header", "height", "orientation", "partial", "width")
+    __slots__ = (
+        "_background",
+        "_bgr",
+        "_strict",
+        "data",
+        "header",
+        "height",
+        "orientation",
+        "partial",
+        "width",
+    )
 
     def __init__(self, options: Decode, sample: Sample) -> None:
         data = sample.get("data")
         if type(data) is not bytes:
             data = _as_bytes(sample)
-        self.header = header = _read_header(data)
+        self.header = header = _read_header(data, options.max_pixels)
         height, width = header.height, header.width
-        if height * width > options.max_pixels:
-            raise SampleError(
-                f"the image is too large: {height} × {width} pixels, and the limit is "
-                f"{options.max_pixels:,}. Decode(max_pixels=) raises it."
-            )
+        check_pixels(height, width, options.max_pixels)
         self.partial = False
         if isinstance(header, JpegHeader):
             data = _jpeg.check_complete(data, header)
@@ -110,13 +131,14 @@ class Encoded:
         self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
         self._bgr = options.order == "bgr"
         self._strict = options.strict
+        self._background = options.background
 
     def whole(self) -> Array:
         header = self.header
         if isinstance(header, JpegHeader):
             image = _jpeg.decode_whole(self.data, header, self._bgr, self._strict)
         else:
-            image = _jpeg.in_order(header.pixels(self._strict), self._bgr)
+            image = _jpeg.in_order(header.pixels(self._strict, self._background), self._bgr)
         return _turn(image, self.orientation)
 
     def part(self, box: Box, needed: Box | None = None, shrink: int = 1) -> Array:

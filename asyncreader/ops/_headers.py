@@ -1,11 +1,13 @@
-"""What a JPEG's header and an EXIF block say. Any bytes give a result or a `SampleError`."""
+"""What a JPEG's header and its metadata say. Any bytes give a result or a `SampleError`."""
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import NamedTuple
 
 from .._errors import SampleError
+from ._formats import unsupported
 
 JPEG_START = b"\xff\xd8"
 JPEG_END = b"\xff\xd9"
@@ -14,7 +16,9 @@ _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE = frozenset({0xC2, 0xC6, 0xCA, 0xCE})
 _NO_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
 _SCAN, _END, _EXIF = 0xDA, 0xD9, 0xE1
-_SHORT_HEADER_BYTES = 1024
+_LACKING = {0xDE: "hierarchical JPEG", 0xF7: "the JPEG-LS format"}
+_XMP = b"http://ns.adobe.com/xap/1.0/\0"
+_XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:\s*=\s*["']|>\s*)([1-8])\b""")
 _FRAME_FIELDS = struct.Struct(">BHHB")
 
 
@@ -30,7 +34,7 @@ class JpegHeader(NamedTuple):
     single_scan: bool
     """8-bit, Huffman-coded and in one pass from top to bottom, so decoding can stop early."""
     orientation: int
-    """EXIF's, 1 to 8."""
+    """EXIF's or else XMP's, 1 to 8."""
     height_at: int
     """The offset of the height field."""
     scan_at: int
@@ -41,25 +45,11 @@ def truncated(kind: str) -> SampleError:
     return SampleError(f"the {kind} file is truncated: it ends before the image does")
 
 
-_latest: tuple[bytes, JpegHeader] | None = None
-
-
 def read_jpeg_header(data: bytes) -> JpegHeader:
-    """Remembers the last one: thumbnails share a header, which takes a third of their decode."""
-    global _latest
-    if (latest := _latest) is not None and data.startswith(latest[0]):
-        return latest[1]
-    header = _walk(data)
-    if header.scan_at < min(len(data), _SHORT_HEADER_BYTES):
-        _latest = data[: header.scan_at], header
-    return header
-
-
-def _walk(data: bytes) -> JpegHeader:
     """Walks the segments up to the first scan, passing over stray bytes as libjpeg does."""
     if not data.startswith(JPEG_START):
         raise SampleError("not a JPEG file")
-    at, frame_at, frame, orientation = 2, 0, 0, 0
+    at, frame_at, frame, orientation, in_xmp = 2, 0, 0, 0, 0
     try:
         while True:
             if data[at] != 0xFF:
@@ -79,6 +69,10 @@ def _walk(data: bytes) -> JpegHeader:
                 frame_at, frame = at, marker
             elif marker == _EXIF and not orientation and data.startswith(b"Exif\0", at + 4):
                 orientation = exif_orientation(data[at + 10 : end])
+            elif marker == _EXIF and not in_xmp and data.startswith(_XMP, at + 4):
+                in_xmp = xmp_orientation(data[at:end])
+            elif marker in _LACKING:
+                raise unsupported(_LACKING[marker])
             at = max(end, at + 4)
         if not frame:
             raise SampleError("the JPEG file is corrupt: it has no frame header")
@@ -101,18 +95,18 @@ def _walk(data: bytes) -> JpegHeader:
         precision,
         frame in _PROGRESSIVE,
         frame <= 0xC1 and precision == 8 and in_scan == components,
-        orientation or 1,
+        orientation or in_xmp or 1,
         frame_at + 5,
         end,
     )
 
 
 def exif_orientation(exif: bytes) -> int:
-    """The orientation in an EXIF block, or 1 where it is absent or damaged."""
+    """The orientation in an EXIF block, or 0 where it is absent or damaged."""
     exif = exif.removeprefix(b"Exif\0\0")
     order = {b"II": "<", b"MM": ">"}.get(exif[:2])
     if order is None:
-        return 1
+        return 0
     try:
         (directory,) = struct.unpack_from(order + "I", exif, 4)
         (count,) = struct.unpack_from(order + "H", exif, directory)
@@ -120,7 +114,13 @@ def exif_orientation(exif: bytes) -> int:
             tag, kind = struct.unpack_from(order + "HH", exif, at)
             if tag == 0x0112:
                 (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), exif, at + 8)
-                return int(value) if 1 <= value <= 8 else 1
+                return int(value) if 1 <= value <= 8 else 0
     except struct.error:
         pass
-    return 1
+    return 0
+
+
+def xmp_orientation(xmp: bytes) -> int:
+    """The orientation in an XMP packet, or 0."""
+    match = _XMP_ORIENTATION.search(xmp)
+    return int(match[1]) if match else 0

@@ -13,7 +13,9 @@ from .._errors import SampleError
 from . import _turbo
 from ._arguments import Box
 from ._builtin import Array
+from ._formats import unsupported
 from ._headers import JPEG_END, JpegHeader, truncated
+from ._image_limits import check_scans
 from ._pillow import PillowFile
 
 _KEPT_BYTES = 64 << 20
@@ -23,6 +25,8 @@ _local = threading.local()
 
 def check_complete(data: bytes, header: JpegHeader) -> bytes:
     """The data, with an end marker. A partial decode would never notice that it is missing."""
+    if not header.single_scan:
+        check_scans(data, header.scan_at)
     if data.endswith(JPEG_END) or data.find(JPEG_END, header.scan_at) >= 0:
         return data
     if header.single_scan:
@@ -42,10 +46,12 @@ def decode_whole(data: bytes, header: JpegHeader, bgr: bool, strict: bool = Fals
     try:
         _decode_into(image, data, "CMYK" if inks else "BGR" if bgr else "RGB", strict=strict)
     except ValueError as error:
+        if header.precision != 8:
+            raise unsupported(f"JPEG with {header.precision} bits") from None
         # TurboJPEG declines unusual subsamplings, which are no damage.
         if strict and "subsampling" not in str(error):
             raise SampleError(f"the JPEG file is corrupt: {error}") from None
-        return in_order(PillowFile(data).pixels(), bgr)
+        return in_order(PillowFile(data, "JPEG").pixels(), bgr)
     if not inks:
         return image
     picture = Image.frombytes("CMYK", (header.width, header.height), image, "raw", "CMYK;I")

@@ -1,134 +1,240 @@
 """Every format but JPEG, and the JPEGs that TurboJPEG declines, through Pillow.
 
-OpenCV is no choice here: its libpng and libtiff print to stderr.
+OpenCV gets only what Pillow declines, since its libpng and libjpeg print to stderr.
 """
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import functools
 import importlib
 import io
 import re
-import threading
-import warnings
+import struct
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from .._errors import SampleError
+from . import _image_limits as limits
+from . import _png
 from ._builtin import Array
-from ._headers import exif_orientation, truncated
+from ._depth import NEARLY_BLACK, Colour, to_rgb
+from ._formats import corrupt, format_of, pillow_plugin, unsupported
+from ._headers import exif_orientation, truncated, xmp_orientation
+from ._pillow_settings import default_settings
+from ._rare_images import BitFieldBmp, OpenCvFile, RareTiff, as_stored, opencv_samples
 
-# A fixed list, since some of Pillow's other plugins run programs or accept almost any bytes.
-_FORMATS = {
-    "PNG": (rb"\x89PNG\r\n\x1a\n", "Png"),
-    "JPEG": (rb"\xff\xd8", "Jpeg"),
-    "WEBP": (rb"RIFF....WEBP", "WebP"),
-    "GIF": (rb"GIF8[79]a", "Gif"),
-    "BMP": (rb"BM....\0\0\0\0|BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", "Bmp"),
-    "TIFF": (rb"II[*+]\0|MM\0[*+]", "Tiff"),
-    "AVIF": (rb"....ftypavi[fs]", "Avif"),
-    "JPEG2000": (rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ", "Jpeg2K"),
-    "PPM": (rb"P[1-6]\s", "Ppm"),
-}
-_SIGNATURES = re.compile(
-    b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, (start, _) in _FORMATS.items()),
-    re.DOTALL,
+# Silencing Pillow means swapping the process's warning filters, so these go without.
+_NEVER_WARN = ("PNG", "WEBP", "BMP", "PPM")
+_NO_PIXEL_LIMIT = ("PNG", "BMP", "PPM", "JPEG")
+_MODULES = {"DIB": "PIL.BmpImagePlugin", "HEIF": "pillow_heif"}
+_INSTALL = {"AVIF": "pillow>=11.3", "HEIF": "pillow-heif"}
+_DECLINED = re.compile(
+    "unsupported|not supported|unknown pixel mode|samples per pixel|cannot handle|unimplemented",
+    re.IGNORECASE,
 )
-_UNDO_TURN = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
+# Pillow would copy the value of each tag in these blocks, and thousands can share a long one.
+_EXIF_BLOCKS = {
+    "JPEG": re.compile(rb"(?<=\xff[\xe1\xe2]..)(?:Exif|MPF\0)", re.DOTALL),
+    "AVIF": re.compile(rb"Exif(?:(?<=infe.{12})|(?<=infe.{14}))", re.DOTALL),
 }
-_silencing = threading.Lock()
+_BITS, _PHOTOMETRIC, _ORIENTATION, _MAX_VALUE, _SAMPLE_FORMAT = 258, 262, 274, 281, 339
+_WHITE_IS_ZERO = 0
+_BIG_ENDIAN_BIGTIFF = b"MM\0+"
+
+ImageFile: TypeAlias = "PillowFile | OpenCvFile | RareTiff | BitFieldBmp"
+
+
+class _Declined(SampleError):
+    """The file may be sound, but Pillow lacks its layout."""
+
+
+def open_image(data: bytes, max_pixels: int) -> ImageFile:
+    """Reads the header of a file in any format."""
+    kind = format_of(data)
+    if pillow_plugin(kind) is None:
+        return OpenCvFile(data, kind)
+    try:
+        return PillowFile(data, kind, max_pixels)
+    except _Declined as declined:
+        with contextlib.suppress(LookupError, TypeError, ValueError, SyntaxError, struct.error):
+            if kind == "TIFF":
+                return RareTiff(data, max_pixels)
+            if kind == "BMP" and "bitfields" in declined.reason:
+                return BitFieldBmp(data)
+        raise SampleError(declined.reason) from None
+
+
+@functools.cache
+def _plugin(kind: str) -> ModuleType:
+    try:
+        name = _MODULES.get(kind, f"PIL.{pillow_plugin(kind)}ImagePlugin")
+        module = importlib.import_module(name)
+    except ImportError:
+        module = None
+    if module is None or not getattr(module, "SUPPORTED", True):
+        advice = f"Run: pip install '{_INSTALL.get(kind, 'pillow')}'"
+        raise unsupported(f"in this installation, the {kind} format", advice)
+    return module
 
 
 class PillowFile:
     """An image whose header has been read. `height` and `width` are as stored."""
 
-    def __init__(self, data: bytes) -> None:
-        match = _SIGNATURES.match(data)
-        if match is None:
-            raise SampleError(f"not an image in a known format: it starts with {data[:16]!r}")
-        self.format = str(match.lastgroup)
-        self._data = data
-        # Silencing Pillow means swapping the process's warning filters, so the common formats,
-        # which never warn, go without.
-        still_png = self.format == "PNG" and b"acTL" not in data
-        self._may_warn = not still_png and self.format not in ("WEBP", "BMP", "PPM")
+    def __init__(self, data: bytes, kind: str, max_pixels: int = limits.MAX_PIXELS) -> None:
+        self.format, self._max_pixels = kind, max_pixels
+        self._data = self._bare = data
+        self.orientation = 0
+        if kind == "PNG":
+            self._bare, self.orientation = _png.strip_notes(data)
+        elif kind in _EXIF_BLOCKS:
+            self._bare = _EXIF_BLOCKS[kind].sub(b"skip", data)
         with self._guard():
-            # Not Image.open, which applies a pixel limit of its own, with a warning.
-            plugin = _FORMATS[self.format][1]
-            module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
-            factory = getattr(module, f"{plugin}ImageFile")
-            self._picture: Any = factory(io.BytesIO(data))
-            self.width, self.height = self._picture.size
-            exif = self._picture.info.get("exif")
-            self.orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
-            if self.format == "TIFF":
-                tags, turn = self._picture.tag_v2, self._picture.getexif().get(0x0112)
+            self._picture = picture = self._open()
+            self.width, self.height = picture.size
+            if kind == "TIFF":
+                tags, turn = picture.tag_v2, picture.getexif().get(_ORIENTATION)
                 self.width, self.height = int(tags[256]), int(tags[257])
-                self.orientation = turn if turn in _UNDO_TURN else 1
+                self.orientation = int(turn) if turn in range(1, 9) else 1
+                limits.check_tiff_tiles(tags, self.height, self.width, max_pixels)
+            elif kind == "JPEG2000":
+                limits.check_jpeg2000_tiles(data)
+        self.orientation = self.orientation or self._stated_orientation()
 
-    def pixels(self, strict: bool = False) -> Array:
-        """uint8 RGB as stored, without alpha."""
-        picture = self._picture
+    def _open(self) -> Any:
+        # Not Image.open, which tries every plugin, and warns of large images.
+        factory = getattr(_plugin(self.format), f"{pillow_plugin(self.format)}ImageFile")
+        if self.format != "TIFF":
+            return factory(io.BytesIO(self._bare))
+        file = limits.MeteredFile(self._bare)
+        picture = factory(file)
+        picture.load_read = file.read_pixels
+        return picture
+
+    def _stated_orientation(self) -> int:
+        exif, xmp = (self._picture.info.get(name) for name in ("exif", "xmp"))
+        if isinstance(exif, bytes) and (orientation := exif_orientation(exif)):
+            return orientation
+        # In these two, the container turns the picture, and XMP only repeats that it does.
+        if isinstance(xmp, bytes) and self.format not in ("AVIF", "HEIF"):
+            return xmp_orientation(xmp) or 1
+        return 1
+
+    def pixels(self, strict: bool = False, background: Colour | None = None) -> Array:
+        """uint8 RGB as stored. Without a background, alpha is dropped."""
         with self._guard():
-            if strict and self.format == "PNG":
-                type(picture)(io.BytesIO(self._data)).verify()
-            picture.load()
-            if self.format == "TIFF" and self.orientation != 1:  # Pillow turns these unasked.
-                picture = picture.transpose(_UNDO_TURN[self.orientation])
-            if picture.size != (self.width, self.height):
+            if self.format == "PNG":
+                self._load_png(strict)
+            elif self.format == "TIFF":
+                self._check_strips()
+            self._picture.load()
+            image = self._rgb(background)
+            if self.format == "TIFF" and self.orientation != 1:
+                image = as_stored(image, self.orientation)
+            if image.shape[:2] != (self.height, self.width):
                 raise ValueError("its size is not the one in its header")
-            if picture.mode.startswith(("I", "F")):
-                picture = Image.fromarray(_eight_bits(np.asarray(picture)))
+            return image
+
+    def _load_png(self, strict: bool) -> None:
+        """If the compressed stream ends early, Pillow leaves the rest black without a word."""
+        if strict:
+            _png.check_sums(self._data)
+        row = self.height - 1
+        if self._picture.info.get("interlace") and row % 2 == 0:
+            row = max(0, row - 1)  # The last pass fills the odd rows.
+        last = (min(1, self.width - 1), row)
+        for mark in (0xA5, 0):  # The pixel may truly equal one mark, but not both.
+            picture = self._picture if mark else self._open()
+            canvas = Image.new(picture.mode, picture.size, None).im
+            canvas.putpixel(last, mark)
+            picture.im, unwritten = canvas, canvas.getpixel(last)
+            picture.load()
+            if picture.im.getpixel(last) != unwritten:
+                self._picture = picture
+                return
+        raise truncated("PNG")
+
+    def _check_strips(self) -> None:
+        """Pillow decodes as many uncompressed strips as the file lists, however few or many."""
+        boxes = [tile[1] for tile in self._picture.tile]
+        area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
+        if boxes and not 1 <= area / (self.height * self.width) <= 16:
+            raise ValueError("its strips do not add up to the image")
+
+    def _rgb(self, background: Colour | None) -> Array:
+        picture = self._picture
+        key = picture.info.get("transparency") if background else None
+        if picture.mode.startswith(("I", "F")):
+            return self._deep_grey(key, background)
+        bits = self._bits()
+        if key is None:
             picture.info.pop("transparency", None)
-            return from_picture(picture if picture.mode == "RGB" else picture.convert("RGB"))
+        elif self.format == "PNG" and picture.mode in ("1", "L"):  # Pillow scales only the pixels.
+            picture.info["transparency"] = min(255, key * 255 // (2**bits - 1))
+        if background and picture.has_transparency_data:
+            layer = picture.convert("RGBA")
+            picture = Image.new("RGB", layer.size, background)
+            picture.paste(layer, mask=layer)
+        image = from_picture(picture if picture.mode == "RGB" else picture.convert("RGB"))
+        # Pillow keeps only the high byte of colours, and these cases need the low one too.
+        if bits == 16 and picture.mode != "CMYK" and (key or image.max() < NEARLY_BLACK):
+            samples = opencv_samples(self._bare)
+            if samples is not None and samples.dtype == np.uint16:
+                return to_rgb(samples, background)
+        return image
+
+    def _bits(self) -> int:
+        if self.format == "TIFF":
+            return int(self._picture.tag_v2.get(_BITS, (1,))[0])
+        return self._bare[24] if self.format == "PNG" else 8
+
+    def _deep_grey(self, key: int | None, background: Colour | None) -> Array:
+        grey, white = np.asarray(self._picture), None
+        tags = getattr(self._picture, "tag_v2", {})
+        if self.format in ("PNG", "PPM"):
+            grey = grey.astype(np.uint16)
+            if self.format == "PPM" and b"65535" not in self._data[:256]:
+                white = 65535  # Pillow has scaled them from the maximum in the header.
+        elif tags and grey.dtype.kind != "f":
+            if tags.get(_SAMPLE_FORMAT, (1,))[0] == 1 and grey.dtype == np.int32:
+                grey = grey.view(np.uint32)
+            white = 4095 if self._bits() == 12 else None
+            # Cameras state their depth here. Other writers state the brightest pixel.
+            stated = tags.get(_MAX_VALUE, (0,))[0]
+            if stated in (1023, 4095, 16383) and grey.max() <= stated:
+                white = stated
+            if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO and grey.dtype.kind == "u":
+                white = white or int(np.iinfo(grey.dtype).max)
+                grey = white - grey
+        image = to_rgb(grey, None, white)
+        if key is not None:
+            image[grey == key] = background
+        return image
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
+        kind = self.format
+        limit = None if kind in _NO_PIXEL_LIMIT else self._max_pixels
         try:
-            if self._may_warn:
-                with _silencing, warnings.catch_warnings(action="ignore"), self._quiet_libtiff():
-                    yield
-            else:
+            with default_settings(_plugin(kind), limit, quiet=kind not in _NEVER_WARN):
                 yield
-        except Image.DecompressionBombError as error:
-            raise SampleError(f"the image is too large for Pillow: {error}") from None
-        except ImportError:
-            raise SampleError(f"this version of Pillow cannot read {self.format}") from None
+        except SampleError:
+            raise
+        except Image.DecompressionBombError:
+            raise limits.too_large("its header says so", self._max_pixels) from None
         except Exception as error:  # Pillow's parsers raise a dozen types.
             if "truncated" in str(error).lower() or self._cut_short():
-                raise truncated(self.format) from None
-            raise SampleError(f"the {self.format} file is corrupt: {error}") from None
-
-    @contextlib.contextmanager
-    def _quiet_libtiff(self) -> Iterator[None]:
-        """libtiff prints its errors, and Pillow has no switch for that."""
-        swap = None
-        if self.format == "TIFF":
-            with contextlib.suppress(OSError, AttributeError):
-                swap = ctypes.CDLL(importlib.import_module("PIL._imaging").__file__)[
-                    "TIFFSetErrorHandler"
-                ]
-        if swap is None:
-            yield
-            return
-        swap.restype, swap.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
-        handler = swap(None)
-        try:
-            yield
-        finally:
-            swap(handler)
+                raise truncated(kind) from None
+            # A KeyError is a compression that is not in the plugin's table.
+            declined = _DECLINED.search(str(error)) or isinstance(error.__cause__, KeyError)
+            if declined or self._data.startswith(_BIG_ENDIAN_BIGTIFF):
+                raise _Declined(unsupported(f"this kind of {kind} ({error})").reason) from None
+            raise corrupt(kind, error) from None
 
     def _cut_short(self) -> bool:
         data = self._data
@@ -148,11 +254,3 @@ def to_picture(rgb: Array) -> Image.Image:
 def from_picture(picture: Image.Image) -> Array:
     padded = np.frombuffer(picture.tobytes("raw", "RGBX"), np.uint8)
     return cv2.cvtColor(padded.reshape(picture.height, picture.width, 4), cv2.COLOR_RGBA2RGB)
-
-
-def _eight_bits(grey: Array) -> Array:
-    """Integers are taken as 16 bits, and floats as 0 to 1 unless some are larger."""
-    if grey.dtype.kind != "f":
-        return np.asarray(np.clip(grey, 0, 65535) >> 8, np.uint8)
-    grey = np.clip(np.nan_to_num(grey), 0, 255)
-    return np.asarray(np.rint(grey * 255 if grey.max() <= 1 else grey), np.uint8)

@@ -215,7 +215,7 @@ def test_header_facts():
 )
 def test_any_bytes_give_a_header_or_our_error(parts):
     data = b"\xff\xd8" + b"".join(parts)
-    assert 1 <= exif_orientation(b"II" + data) <= 8
+    assert 0 <= exif_orientation(b"II" + data) <= 8
     try:
         header = read_jpeg_header(data)
     except SampleError as error:
