@@ -16,6 +16,10 @@ from ._decode import Decode
 from ._video import Video, within
 
 _IMAGE = re.compile(r"[^.].*\.(jpe?g|png|bmp|webp|tiff?|ppm)", re.IGNORECASE)
+# Beside frames in a common format, these are more likely a preview or depth maps.
+_RARE_IMAGE = re.compile(
+    r"[^.].*\.(jpe|jfif|gif|avif|hei[cf]|jp2|j2k|p[bgnaf]m|tga|pcx|qoi|sgi|dds|hdr)", re.IGNORECASE
+)
 
 
 class FrameFolder:
@@ -75,9 +79,10 @@ class FrameFolder:
 
 def _list_images(folder: str) -> list[str]:
     try:
-        names = sorted(filter(_IMAGE.fullmatch, os.listdir(folder)))
+        listed = sorted(os.listdir(folder))
     except OSError as error:
         raise SampleError(f"cannot be read: {error.strerror}", path=folder, stage="read") from None
+    names = list(filter(_IMAGE.fullmatch, listed)) or filter(_RARE_IMAGE.fullmatch, listed)
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))
 
 

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import BinaryIO
 
-from .._errors import SampleError
-from ._matroska import SIGNATURE, element_at
+import numpy as np
 
+from .._errors import SampleError
+
+_MATROSKA = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
 _MEDIA_BOXES = (b"moov", b"moof", b"mdat")
+_TABLE_HOLDERS = (b"trak", b"mdia", b"minf", b"stbl", b"traf")
+_SAMPLE_COUNT_AT = {b"stsz": 8, b"stz2": 8, b"trun": 4}
+_SAMPLES_PER_BYTE = 16  # Old QuickTime files count each sample of compressed sound.
 _MOST_PARTS = 100_000
 _UNKNOWN_RIFF_SIZE = 0xFFFFFFFF
+_TS_SYNC, _TS_PACKET, _M2TS_PACKET = 0x47, 188, 192
 
 
 def truncated() -> SampleError:
@@ -29,7 +37,7 @@ def check_complete(file: BinaryIO, size: int) -> int | None:
         return _check_boxes(file, size)
     if start.startswith(b"RIFF"):
         return _check_riff(file, size)
-    if start.startswith(SIGNATURE):
+    if start.startswith(_MATROSKA):
         _check_matroska(file, size)
     elif start.startswith(b"FLV"):
         _check_flv(file, size)
@@ -41,22 +49,49 @@ def _read(file: BinaryIO, at: int, count: int) -> bytes:
     return file.read(count)
 
 
+def _boxes(file: BinaryIO, at: int, end: int) -> Iterator[tuple[bytes, int, int, int]]:
+    """Each one's kind, and the offsets of its start, its content and its end."""
+    while at < end:
+        header = _read(file, at, 16)
+        length, content = int.from_bytes(header[:4]), at + 8
+        if length == 1:
+            length, content = int.from_bytes(header[8:]), at + 16
+        length = length or end - at
+        if length < 8:
+            return
+        yield header[4:8], at, content, at + length
+        at += length
+
+
 def _check_boxes(file: BinaryIO, size: int) -> int | None:
     """Returns the offset of the last fragment, or 0."""
-    at = fragment = 0
-    for _ in range(_MOST_PARTS):
-        header = _read(file, at, 16)
-        length, kind = int.from_bytes(header[:4]), header[4:8]
-        if length == 1:
-            length = int.from_bytes(header[8:])
-        fragment = at if kind == b"moof" else fragment
-        at += length
+    fragment = samples = 0
+    for number, (kind, start, content, end) in enumerate(_boxes(file, 0, size)):
         # Anything else may be a trailer that some camera has appended.
-        if at > size and kind in _MEDIA_BOXES:
+        if end > size and kind in _MEDIA_BOXES:
             raise truncated()
-        if length < 8 or at >= size:
-            return fragment
-    return None
+        if number == _MOST_PARTS:
+            return None
+        if kind in (b"moov", b"moof"):
+            fragment = start if kind == b"moof" else fragment
+            samples += _count_samples(file, content, end)
+        if samples > _SAMPLES_PER_BYTE * size:
+            raise SampleError(
+                f"the video lists {samples:,} frames and sound samples in {size:,} bytes, and the "
+                f"limit is {_SAMPLES_PER_BYTE} for each byte"
+            )
+    return fragment
+
+
+def _count_samples(file: BinaryIO, at: int, end: int, depth: int = 0) -> int:
+    """FFmpeg builds an index of them on opening, and four bytes can claim billions."""
+    count = 0
+    for kind, _, content, stop in _boxes(file, at, end):
+        if kind in _TABLE_HOLDERS and depth < len(_TABLE_HOLDERS):
+            count += _count_samples(file, content, min(stop, end), depth + 1)
+        elif kind in _SAMPLE_COUNT_AT:
+            count += int.from_bytes(_read(file, content + _SAMPLE_COUNT_AT[kind], 4))
+    return count
 
 
 def _check_riff(file: BinaryIO, size: int) -> int | None:
@@ -80,11 +115,15 @@ def _check_riff(file: BinaryIO, size: int) -> int | None:
 
 def _check_matroska(file: BinaryIO, size: int) -> None:
     at = 0
-    for _ in ("header", "segment"):
-        element = element_at(file, at)
-        if element is None or element.length is None:
+    for name in (_MATROSKA, _SEGMENT):
+        # Each has a name of four bytes. The leading zeros of its length say how wide that is.
+        field = _read(file, at + 4, 8)
+        width = 9 - int.from_bytes(field[:1]).bit_length()
+        unknown = (1 << 7 * width) - 1  # As a live recording leaves it.
+        length = int.from_bytes(field[:width]) & unknown
+        if width > len(field) or length == unknown or _read(file, at, 4) != name:
             return
-        if (at := element.start + element.length) > size:
+        if (at := at + 4 + width + length) > size:
             raise truncated()
 
 
@@ -93,3 +132,32 @@ def _check_flv(file: BinaryIO, size: int) -> None:
     length = int.from_bytes(_read(file, max(0, size - 4), 4))
     if length + 4 > size or int.from_bytes(_read(file, size - 3 - length, 3)) + 11 != length:
         raise truncated()
+
+
+def breaks_are_joins(file: BinaryIO, pid: int) -> bool:
+    """Whether a transport stream's packet counter jumps only where one recording follows another.
+
+    There a keyframe begins, and either the count starts afresh or the packet before is padded, as
+    only the last of a frame is. Any other jump means that packets were lost.
+    """
+    step = _TS_PACKET if _read(file, 0, 1) == bytes([_TS_SYNC]) else _M2TS_PACKET
+    file.seek(0)
+    parts = []
+    while len(block := file.read(step * 8192)) >= step:
+        rows = np.frombuffer(block, np.uint8, len(block) // step * step).reshape(-1, step)
+        rows = rows[:, -_TS_PACKET:]
+        if (rows[:, 0] != _TS_SYNC).any() or (rows[:, 1] & 0x80).any():  # 0x80 marks an error.
+            return False
+        has_payload = rows[:, 3] & 0x10 > 0
+        rows = rows[has_payload & (rows[:, 1] & 0x1F == pid >> 8) & (rows[:, 2] == pid & 0xFF)]
+        # An optional field after the header holds its length, flags and then any padding.
+        has_field, length = rows[:, 3] & 0x20 > 0, np.minimum(rows[:, 4], _TS_PACKET - 5)
+        padded = has_field & ((length < 2) | (rows[np.arange(len(rows)), 4 + length] == 0xFF))
+        key = has_field & (length > 0) & (rows[:, 5] & 0x40 > 0)
+        parts.append(np.stack([rows[:, 3] & 0x0F, rows[:, 1] & 0x40, key, padded]))
+    counter, starts_frame, key, padded = np.concatenate(parts, axis=1)
+    jumps = np.flatnonzero(np.diff(counter) % 16 != 1) + 1
+    afresh = counter[jumps] == counter[:1]
+    keyframe = key[jumps] if key.any() else afresh  # Some writers do not mark them.
+    joins = np.all([starts_frame[jumps], keyframe, afresh | padded[jumps - 1]], axis=0)
+    return bool(len(jumps) and joins.all())

@@ -9,14 +9,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from .._errors import SampleError
 from ._builtin import Array
 from ._containers import truncated
-from ._matroska import video_blocks
+from ._video_stream import VideoStream
 
 REORDER = 32
 """No frame is stored further than this past its place. H.264 and HEVC allow 16."""
@@ -27,6 +27,10 @@ _PLACEHOLDER_BYTES = 19  # An MPEG-4 packet this small may stand for a frame tha
 _PROGRESSIVE = (0, 1)  # FFmpeg's field orders: unknown and progressive.
 _NO_STAMP = -(1 << 63)
 _ROW = np.dtype([("stamp", "i8"), ("key", "?"), ("shown", "?"), ("size", "i8"), ("at", "i8")])
+
+
+class BrokenPacket(SampleError):
+    """FFmpeg found bytes missing, which it also says where two transport streams were joined."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class FrameTable:
     """The number of frames before each group, and then `count`."""
     packets: Array
     """The number of packets in each group."""
+    joined: bool
+    """Whether the packets that FFmpeg calls broken are known to be whole."""
     delay: int = 0
     """Added to a key, it gives about the stamp to seek to."""
 
@@ -50,26 +56,21 @@ class FrameTable:
         return stamp
 
 
-def packets_of(container: Any, stream: Any) -> Iterator[Any]:
-    """Without empty ones, which would tell a decoder that the stream has ended."""
-    return (packet for packet in container.demux(stream) if packet.size)
-
-
 def from_packets(
-    container: Any, stream: Any, file: BinaryIO, size: int, reach: int | None
+    source: VideoStream, size: int, reach: int | None, joined: bool
 ) -> FrameTable | None:
     """From the file's index if that gets as far as `reach`, else from a pass over the packets.
 
     None if packets and frames may not pair off.
     """
-    decoder = stream.codec_context
+    decoder = source.decoder
     codec = decoder.codec.canonical_name
-    rows = _indexed(stream, size, reach)
+    rows = _indexed(source.stream, size, reach)
     if codec not in _ONE_FRAME_A_PACKET and not decoder.codec.intra_only:
         return None
     if codec == "h264" and rows is None and decoder.field_order not in _PROGRESSIVE:
         return None  # Each field may be a packet.
-    packets = packets_of(container, stream)
+    packets = source.packets()
     head = list(itertools.islice(packets, 3))
     if not head or not head[0].is_keyframe or head[0].pts is None:
         return None
@@ -79,9 +80,7 @@ def from_packets(
     if rows is not None and rows["stamp"][0] == head[0].dts:
         delay = head[0].pts - head[0].dts
     else:
-        rows = _blocks(file, size, head) if "matroska" in container.format.name else None
-        if rows is None:
-            rows = np.fromiter(_scan(itertools.chain(head, packets)), _ROW)
+        rows = np.fromiter(_scan(whole(itertools.chain(head, packets), joined)), _ROW)
         times = np.sort(rows["stamp"][rows["shown"]])
     starts = np.flatnonzero(rows["key"])
     keys = rows["stamp"][starts]
@@ -91,19 +90,14 @@ def from_packets(
         return None
     edges = np.append(starts, len(rows))
     firsts = np.append(0, np.cumsum(rows["shown"]))[edges]
-    return FrameTable(int(firsts[-1]), times, keys, firsts, np.diff(edges), delay)
+    return FrameTable(int(firsts[-1]), times, keys, firsts, np.diff(edges), joined, delay)
 
 
-def from_decoding(container: Any, stream: Any) -> FrameTable:
-    stamps = np.fromiter((frame.pts or 0 for frame in decode_all(container, stream)), np.int64)
+def from_decoding(source: VideoStream, joined: bool) -> FrameTable:
+    frames = source.decode_all(whole(source.packets(), joined))
+    stamps = np.fromiter((frame.pts or 0 for frame in frames), np.int64)
     none = np.empty(0, np.int64)
-    return FrameTable(len(stamps), np.sort(stamps), none, none, none)
-
-
-def decode_all(container: Any, stream: Any) -> Iterator[Any]:
-    for packet in _whole(packets_of(container, stream)):
-        yield from stream.codec_context.decode(packet)
-    yield from stream.codec_context.decode(None)
+    return FrameTable(len(stamps), np.sort(stamps), none, none, none, joined)
 
 
 def _indexed(stream: Any, size: int, reach: int | None) -> Array | None:
@@ -118,24 +112,14 @@ def _indexed(stream: Any, size: int, reach: int | None) -> Array | None:
     return rows if rows["at"].max(initial=-1) >= reach else None
 
 
-def _blocks(file: BinaryIO, size: int, head: list[Any]) -> Array | None:
-    """Used only if they begin as FFmpeg's packets do."""
-    blocks = np.array(video_blocks(file, size) or [], np.int64).reshape(-1, 3)
-    if blocks[: len(head), :2].tolist() != [[p.pts, p.is_keyframe] for p in head]:
-        return None
-    rows = np.ones(len(blocks), _ROW)
-    rows["stamp"], rows["key"], rows["size"] = blocks.T
-    return rows
-
-
 def _scan(packets: Iterator[Any]) -> Iterator[tuple[int, bool, bool, int, int]]:
-    for packet in _whole(packets):
+    for packet in packets:
         stamp = _NO_STAMP if packet.pts is None else packet.pts
         yield stamp, packet.is_keyframe, not packet.is_discard, packet.size, 0
 
 
-def _whole(packets: Iterator[Any]) -> Iterator[Any]:
+def whole(packets: Iterator[Any], joined: bool) -> Iterator[Any]:
     for packet in packets:
-        if packet.is_corrupt:
-            raise SampleError("the video is truncated or damaged: part of a frame is missing")
+        if packet.is_corrupt and not joined:
+            raise BrokenPacket("the video is truncated or damaged: part of a frame is missing")
         yield packet

@@ -24,12 +24,10 @@ import numpy as np
 
 from .._errors import ConfigError, SampleError
 from ._builtin import Array
-from ._containers import check_complete
-from ._frame_table import REORDER, FrameTable, decode_all, from_decoding, from_packets, packets_of
+from ._containers import breaks_are_joins, check_complete
+from ._frame_table import REORDER, BrokenPacket, FrameTable, from_decoding, from_packets, whole
+from ._video_stream import VideoStream
 
-# A fixed list, since FFmpeg also opens playlists, which name other files and servers, and text.
-_FORMATS = "mov,avi,matroska,mpegts,mpeg,flv,asf,ogg,nut,mxf,gif,ivf,h264,hevc,m4v,mpegvideo"
-_OPTIONS = {"format_whitelist": f"{_FORMATS},yuv4mpegpipe,mp3,wav", "protocol_whitelist": "file"}
 # Not HEVC, whose "non-reference" pictures may be references for a higher temporal layer.
 _CAN_SKIP = ("h264", "mpeg1video", "mpeg2video", "mpeg4")
 _MOST_HELD_PACKETS = 600
@@ -47,7 +45,7 @@ class Video:
 
     `len(video)` is the true number of frames, and `header_frames` what the file claims, or 0.
     `fps` is the average rate. `duration` is in units of `time_base` seconds, or None.
-    `upright=False` ignores the rotation that a phone records.
+    `upright=False` ignores the rotation or mirroring that the file states.
     """
 
     def __init__(self, file: str | os.PathLike[str] | bytes, *, upright: bool = True) -> None:
@@ -55,19 +53,18 @@ class Video:
         self._av: Any = importlib.import_module("av")
         self._file = file if isinstance(file, bytes) else os.fspath(file)
         self._upright = upright
-        self._container: Any = None
-        self._converter = self._av.video.reformatter.VideoReformatter()
+        self._opened: VideoStream | None = None
         try:
             with self._blame():
                 self._table = self._find_table()
         except BaseException:
             self.close()
             raise
-        stream = self._stream
+        stream = self._source.stream
         self.fps = float(stream.average_rate or stream.guessed_rate or 25)
         self.header_frames: int = stream.frames
         self.duration: int | None = stream.duration
-        self.time_base: Fraction = stream.time_base
+        self.time_base = Fraction(stream.time_base.numerator, stream.time_base.denominator)
 
     @staticmethod
     def require() -> None:
@@ -87,9 +84,9 @@ class Video:
         self.close()
 
     def close(self) -> None:
-        if self._container is not None:
-            self._container.close()
-            self._container = None
+        if self._opened is not None:
+            self._opened.container.close()
+            self._opened = None
 
     def read(self, indices: Iterable[int]) -> list[Array]:
         """Those frames, each uint8 RGB of (height, width, 3). Repeats share one array."""
@@ -117,8 +114,7 @@ class Video:
             try:
                 packets = self._seek(group)
             except _Unsure:
-                self._open()
-                group, packets = 0, packets_of(self._container, self._stream)
+                group, packets = 0, self._open().packets()
             # No frame is shown before it is decoded.
             early = itertools.takewhile(lambda p: p.dts is None or p.dts < time, packets)
             count = sum(not p.is_discard and (p.pts is None or p.pts < time) for p in early)
@@ -139,69 +135,72 @@ class Video:
             reason = f"cannot be read: {error.strerror}"
             raise SampleError(reason, path=path, stage="read") from None
 
-    def _open(self) -> None:
+    @property
+    def _source(self) -> VideoStream:
+        return self._opened or self._open()
+
+    def _open(self) -> VideoStream:
         self.close()
-        # Absolute, so that a name with a colon in it is not taken for a protocol.
-        file = self._file
-        source = io.BytesIO(file) if isinstance(file, bytes) else os.path.abspath(file)
-        self._container = self._av.open(
-            source, container_options=dict(_OPTIONS), metadata_errors="ignore"
-        )
-        cover = self._av.stream.Disposition.attached_pic
-        streams = [each for each in self._container.streams.video if not each.disposition & cover]
-        if not streams:
-            raise SampleError("the file has no video stream")
-        self._stream = streams[0]
-        for other in self._container.streams:
-            if other.index != self._stream.index:
-                other.discard = self._av.stream.Discard.all
-        self._decoder = self._stream.codec_context
-        if self._decoder is None:
-            raise SampleError("this build of FFmpeg has no decoder for the video's codec")
-        self._decoder.thread_count = 1  # The workers are the parallelism.
-        self._size = self._decoder.width or None, self._decoder.height or None
+        self._opened = VideoStream(self._file, self._size, self._upright)
+        return self._opened
 
     def _find_table(self) -> FrameTable:
         file = self._file
         if isinstance(file, bytes):
-            return self._build_table(io.BytesIO(file), len(file))
+            self._size = len(file)
+            return self._build_table(io.BytesIO(file))
         status = os.stat(file)
         if not stat.S_ISREG(status.st_mode):
             raise SampleError("it is not a regular file", stage="read")
+        self._size = status.st_size
         identity = os.path.abspath(file), status.st_size, status.st_ino, status.st_ctime_ns
         kept: dict[object, FrameTable] = _local.__dict__.setdefault("tables", {})
         if table := kept.pop(identity, None):
             self._open()
         else:
             with open(file, "rb", buffering=0) as opened:
-                table = self._build_table(opened, status.st_size)
+                table = self._build_table(opened)
         kept[identity] = table
         if len(kept) > _KEPT_TABLES:
             del kept[next(iter(kept))]
         return table
 
-    def _build_table(self, file: BinaryIO, size: int) -> FrameTable:
-        reach = check_complete(file, size)
-        self._open()
-        table = from_packets(self._container, self._stream, file, size, reach)
-        if table is None:
-            self._open()
-            table = from_decoding(self._container, self._stream)
+    def _build_table(self, file: BinaryIO) -> FrameTable:
+        reach = check_complete(file, self._size)
+        try:
+            table = self._count(reach, joined=False)
+        except BrokenPacket:
+            source = self._source
+            if source.container.format.name != "mpegts":
+                raise
+            if not breaks_are_joins(file, source.stream.id):
+                raise
+            table = self._count(reach, joined=True)
         if not table.count:
             raise SampleError("the video has no frames")
+        if table.count == 1 and self._source.container.format.name == "jpeg_pipe":
+            raise SampleError("not a video, but a JPEG image")
+        return table
+
+    def _count(self, reach: int | None, joined: bool) -> FrameTable:
+        table = from_packets(self._open(), self._size, reach, joined)
+        if table is None:
+            packets = sum(1 for _ in self._open().packets())
+            self._open().expect(packets)
+            table = from_decoding(self._source, joined)
         return table
 
     def _seek(self, group: int) -> Iterator[Any]:
         """The packets from this group's first. Formats differ in where a seek lands."""
-        table = self._table
+        table, source = self._table, self._source
         key = int(table.keys[group])
         earlier = int(table.keys[group - 1]) if group else key - math.ceil(1 / self.time_base)
         for target in dict.fromkeys((key + table.delay, key, earlier)):
             try:
-                self._container.seek(target, stream=self._stream)
+                source.container.seek(target, stream=source.stream)
             except self._av.FFmpegError:
                 continue
-            packets = packets_of(self._container, self._stream)
+            packets = source.packets()
             for packet in packets:
                 stamp = table.stamp(packet) if packet.is_keyframe else None
                 if stamp == key:
@@ -217,6 +216,7 @@ class Video:
         length = int(table.packets[start : group + 1].sum())
         hidden = length - (int(table.firsts[group + 1]) - first)
         needed = min(length, int(wanted[-1]) - first + hidden + 1 + REORDER)
+        self._source.expect(needed)
         packets = itertools.islice(self._seek(start), needed)
         ranks = {index - first: index for index in wanted.tolist()}
         if needed > _MOST_HELD_PACKETS:
@@ -239,13 +239,14 @@ class Video:
 
     def _by_stamp(self, packets: list[Any], wanted: dict[int, int]) -> dict[int, Array]:
         """Leaves out the frames that are neither wanted nor referred to."""
-        decoder, key = self._decoder, packets[0]
+        source, key = self._source, packets[0]
+        decoder = source.decoder
         skip = "NONREF" if decoder.codec.canonical_name in _CAN_SKIP else "DEFAULT"
         last = max(place for place, packet in enumerate(packets) if packet.pts in wanted)
         found, latest = {}, None
         for packet in [*packets[: last + 1], None]:
             decoder.skip_frame = "DEFAULT" if packet is None or packet.pts in wanted else skip
-            for frame in decoder.decode(packet):
+            for frame in source.decode(packet):
                 if frame.pts is not None and frame.pts < key.pts and latest is None:
                     continue
                 if latest is None:
@@ -256,7 +257,7 @@ class Video:
                     raise _Unsure
                 latest = frame.pts
                 if latest in wanted:
-                    found[wanted[latest]] = self._pixels(frame)
+                    found[wanted[latest]] = source.pixels(frame)
         if len(found) < len(wanted):
             raise _Unsure
         return found
@@ -271,32 +272,27 @@ class Video:
             if packet is not None:
                 trimmed = trimmed or packet.is_discard
                 fed += not packet.is_discard
-            for frame in self._decoder.decode(packet):
+            for frame in self._source.decode(packet):
                 if not given and not trimmed and frame.pict_type not in _INTRA:
                     raise _Unsure
                 if given in wanted:
-                    found[wanted[given]] = self._pixels(frame)
+                    found[wanted[given]] = self._source.pixels(frame)
                 given += 1
         if given != fed or len(found) < len(wanted):
             raise _Unsure
         return found
 
     def _from_start(self, wanted: list[int]) -> dict[int, Array]:
-        self._open()
+        source = self._open()
+        source.expect(wanted[-1] + 1)
         found, chosen, count = {}, set(wanted), 0
-        for frame in decode_all(self._container, self._stream):
+        for frame in source.decode_all(whole(source.packets(), self._table.joined)):
             if count in chosen:
-                found[count] = self._pixels(frame)
+                found[count] = source.pixels(frame)
             if count == wanted[-1]:
                 return found
             count += 1
         raise SampleError(f"the video is damaged: only {count} of its {len(self)} frames decode")
-
-    def _pixels(self, frame: Any) -> Array:
-        converted = self._converter.reformat(frame, *self._size, "rgb24", threads=1)
-        image: Array = converted.to_ndarray()
-        turns = round(frame.rotation / 90) % 4 if self._upright else 0
-        return np.ascontiguousarray(np.rot90(image, turns)) if turns else image
 
 
 def within(indices: Iterable[int], count: int) -> list[int]:

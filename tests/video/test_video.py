@@ -151,6 +151,9 @@ def test_only_the_needed_part_of_the_file_is_read(tmp_path, monkeypatch, name):
 
     monkeypatch.setattr(io, "BytesIO", Counting)
     with Video(data) as video:
+        if name == "a.mkv":  # It has no index of its frames, so counting them reads it once.
+            assert sum(sizes) < len(data) * 1.1
+            sizes.clear()
         video.read([200, 400])
     assert 0 < sum(sizes) < len(data) / 3
 
