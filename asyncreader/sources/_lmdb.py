@@ -9,6 +9,8 @@ import bisect
 import hashlib
 import itertools
 import os
+import subprocess
+import sys
 import threading
 import weakref
 from collections import Counter
@@ -23,6 +25,18 @@ from ._protocol import Read
 
 _FILE = "data.mdb"
 _FINGERPRINT_LABELS = 16
+_TOUCH_EVERY_VALUE = """
+import contextlib, sys, lmdb
+with contextlib.suppress(ImportError):  # A crash is an answer here, and needs no core file.
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+environment = lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=False)
+with environment.begin(buffers=True) as transaction:
+    count = 0
+    for count, (_, value) in enumerate(transaction.cursor(), 1):
+        bytes(value[-1:])
+sys.exit(count != environment.stat()["entries"])
+"""
 
 # Reentrant, since the collector may release a database in a thread that is opening another.
 _lock = threading.RLock()
@@ -184,8 +198,20 @@ def _open(file: str, size: int) -> Any:
     except lmdb.Error as error:
         reason = str(error).removeprefix(f"{file}: ").rstrip(".")
         raise ConfigError(f"{file} cannot be opened as LMDB: {reason}.") from None
-    needed = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-    if size < needed:  # Touching a mapped page that the file lacks would kill the process.
+    tree = environment.stat()
+    needed = (environment.info()["last_pgno"] + 1) * tree["psize"]
+    # LMDB never writes the pages that a transaction took and freed again, so a short file may be
+    # whole. But touching a mapped page that the file lacks would kill the process.
+    if size < needed and not _is_whole(file, size, tree):
         environment.close()
         raise ConfigError(f"{file} is cut short: it has {size:,} of its {needed:,} bytes.")
     return environment
+
+
+def _is_whole(file: str, size: int, tree: dict[str, int]) -> bool:
+    pages, rest = divmod(size, tree["psize"])
+    if rest or pages < tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]:
+        return False
+    command = [sys.executable, "-P", "-c", _TOUCH_EVERY_VALUE, file]
+    paths = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    return not subprocess.run(command, env=os.environ | paths, capture_output=True).returncode

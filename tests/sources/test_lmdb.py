@@ -101,6 +101,28 @@ def test_a_cut_file_is_refused_before_it_can_kill_the_process(tmp_path):
         sources.LMDB(tmp_path)
 
 
+def test_a_short_file_opens_if_it_lacks_only_pages_that_were_never_used(tmp_path):
+    images = [bytes([n]) * (3000 + n * 7919 % 27000) for n in range(100)]
+    with lmdb.open(str(tmp_path), map_size=1 << 26) as environment:
+        for start in range(0, 100, 20):
+            with environment.begin(write=True) as transaction:
+                for n in range(start, start + 20):
+                    transaction.put(b"image-%09d" % (n + 1), images[n])
+                    transaction.put(b"label-%09d" % (n + 1), b"x")
+                if start == 80:
+                    transaction.put(b"rejected", bytes(200_000))
+                    transaction.delete(b"rejected")
+                transaction.put(b"num-samples", b"%d" % (start + 20))
+        page, pages = environment.stat()["psize"], environment.info()["last_pgno"] + 1
+    whole = (tmp_path / "data.mdb").read_bytes()
+    assert len(whole) < page * pages
+    assert [record["data"].read() for record in sources.LMDB(tmp_path)] == images
+    (tmp_path / "cut").mkdir()
+    (tmp_path / "cut" / "data.mdb").write_bytes(whole[: -2 * page])
+    with pytest.raises(ar.ConfigError, match=r"cut short|cannot be opened"):
+        sources.LMDB(tmp_path / "cut")
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     write_lmdb(tmp_path, ["a"])
     monkeypatch.setitem(sys.modules, "lmdb", None)
