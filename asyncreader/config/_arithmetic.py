@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import numbers
 import operator
 import re
+import unicodedata
 from collections.abc import Callable
 
 from .._errors import ConfigError
 from .._text import excerpt
 
 _MAX_LENGTH = 200
-_TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|\*\*|//|\S")
-_LEVELS: tuple[dict[str, Callable[[float, float], float]], ...] = (
-    {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": operator.truediv, "//": operator.floordiv},
-)
+_OPERATORS: dict[type, Callable[..., float]] = {
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+}
+_CHARACTERS = re.compile(r"[\d\s.eE+\-*/()]+")
+_LEADING_ZEROS = re.compile(
+    r"(?<![\d.])0+(?=\d)"
+)  # YAML leaves `08` as text, and Python refuses it.
 
 
 def arithmetic(value: object) -> float:
@@ -27,48 +38,32 @@ def arithmetic(value: object) -> float:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     try:
-        if isinstance(value, str) and len(value) <= _MAX_LENGTH:
-            tokens = ["", *reversed(_TOKEN.findall(value))]
-            result = _binary(tokens, 0)
-            if tokens == [""]:
-                return result
+        if isinstance(value, str) and len(value) <= _MAX_LENGTH and _CHARACTERS.fullmatch(value):
+            text = " ".join(unicodedata.normalize("NFKC", value).split())
+            return _evaluate(ast.parse(_LEADING_ZEROS.sub("", text), mode="eval").body)
     except ZeroDivisionError:
         raise ConfigError(f"{excerpt(value)} divides by zero.") from None
     except OverflowError:
         raise ConfigError(f"{excerpt(value)} is too large.") from None
-    except (ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         pass
     raise ConfigError(f"{excerpt(value)} is not a number, nor plain arithmetic such as 1.0/255.0.")
 
 
-def _binary(tokens: list[str], level: int) -> float:
-    if level == len(_LEVELS):
-        return _power(tokens)
-    result = _binary(tokens, level + 1)
-    while tokens[-1] in _LEVELS[level]:
-        result = _finite(_LEVELS[level][tokens.pop()](result, _binary(tokens, level + 1)))
-    return result
-
-
-def _power(tokens: list[str]) -> float:
-    token = tokens.pop()
-    if token in ("+", "-"):
-        return _power(tokens) * (-1 if token == "-" else 1)
-    if token == "(":
-        base = _binary(tokens, 0)
-        if tokens.pop() != ")":
+def _evaluate(node: ast.expr) -> float:
+    result: float
+    match node:
+        case ast.Constant(int() | float() as number):
+            result = number
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            result = _OPERATORS[type(op)](_evaluate(operand))
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            operands = _evaluate(left), _evaluate(right)
+            if isinstance(op, ast.Pow):
+                math.pow(*operands)  # Refuses a huge or complex result before it is worked out.
+            result = _OPERATORS[type(op)](*operands)
+        case _:
             raise ValueError
-    else:
-        base = int(token) if token.isdecimal() else _finite(float(token))
-    if tokens[-1] != "**":
-        return base
-    tokens.pop()
-    exponent = _power(tokens)
-    math.pow(base, exponent)  # Refuses a huge or complex result before an exact one is worked out.
-    return _finite(base**exponent)
-
-
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
+    if not math.isfinite(result):
         raise OverflowError
-    return value
+    return result

@@ -36,11 +36,18 @@ def test_files_as_people_save_them(tmp_path, name, text, encoding):
         ("c.yaml", "a: 1\nb: 2024-13-45\n", ":2: .*timestamp"),
         ("c.yaml", "a: 1\nb: !!python/name:os.getcwd\n", ":2: .*python/name"),
         ("c.yaml", "a: &a\n  b: *a\n", r":2: the alias \*a is inside"),
+        ("c.yaml", "a: 1" + ":1" * 1000, ":1: .*longer than 1,000"),
         ("c.yaml", "[" * 5000, ":1: .*nest"),
         ("c.yaml", "- " * 101, ":1: the YAML is nested"),
         ("c.yaml", "# nothing\n", " is empty"),
         ("c.yaml", "a.jpg 1\n", ": expected keys and values"),
         ("c.json", '{"a": 1,\n"b" 2}', ":2: not valid JSON"),
+        ("c.yaml", "é: 1\na:\n\xa0\xa0b: 1\n", ":3: the indentation .*no-break"),
+        ("c.yaml", "a:\n  b:\xa01\n  c: 2\n", ":3: .*no-break"),
+        ("c.yaml", "```yaml\na: 1\n```\n", ":1: .*Markdown"),
+        ("c.json", "\n", " is empty"),
+        ("c.json", '// note\n{"a": 1}', ":1: .*no comments"),
+        ("c.json", '{"a": 1,}', ":1: .*comma"),
         ("c.json", "[" * 100_000, ": the JSON is nested"),
     ],
     ids=lambda value: value[:20],
@@ -63,6 +70,15 @@ def test_runaway_aliases_are_refused(tmp_path):
     text = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
     with pytest.raises(ConfigError, match="max_nodes"):
         config.load(write(tmp_path, text))
+
+
+@pytest.mark.parametrize("value", ["x" * 100_000, f"[{'x' * 100_000}]"], ids=["text", "list"])
+def test_aliases_of_long_text_are_refused(tmp_path, value):
+    assert len(config.load(write(tmp_path, f"a: &a {value}\nb: [{'*a,' * 100}]"))["b"]) == 100
+    path = write(tmp_path, f"a: &a {value}\nb: [{'*a,' * 200}]")
+    with pytest.raises(ConfigError, match=r"c.yaml:2: .*16,777,216 characters.*max_bytes"):
+        config.load(path)
+    assert len(config.load(path, max_bytes=1 << 23)["b"]) == 200
 
 
 def test_overrides_change_one_place_only(tmp_path):
