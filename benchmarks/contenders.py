@@ -41,31 +41,29 @@ class Contender(NamedTuple):
     open: Callable  # (work, paths, batch size) -> a context manager of batch sizes.
     needs: tuple = ()
     works: tuple = tuple(WORKS)
+    environment: tuple = ()
 
 
-def our_chain(work, inexact):
+def our_chain(work):
     from asyncreader import ops
 
-    antialias = "fast" if inexact else True
     decode, crop, flip, *tail = recipe()
     if work == "evaluation":
         return [decode, ops.Resize(short=256), ops.CenterCrop(224), *tail]
     if work == "antialiased":
-        crop = ops.RandomResizedCrop(224, antialias=antialias)
+        crop = ops.RandomResizedCrop(224, antialias=True)
     if work == "timm":
-        crop = ops.RandomResizedCrop(224, interpolation="bicubic", antialias=antialias)
+        crop = ops.RandomResizedCrop(224, interpolation="bicubic", antialias=True)
         erase = ops.RandomErasing(0.25, mode="pixel")
         policy = ops.RandAugment(2, 9, variant="timm-increasing", magnitude_std=0.5)
         return [decode, crop, flip, policy, tail[0], erase, tail[1]]
-    if work == "12-megapixel":
-        decode = ops.Decode(reduce=inexact)
     if work == "32x32":
         return [decode, ops.Pad(margins=4), ops.RandomCrop(32), flip, *tail]
     return [decode, crop, flip, *tail]
 
 
 @contextlib.contextmanager
-def ours(work, paths, batch_size, inexact=False, cache=None):
+def ours(work, paths, batch_size, cache=None):
     import asyncreader as ar
 
     records = itertools.cycle([{"path": path, "label": 0} for path in paths])
@@ -73,7 +71,7 @@ def ours(work, paths, batch_size, inexact=False, cache=None):
     mixes = [ar.ops.Mixup(0.8, num_classes=1000), ar.ops.Cutmix(1.0, num_classes=1000)]
     mix = ar.ops.OneOf(mixes) if work == "timm" else None
     options = {"batch_size": batch_size, "shuffle": True, "workers": WORKERS, "cache": cache}
-    with ar.Reader(source, our_chain(work, inexact), mix=mix, **options) as reader:
+    with ar.Reader(source, our_chain(work), mix=mix, **options) as reader:
         if cache:
             for _ in reader:
                 pass
@@ -350,12 +348,10 @@ def dali_pipeline(work, paths, batch_size):
         yield batch_sizes
 
 
-INEXACT = ("antialiased", "timm", "12-megapixel")
 CONTENDERS = {
     "asyncreader": Contender(ours),
-    "asyncreader, turbo 3": Contender(ours, works=("recipe", "evaluation", "12-megapixel")),
-    "asyncreader, inexact": Contender(
-        functools.partial(ours, inexact=True), ("cykooz_resizer",), INEXACT
+    "asyncreader, kernel off": Contender(
+        ours, works=("recipe",), environment=(("ASYNCREADER_NATIVE", "0"),)
     ),
     "asyncreader, cached": Contender(functools.partial(ours, cache="4GB"), works=("recipe",)),
     "bare kernel": Contender(bare_kernel, works=("recipe",)),

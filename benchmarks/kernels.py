@@ -1,26 +1,23 @@
-"""CPU microseconds per image for common chains, fused and unfused, on one core.
+"""CPU microseconds per image for common chains on one core: on the libraries, and natively.
 
     python benchmarks/kernels.py LIST [--root FOLDER] [--errors]
 
 Files are read beforehand, and results go round a batch-sized array as they do in a reader.
-Set ASYNCREADER_TURBOJPEG=0 to leave out region decoding.
 """
 
 import argparse
-import importlib.util
 import os
 import statistics
 import time
+from unittest import mock
 
 import cv2
 import numpy as np
 
-from asyncreader import Context, ops, sources
-from asyncreader.ops import _turbo
+from asyncreader import Context, native, ops, sources
 from asyncreader.ops._plan import fuse
 
 ROWS = 64
-HAS_SIMD = importlib.util.find_spec("cykooz_resizer") is not None
 
 
 class RowContext(Context):
@@ -49,15 +46,16 @@ def run(chain, sample, index):
     return sample["image"]
 
 
-def microseconds(chains, samples):
-    """Each chain's time per image. They take turns, so a busy machine slows all alike."""
-    totals = np.zeros(len(chains))
+def microseconds(chain, kernels, samples):
+    """The chain's time per image with each. They take turns, so a busy machine slows all alike."""
+    totals = np.zeros(len(kernels))
     for first in range(0, len(samples), 16):
-        for number, chain in enumerate(chains):
-            start = time.process_time()
-            for index, sample in enumerate(samples[first : first + 16], first):
-                run(chain, sample, index)
-            totals[number] += time.process_time() - start
+        for number, kernel in enumerate(kernels):
+            with mock.patch.object(native, "kernel", lambda kernel=kernel: kernel):
+                start = time.process_time()
+                for index, sample in enumerate(samples[first : first + 16], first):
+                    run(chain, sample, index)
+                totals[number] += time.process_time() - start
     return totals / len(samples) * 1e6
 
 
@@ -71,39 +69,40 @@ def print_times(photos, images, large, rounds):
     end = [ops.Normalize(), ops.ToCHW()]
     small = [ops.Pad(margins=4), ops.RandomCrop(32), ops.RandomFlip(), *end]
     erase = [ops.Normalize(), ops.RandomErasing(0.25, mode="pixel"), ops.ToCHW()]
+    bicubic = recipe(antialias=True, interpolation="bicubic")
+    policy = ops.RandAugment(2, 9, variant="timm-increasing", magnitude_std=0.5)
     rows = {
+        "decoding alone": ([ops.Decode()], photos),
         "recipe": (recipe() + end, photos),
         "recipe, already decoded": (recipe()[1:] + end, [{"image": x} for x in images]),
         "recipe with erasing": (recipe() + erase, photos),
         "recipe, antialias=True": (recipe(antialias=True) + end, photos),
+        "timm, without mixing": ([*bicubic, policy, *erase], photos),
         "evaluation": (evaluation() + end, photos),
         "evaluation, antialias=True": (evaluation(antialias=True) + end, photos),
         "32 x 32: pad, crop, flip": ([ops.Decode(), *small], resaved(images, (32, 32))),
         "12 megapixels": (recipe() + end, large),
         "12 megapixels, reduce=True": (recipe(reduce=True) + end, large),
     }
-    if HAS_SIMD:
-        rows['recipe, antialias="fast"'] = (recipe(antialias="fast") + end, photos)
-    print(f"{'chain':32}{'unfused':>10}{'fused':>10}{'ratio':>8}")
+    kernels = [None, native.Kernel(native.library(), avx2=False), native.kernel()]
+    print(f"{'chain':32}{'libraries':>10}{'portable':>10}{'native':>10}{'ratio':>8}")
     for name, (chain, samples) in rows.items():
         first = run(chain, samples[0], 0)
         RowContext.batch = np.ones((ROWS, *first.shape), first.dtype)
-        times = [microseconds([chain, fuse(chain)], samples) for _ in range(rounds)]
-        unfused, fused = map(statistics.median, zip(*times, strict=True))
-        print(f"{name:32}{unfused:10.0f}{fused:10.0f}{unfused / fused:8.2f}", flush=True)
+        times = [microseconds(fuse(chain), kernels, samples) for _ in range(rounds)]
+        medians = list(map(statistics.median, zip(*times, strict=True)))
+        columns = "".join(f"{median:10.0f}" for median in medians)
+        print(f"{name:32}{columns}{medians[0] / medians[-1]:8.2f}", flush=True)
 
 
 def print_errors(photos):
-    """How far each inexact mode is from the exact chain, in levels of 255."""
+    """How far reduced decoding is from the exact chain, in levels of 255."""
     cases = {}
     for antialias in (False, True):
         for size in (224, 64):
             crop = ops.RandomResizedCrop(size, antialias=antialias)
             name = f"reduce=True, to {size}, antialias={antialias}"
             cases[name] = [ops.Decode(), crop], [ops.Decode(reduce=True), crop]
-    for name in ("bilinear", "bicubic", "lanczos") if HAS_SIMD else ():
-        pair = [recipe(antialias=mode, interpolation=name) for mode in (True, "fast")]
-        cases[f'antialias="fast", {name}'] = pair
     print(f"{'mode':44}{'images changed':>16}{'mean':>8}{'99 %':>8}{'most':>8}")
     for name, (exact, inexact) in cases.items():
         counts, changed = np.zeros(256, np.int64), 0
@@ -124,13 +123,17 @@ def main():
     parser.add_argument("--root", help="where its paths start (default: the list's folder)")
     parser.add_argument("--images", type=int, default=250)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--errors", action="store_true", help="measure the inexact modes instead")
+    parser.add_argument(
+        "--errors", action="store_true", help="measure reduce=True's errors instead"
+    )
     options = parser.parse_args()
+    if native.library() is None:
+        parser.error("the native kernel is missing or turned off")
     cv2.setNumThreads(0)
     source = sources.ImageList(options.list, root=options.root or os.path.dirname(options.list))
     paths = [source[index]["path"] for index in range(min(len(source), options.images))]
     photos = [{"data": data} for data in Context().read(paths)]
-    print(f"{len(photos)} images, region decoding {'on' if _turbo.library() else 'off'}")
+    print(f"{len(photos)} images, AVX2 {'on' if native.kernel().avx2 else 'off'}")
     if options.errors:
         print_errors(photos)
     else:

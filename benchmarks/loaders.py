@@ -1,6 +1,6 @@
 """Images per second, against other loaders, in interleaved rounds.
 
-    python benchmarks/loaders.py LIST [--work recipe] [--turbojpeg PATH] [--chart FILE]
+    python benchmarks/loaders.py LIST [--work recipe] [--chart FILE]
 
 Each loader lives in a process of its own and gets two workers. In each round it is built, warmed
 up, timed and taken down, while the others sleep. Loaders that are not installed are left out.
@@ -20,11 +20,11 @@ from pathlib import Path
 from contenders import CONTENDERS, WORKS
 from timing import rate
 
-BASELINE = "torch v2"
+BASELINES = ("torch v2", "DALI")
 
 
-def serve(name, turbojpeg, pipe):
-    os.environ["ASYNCREADER_TURBOJPEG"] = turbojpeg if "turbo 3" in name else "0"
+def serve(name, pipe):
+    os.environ.update(CONTENDERS[name].environment)
     multiprocessing.set_start_method(None, force=True)  # Leave each loader its own default.
     while request := pipe.recv():
         work, paths, seconds = request
@@ -34,10 +34,10 @@ def serve(name, turbojpeg, pipe):
 
 
 class Runner:
-    def __init__(self, name, turbojpeg):
+    def __init__(self, name):
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(name, turbojpeg, theirs))
+        self.process = context.Process(target=serve, args=(name, theirs))
         self.process.start()
         theirs.close()
 
@@ -75,12 +75,15 @@ def report(work, rounds):
     print(
         f"\n{work}: batches of {WORKS[work]}, medians of {len(next(iter(rounds.values())))} rounds"
     )
-    print(f"| Loader | images/s | range | × {BASELINE} |\n|---|---|---|---|")
+    baselines = [name for name in BASELINES if name in rounds]
+    print("| Loader | images/s | range |" + "".join(f" × {name} |" for name in baselines))
+    print("|---" * (3 + len(baselines)) + "|")
     for name, rates in rounds.items():
-        ratios = [a / b for a, b in zip(rates, rounds.get(BASELINE, []), strict=False)]
-        ratio = f"{statistics.median(ratios):.2f}" if ratios else ""
-        spread = f"{min(rates):,.0f}-{max(rates):,.0f}"
-        print(f"| {name} | {statistics.median(rates):,.0f} | {spread} | {ratio} |", flush=True)
+        cells = [name, f"{statistics.median(rates):,.0f}", f"{min(rates):,.0f}-{max(rates):,.0f}"]
+        for baseline in baselines:
+            ratios = [a / b for a, b in zip(rates, rounds[baseline], strict=True)]
+            cells.append(f"{statistics.median(ratios):.2f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def draw_chart(results, path):
@@ -110,7 +113,6 @@ def main():
     parser.add_argument("--root", help="the folder that its names start from")
     parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
-    parser.add_argument("--turbojpeg", help="libjpeg-turbo 3, for the rows that use it")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="for each loader, in each round")
     parser.add_argument("--json", type=Path, help="write every round's figure here")
@@ -122,11 +124,10 @@ def main():
     names = []
     for name in args.only:
         missing = [m for m in CONTENDERS[name].needs if not importlib.util.find_spec(m)]
-        if "turbo 3" in name and not args.turbojpeg:
-            missing.append("--turbojpeg")
-        print(f"{name} is left out: no {missing[0]}", file=sys.stderr) if missing else names.append(
-            name
-        )
+        if missing:
+            print(f"{name} is left out: no {missing[0]}", file=sys.stderr)
+        else:
+            names.append(name)
     runners, results = {}, {}
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -137,7 +138,7 @@ def main():
                 for _ in range(args.rounds):
                     for name, rates in results[work].items():
                         if name not in runners:
-                            runners[name] = Runner(name, args.turbojpeg)
+                            runners[name] = Runner(name)
                         rates.append(runners[name].measure(work, paths, args.seconds))
                 report(work, results[work])
                 if args.json:

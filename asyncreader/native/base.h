@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernel needs a little-endian processor."
+#endif
+
 // Marks a function that Python calls. All others are hidden.
 #ifdef _WIN32
 #define EXPORT __declspec(dllexport)
@@ -14,3 +18,30 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
+
+// A hot function `f` is portable C, and may have a twin `f_avx2` that gives the same result.
+#ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2,bmi,bmi2,movbe")))
+#define CHOOSE(avx2, f) ((avx2) ? f##_avx2 : f)
+#else
+#define CHOOSE(avx2, f) ((void)(avx2), f)
+#endif
+
+typedef struct {
+    int32_t top, left, height, width;
+} Box;
+
+// What one call works with. Nothing outlives it.
+typedef struct {
+    bool avx2;
+    int allocations;
+    void *allocated[48];
+} Call;
+
+// Uninitialised memory, aligned to 64 bytes, that lasts until `release`. NULL if there is none.
+void *allocate(Call *call, size_t size);
+void release(Call *call);
+
+INLINE int smaller(int a, int b) { return a < b ? a : b; }
+INLINE int larger(int a, int b) { return a > b ? a : b; }
+INLINE int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }

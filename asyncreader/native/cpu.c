@@ -5,7 +5,7 @@
 #include <cpuid.h>
 
 EXPORT bool ar_has_avx2(void) {
-    const unsigned basic = bit_OSXSAVE | bit_AVX | bit_F16C | bit_FMA | bit_MOVBE | bit_POPCNT;
+    const unsigned basic = bit_OSXSAVE | bit_AVX | bit_MOVBE;
     const unsigned extended = bit_AVX2 | bit_BMI | bit_BMI2;
     unsigned a, b, c, d;
     if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basic) != basic) return false;

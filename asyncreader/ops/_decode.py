@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 
 import cv2
 
+from .. import native
 from .._context import Context, Sample
 from .._errors import SampleError
+from ..native import PACKED_BYTES, Format, Geometry
 from . import _arguments as check
 from . import _jpeg
 from ._arguments import Box
 from ._builtin import Array, BuiltIn
 from ._depth import Colour
+from ._geometry import flip
+from ._geometry_run import GeometryRun, cut
 from ._headers import JPEG_START, JpegHeader, read_jpeg_header
 from ._image_limits import MAX_PIXELS, check_pixels
 from ._pillow import ImageFile, open_image
+from ._render import output_for
 
 # For each EXIF orientation: reverse the stored rows, reverse the columns, then transpose.
 _TURNS = {
@@ -30,6 +35,8 @@ _TURNS = {
     7: (True, True, True),
     8: (False, True, True),
 }
+_WHOLE = GeometryRun()
+_LEAST_REDUCED_SIDE = 16
 
 
 class Probe(NamedTuple):
@@ -85,9 +92,61 @@ class Decode(BuiltIn):
         self.background = None if background is None else _colour(background)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        sample["image"] = Encoded(self, sample).whole()
-        del sample["data"]
+        sample["image"], _ = self._read(sample, ctx, _WHOLE, PACKED_BYTES, None)
         return sample
+
+    def _read(
+        self, sample: Sample, ctx: Context, run: GeometryRun, format: Format, row_of: Context | None
+    ) -> tuple[Array, Geometry | None]:
+        """Takes the sample's data, and makes the run's draws.
+
+        Returns the result in `format`, or else some packed pixels and what is left to do to them.
+        """
+        data = sample.get("data")
+        if type(data) is not bytes:
+            data = _as_bytes(sample)
+        kernel = native.kernel()
+        if kernel is None:
+            return self._by_libraries(native.why_absent(), sample, ctx, run)
+        header = "strict decoding" if self.strict else kernel.read_header(data)
+        if isinstance(header, str):
+            return self._by_libraries(header, sample, ctx, run)
+        height, width, has_metadata = header
+        check_pixels(height, width, self.max_pixels)
+        turn = _TURNS[read_jpeg_header(data).orientation if has_metadata and self.upright else 1]
+        geometry = run.draw(width, height, ctx) if turn[2] else run.draw(height, width, ctx)
+        if self.reduce and _shrink(geometry) > 1:
+            return self._by_libraries("reduced decoding", sample, ctx, geometry)
+        job, left_to_do = geometry, None
+        if not kernel.has_filter(geometry.filter):
+            job = Geometry.whole(*geometry.box[2:])._replace(box=geometry.box)
+            left_to_do = geometry._replace(box=job.window)
+            format, row_of = PACKED_BYTES, None
+        out = output_for(job, format, row_of)
+        if declined := kernel.decode(data, turn, self.order == "bgr", job, format, out):
+            return self._by_libraries(declined, sample, ctx, geometry)
+        ctx._declined = ""
+        del sample["data"]
+        return out, left_to_do
+
+    def _by_libraries(
+        self, reason: str, sample: Sample, ctx: Context, geometry: Geometry | GeometryRun
+    ) -> tuple[Array, Geometry]:
+        ctx._declined = reason
+        file = Encoded(self, sample)
+        if isinstance(geometry, GeometryRun):
+            geometry = geometry.draw(file.height, file.width, ctx)
+        geometry = geometry.narrowed()
+        image = file.part(geometry.box, _shrink(geometry) if self.reduce else 1)
+        del sample["data"]
+        return image, geometry._replace(box=(0, 0, image.shape[0], image.shape[1]))
+
+
+def _shrink(geometry: Geometry) -> int:
+    """The most that the box can be reduced by, and still cover the output."""
+    sides = zip(geometry.box[2:], geometry.size, strict=True)
+    room = min(old // max(new, _LEAST_REDUCED_SIDE) for old, new in sides)
+    return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
 
 
 def _colour(value: Any) -> Colour:
@@ -98,7 +157,7 @@ def _colour(value: Any) -> Colour:
 
 
 class Encoded:
-    """A sample's file, past the checks that fused and unfused decoding share.
+    """A sample's file, past the checks that come before any decoding by the libraries.
 
     `height` and `width` are those of the decoded image, and boxes are in its coordinates.
     """
@@ -141,21 +200,14 @@ class Encoded:
             image = _jpeg.in_order(header.pixels(self._strict, self._background), self._bgr)
         return _turn(image, self.orientation)
 
-    def part(self, box: Box, needed: Box | None = None, shrink: int = 1) -> Array:
-        """The pixels of `box`, perhaps in scratch memory, and perhaps at 1/shrink.
-
-        Those outside `needed` may hold anything.
-        """
+    def part(self, box: Box, shrink: int) -> Array:
+        """The pixels of `box`, perhaps at 1/shrink."""
         header = self.header
         if not self.partial or not isinstance(header, JpegHeader):
-            top, left, rows, columns = box
-            return self.whole()[top : top + rows, left : left + columns]
-        if self.orientation != 1 or shrink != 1:
-            box = self._stored(box, shrink)
-            needed = needed and self._stored(needed, shrink)
-        canvas = _jpeg.decode_window(self.data, header, self._bgr, needed or box, shrink)
-        top, left, rows, columns = box
-        return _turn(canvas[top : top + rows, left : left + columns], self.orientation)
+            return cut(self.whole(), box)
+        box = self._stored(box, shrink)
+        top = _jpeg.decode_top(self.data, header, self._bgr, box[0] + box[2], shrink)
+        return _turn(cut(top, box), self.orientation)
 
     def _stored(self, box: Box, shrink: int) -> Box:
         flip_rows, flip_columns, transpose = _TURNS[self.orientation]
@@ -181,9 +233,6 @@ def _as_bytes(sample: Sample) -> bytes:
 
 
 def _turn(image: Array, orientation: int) -> Array:
-    if orientation == 1:
-        return image
     flip_rows, flip_columns, transpose = _TURNS[orientation]
-    if flip_rows or flip_columns:
-        image = cv2.flip(image, -1 if flip_rows and flip_columns else int(flip_columns))
+    image = flip(image, flip_rows, flip_columns)
     return cv2.transpose(image) if transpose else image

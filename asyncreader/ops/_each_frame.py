@@ -11,15 +11,14 @@ import numpy as np
 
 from .._context import Context, Sample, Transform
 from .._errors import SampleError
+from ..native import Geometry
 from . import _arguments as check
 from ._builtin import Array, BuiltIn
-from ._enlarge import MAX_SIDE, Stage, enlarge, matches_pillow
 from ._fused import stock
 from ._geometry import Crop, Resize
+from ._geometry_run import GeometryRun, group_geometry
 from ._operator import is_deterministic, uses_globals
 from ._plan import fuse, split_tail
-
-_SHEET_FRAMES = 8  # Enough to hide the cost of a call, few enough for the processor's cache.
 
 
 class EachFrame(BuiltIn):
@@ -41,9 +40,10 @@ class EachFrame(BuiltIn):
         self.deterministic = all(map(is_deterministic, operators))
         self.uses_globals = any(map(uses_globals, operators))
         rest, self._tail = split_tail(operators)
-        self._geometry: list[Any] = []
+        leading = []
         while rest and stock(rest[0], (Crop, Resize)):
-            self._geometry.append(rest.pop(0))
+            leading.append(rest.pop(0))
+        self._runs: list[GeometryRun] = group_geometry(leading)
         self._middle = fuse(rest)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
@@ -95,34 +95,18 @@ class EachFrame(BuiltIn):
 
     def _shaped(self, frames: list[Array], ctx: Context) -> Iterator[Array]:
         """The frames after the leading crops and resizes, whose draws need only a size."""
-        resizes: list[tuple[Stage, Any, str]] = []
-        box = (0, 0, int(frames[0].shape[0]), int(frames[0].shape[1]))
-        for op in self._geometry:
-            if isinstance(op, Crop):
-                top, left, rows, columns = op._draw(box[2], box[3], ctx)
-                box = (box[0] + top, box[1] + left, rows, columns)
-                op = getattr(op, "_resize", None)
-            if op is not None:
-                height, width, name = op._draw(box[2], box[3], ctx)
-                if (height, width) != box[2:]:
-                    resizes.append((Stage(box, height, width), op._resampler, name))
-                    box = (0, 0, height, width)
-        together: list[Stage] = []
-        if frames[0].dtype == np.uint8 and frames[0].shape[2:] == (3,):
-            while resizes and _enlarges(*resizes[-1]):
-                together.insert(0, resizes.pop()[0])
+        size = frames[0].shape[:2]
+        drawn: list[tuple[GeometryRun, Geometry]] = []
+        for run in self._runs:
+            drawn.append((run, run.draw(size[0], size[1], ctx)))
+            size = drawn[-1][1].window[2:]
 
-        def resized(frame: Array) -> Array:
-            for stage, resampler, name in resizes:
-                frame = resampler.resize(_cut(frame, stage.box), stage.height, stage.width, name)
+        def shaped(frame: Array) -> Array:
+            for run, geometry in drawn:
+                frame = run.apply(frame, geometry)
             return frame
 
-        def sheets() -> Iterator[Array]:
-            for start in range(0, len(frames), _SHEET_FRAMES):
-                run = frames[start : start + _SHEET_FRAMES]
-                yield from enlarge(list(map(resized, run)), together, box)
-
-        return sheets() if together else (_cut(resized(frame), box) for frame in frames)
+        return map(shaped, frames)
 
     def _transformed(self, images: Iterator[Array], ctx: Context) -> Iterator[Array]:
         key = 0 if self.deterministic else int(ctx.rng.integers(1 << 62))
@@ -137,20 +121,6 @@ class EachFrame(BuiltIn):
                 if (sample := op(sample, same)) is None:
                     raise SampleError(f"{op!r} rejected a frame, which a clip cannot do without.")
             yield np.asarray(sample["image"])
-
-
-def _cut(image: Array, box: tuple[int, ...]) -> Array:
-    top, left, rows, columns = box
-    return image[top : top + rows, left : left + columns]
-
-
-def _enlarges(stage: Stage, resampler: Any, name: str) -> bool:
-    return (
-        (resampler.antialias, name) == (True, "bilinear")
-        and stage.box[2] <= stage.height <= MAX_SIDE
-        and stage.box[3] <= stage.width <= MAX_SIDE
-        and matches_pillow()
-    )
 
 
 def _mark_globals() -> Callable[[], None]:

@@ -6,27 +6,25 @@ would throw away, and the arrays between the operators.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .._context import Context, Sample
-from ._arguments import Box
+from ..native import PACKED_BYTES, PLANAR_BYTES, Format, Geometry
 from ._builtin import Array, ImageOperator
-from ._decode import Decode, Encoded
-from ._geometry import Crop, RandomResizedCrop, Resize
+from ._decode import Decode
+from ._geometry_run import GeometryRun, group_geometry
 from ._masks import Eraser
 from ._operator import Operator, is_deterministic, uses_globals
+from ._render import render
 from ._tensor import Normalize, ToCHW
-
-_FILTER_REACH = 4
-"""No filter reads further than this many pixels, of the input or of the output."""
-_LEAST_REDUCED_SIDE = 16
 
 
 class Fused(Operator):
-    """[Decode], crops, [a resize, crops], any other image operators, [Normalize, erasing, ToCHW]"""
+    """[Decode, geometry], any image operators, [geometry], [Normalize, erasing, ToCHW]
+
+    Each end is one call of the native kernel. With nothing between them, both are the same call.
+    """
 
     deterministic = True
 
@@ -36,15 +34,21 @@ class Fused(Operator):
         self.uses_globals = any(map(uses_globals, operators))
         rest = list(operators)
         self._decode: Decode | None = rest.pop(0) if isinstance(rest[0], Decode) else None
-        self._crops: list[Crop] = []
-        self._resize: Resize | None = None
-        self._late_crops: list[Crop] = []
-        if self._decode is not None:
-            self._take_geometry(rest)
-        self._erasings: list[Eraser] = []
-        self._to_chw = False
-        self._normalize = self._take_ending(rest)
-        self._steps: list[Callable[[Array, Context], Array]] = [op._pixels for op in rest]
+
+        at = next((i for i, op in enumerate(rest) if isinstance(op, Normalize | ToCHW)), len(rest))
+        ending = rest[at:]
+        self._normalize = next((op for op in ending if isinstance(op, Normalize)), None)
+        self._to_chw = next((op for op in ending if isinstance(op, ToCHW)), None)
+        self._erasings = [op for op in ending if isinstance(op, Eraser)]
+        self._planar = self._to_chw is not None
+        self._format: Format | None = PLANAR_BYTES if self._planar else PACKED_BYTES
+        if self._normalize is not None:
+            self._format = self._normalize._format(self._planar)
+
+        self._middle = group_geometry(rest[:at])
+        self._first = self._take_run(0) if self._decode else GeometryRun()
+        self._one_call = not self._middle and self._format is not None
+        self._last = self._first if self._one_call else self._take_run(-1)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.operators))
@@ -52,92 +56,43 @@ class Fused(Operator):
     @property
     def reduces(self) -> bool:
         """Whether it may decode at a reduced size, and so differ from its parts."""
-        return self._decode is not None and self._decode.reduce and self._resize is not None
+        return self._decode is not None and self._decode.reduce and self._first.resizes
 
-    def _take_geometry(self, rest: list[Any]) -> None:
-        """Those whose draws need only a size, and so can be made before decoding."""
-        while rest and self._resize is None and isinstance(rest[0], Crop | Resize):
-            op = rest.pop(0)
-            if isinstance(op, Crop):
-                self._crops.append(op)
-            self._resize = op if isinstance(op, Resize) else getattr(op, "_resize", None)
-        while rest and isinstance(rest[0], Crop) and not isinstance(rest[0], RandomResizedCrop):
-            self._late_crops.append(rest.pop(0))
-
-    def _take_ending(self, rest: list[Any]) -> Normalize | None:
-        """A Normalize and what can be done in its output array."""
-        at = next((i for i, op in enumerate(rest) if isinstance(op, Normalize | ToCHW)), len(rest))
-        ending = rest[at:]
-        normalize = next((op for op in ending if isinstance(op, Normalize)), None)
-        if normalize is not None:
-            self._erasings = [op for op in ending if isinstance(op, Eraser)]
-            self._to_chw = any(isinstance(op, ToCHW) for op in ending)
-            del rest[at:]
-        return normalize
+    def _take_run(self, end: int) -> GeometryRun:
+        found = self._middle and isinstance(self._middle[end], GeometryRun)
+        return self._middle.pop(end) if found else GeometryRun()
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        decoded = None
         if self._decode is None:
-            image = self.operators[0]._image(sample)
+            image = self._rest(self.operators[0]._image(sample), ctx)
+        elif self._one_call:
+            assert self._format is not None
+            image, left_to_do = self._decode._read(sample, ctx, self._first, self._format, ctx)
+            if left_to_do is not None:
+                image = self._finish(image, left_to_do, ctx)
         else:
-            image, decoded = self._read(self._decode, sample, ctx)
-            del sample["data"]
-        for step in self._steps:
-            image = step(image, ctx)
-        if self._normalize is not None:
-            image = self._normalize._run(image, False, self._to_chw, ctx)
-            for erasing in self._erasings:
-                erasing._in_place(image, self._to_chw, ctx)
-        elif decoded is not None and np.may_share_memory(image, decoded):
-            image = image.copy()
+            image, left_to_do = self._decode._read(sample, ctx, self._first, PACKED_BYTES, None)
+            if left_to_do is not None:
+                image = self._first.apply(image, left_to_do)
+            image = self._rest(image, ctx)
+        for erasing in self._erasings:
+            erasing._in_place(image, self._planar, ctx)
         sample["image"] = image
         return sample
 
-    def _read(self, decode: Decode, sample: Sample, ctx: Context) -> tuple[Array, Array]:
-        """The image after the leading crops and resize, and the scratch that it may still be in."""
-        file = Encoded(decode, sample)
-        box = _narrow(self._crops, file.height, file.width, ctx)
-        resize = self._resize
-        if resize is None:
-            decoded = file.part(box)
-            return decoded, decoded
-        height, width, name = resize._draw(box[2], box[3], ctx)
-        shrink = _shrink(box, height, width) if decode.reduce else 1
-        if not self._late_crops:
-            decoded = file.part(box, None, shrink)
-            return resize._resampler.resize(decoded, height, width, name), decoded
-        top, left, rows, columns = _narrow(self._late_crops, height, width, ctx)
-        needed_top, needed_rows = _sources(top, rows, height, box[2], shrink)
-        needed_left, needed_columns = _sources(left, columns, width, box[3], shrink)
-        needed = (box[0] + needed_top, box[1] + needed_left, needed_rows, needed_columns)
-        decoded = file.part(box, needed, shrink)
-        image = resize._resampler.resize(decoded, height, width, name)
-        return image[top : top + rows, left : left + columns], decoded
+    def _rest(self, image: Array, ctx: Context) -> Array:
+        for step in self._middle:
+            image = step._pixels(image, ctx)
+        return self._finish(image, self._last.draw(image.shape[0], image.shape[1], ctx), ctx)
 
-
-def _narrow(crops: list[Crop], height: int, width: int, ctx: Context) -> Box:
-    top = left = 0
-    for crop in crops:
-        down, right, height, width = crop._draw(height, width, ctx)
-        top += down
-        left += right
-    return top, left, height, width
-
-
-def _sources(start: int, count: int, resized: int, side: int, shrink: int) -> tuple[int, int]:
-    """The stretch of an axis that these pixels of its resized version are computed from."""
-    step = side / resized
-    reach = _FILTER_REACH * max(step, shrink) + 2 * shrink
-    first = max(0, int(start * step - reach))
-    return first, min(side, int((start + count) * step + reach) + 1) - first
-
-
-def _shrink(box: Box, height: int, width: int) -> int:
-    """The most that the box can be reduced by, and still cover the output."""
-    room = min(
-        box[2] // max(height, _LEAST_REDUCED_SIDE), box[3] // max(width, _LEAST_REDUCED_SIDE)
-    )
-    return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+    def _finish(self, image: Array, geometry: Geometry, ctx: Context) -> Array:
+        result = render(image, geometry, self._format, ctx)
+        if result is not None:
+            return result
+        image = self._last.apply(image, geometry)
+        if self._normalize is not None:
+            return self._normalize._run(image, False, self._planar, ctx)
+        return image if self._to_chw is None else self._to_chw._pixels(image, ctx)
 
 
 def stock(op: object, kind: type | tuple[type, ...] = ImageOperator) -> bool:

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike
 
 from .._context import Context
 from .._errors import ConfigError, SampleError
+from ..native import Filter
 from . import _arguments as check
 from ._arguments import Box, Setting, SizeLike, current
 from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values
-from ._resample import Antialias, Resampler
+from ._resample import Antialias, Resampler, resize
 
 
 class Resize(ImageOperator):
@@ -42,7 +43,7 @@ class Resize(ImageOperator):
         self.short = short
         self.size = check.size_or_setting("size", short if size is None else size)
         self._resampler = Resampler(interpolation, antialias)
-        if isinstance(self.size, Setting) or len(self._resampler.names) > 1:
+        if isinstance(self.size, Setting) or len(self._resampler.filters) > 1:
             self.deterministic = False
 
     def output_size(self, height: int, width: int, ctx: Context) -> tuple[int, int]:
@@ -55,14 +56,14 @@ class Resize(ImageOperator):
             return short, short * width // height
         return short * height // width, short
 
-    def _draw(self, height: int, width: int, ctx: Context) -> tuple[int, int, str]:
+    def _draw(self, height: int, width: int, ctx: Context) -> tuple[tuple[int, int], Filter]:
         rows, columns = self.output_size(height, width, ctx)
         if rows < 1 or columns < 1:
             raise SampleError(f"{self!r} would turn {height} × {width} into {rows} × {columns}.")
-        return rows, columns, self._resampler.pick(ctx)
+        return (int(rows), int(columns)), self._resampler.pick(ctx)
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
-        return self._resampler.resize(image, *self._draw(image.shape[0], image.shape[1], ctx))
+        return resize(image, *self._draw(image.shape[0], image.shape[1], ctx))
 
 
 class Crop(ImageOperator):
@@ -149,7 +150,8 @@ class RandomResizedCrop(Crop):
         return self._resize._pixels(super()._pixels(image, ctx), ctx)
 
 
-_FLIP_CODES = {"horizontal": 1, "vertical": 0, "both": -1}
+# Whether each reverses the rows, and the columns.
+_DIRECTIONS = {"horizontal": (False, True), "vertical": (True, False), "both": (True, True)}
 
 
 class RandomFlip(ImageOperator):
@@ -157,15 +159,19 @@ class RandomFlip(ImageOperator):
 
     def __init__(self, p: float = 0.5, *, direction: str = "horizontal") -> None:
         self.p = check.number("p", p, 0, 1)
-        self.direction = check.one_of("direction", direction, _FLIP_CODES)
+        self.direction = check.one_of("direction", direction, _DIRECTIONS)
+        self._rows, self._columns = _DIRECTIONS[direction]
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
-        if ctx.rng.random() >= self.p:
-            return image
-        code = _FLIP_CODES[self.direction]
-        if image.dtype.char in "Bf" and image.shape[2:] == (3,):
-            return cv2.flip(image, code)
-        return np.flip(image, (0, 1) if code < 0 else code).copy()
+        return flip(image, self._rows, self._columns) if ctx.rng.random() < self.p else image
+
+
+def flip(image: Array, rows: bool, columns: bool) -> Array:
+    if not (rows or columns):
+        return image
+    if image.dtype.char in "Bf" and image.shape[2:] == (3,):
+        return cv2.flip(image, -1 if rows and columns else int(columns))
+    return image[:: -1 if rows else 1, :: -1 if columns else 1].copy()
 
 
 _POSITIONS = {"top-left": 0, "center": 1, "bottom-right": 2}
@@ -200,6 +206,11 @@ class Pad(ImageOperator):
         )
         self.fill = check.per_channel("fill", fill)
         self.dtype = None if dtype is None else check.dtype(dtype, "uint8", "float16", "float32")
+        # What the native kernel fills with, if this padding is one that it can do.
+        self._byte_fill: tuple[int, ...] | None = None
+        if dtype is None and len(self.fill) in (1, 3):
+            colour = fill_values(channel_values(self.fill, 3, self), np.dtype(np.uint8))
+            self._byte_fill = tuple(colour.tolist())
         if isinstance(self.size, Setting):
             self.deterministic = False
 
@@ -219,8 +230,11 @@ class Pad(ImageOperator):
         return top, left, rows, columns
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
+        return self._onto_canvas(image, self._place(image.shape[0], image.shape[1], ctx))
+
+    def _onto_canvas(self, image: Array, place: Box) -> Array:
         height, width = image.shape[:2]
-        top, left, rows, columns = self._place(height, width, ctx)
+        top, left, rows, columns = place
         shape = (rows, columns, *image.shape[2:])
         dtype = image.dtype if self.dtype is None else self.dtype
         fill = self.fill != (0,) and channel_values(self.fill, math.prod(shape[2:]), self)

@@ -1,8 +1,6 @@
-"""JPEG decoding: the whole image, or only as much of it as a window needs."""
+"""JPEG decoding by the libraries: the whole image, or its top, perhaps at a reduced size."""
 
 from __future__ import annotations
-
-import threading
 
 import cv2
 import numpy as np
@@ -10,17 +8,13 @@ import simplejpeg
 from PIL import Image
 
 from .._errors import SampleError
-from . import _turbo
-from ._arguments import Box
 from ._builtin import Array
 from ._formats import unsupported
 from ._headers import JPEG_END, JpegHeader, truncated
 from ._image_limits import check_scans
 from ._pillow import PillowFile
 
-_KEPT_BYTES = 64 << 20
 _UNWRITTEN = b"\x01\xfe\x02"
-_local = threading.local()
 
 
 def check_complete(data: bytes, header: JpegHeader) -> bytes:
@@ -75,49 +69,22 @@ def in_order(rgb: Array, bgr: bool) -> Array:
     return cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR) if bgr else rgb
 
 
-def decode_window(data: bytes, header: JpegHeader, bgr: bool, window: Box, shrink: int) -> Array:
-    """The image at 1/shrink, of which only `window` is sure to be filled.
-
-    The memory is this thread's scratch, which the next call overwrites.
-    """
+def decode_top(data: bytes, header: JpegHeader, bgr: bool, rows: int, shrink: int) -> Array:
+    """At least the first `rows` of the image at 1/shrink."""
     height, width = -(-header.height // shrink), -(-header.width // shrink)
-    canvas = _scratch(height * width * 3).reshape(height, width, 3)
-    top, left, rows, columns = window
-    stored_rows = header.height
-    if header.single_scan and rows * columns < height * width:
-        if _turbo.library() is not None:
-            # Chroma is interpolated from its neighbours, but not across a region's edge.
-            block = max(header.sampling) // 16 * 8 // shrink or 1
-            start = max(0, left - 2) // block * block
-            stop = min(width, max(left + columns + 2, start + 2 * block))
-            start = max(0, min(start, (stop - 8) // block * block))
-            region = (top, start, rows, stop - start)
-            size = (header.height, header.width)
-            if _turbo.decode_region(data, size, canvas, region, shrink, bgr):
-                return canvas
-        stored_rows = min(stored_rows, (top + rows + 2) * shrink)
+    # Two more, since chroma is interpolated from its neighbours.
+    stored_rows = min(header.height, (rows + 2) * shrink) if header.single_scan else header.height
     short = data
     if stored_rows < header.height:
         # Told that the image ends sooner, any decoder stops there.
         at, view = header.height_at, memoryview(data)
         short = b"".join((view[:at], stored_rows.to_bytes(2, "big"), view[at + 2 :]))
+    top = np.empty((-(-stored_rows // shrink), width, 3), np.uint8)
     try:
-        _decode_into(
-            canvas[: -(-stored_rows // shrink)], short, "BGR" if bgr else "RGB", shrink > 1
-        )
-        return canvas
+        _decode_into(top, short, "BGR" if bgr else "RGB", shrink > 1)
+        return top
     except ValueError:
         whole = decode_whole(data, header, bgr)
     if shrink == 1:
         return whole
     return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)
-
-
-def _scratch(size: int) -> Array:
-    """Reused, because fresh memory costs a page fault for every 4 kB."""
-    kept: Array | None = getattr(_local, "scratch", None)
-    if kept is None or len(kept) < size:
-        kept = np.empty(size, np.uint8)
-        if size <= _KEPT_BYTES:
-            _local.scratch = kept
-    return kept[:size]

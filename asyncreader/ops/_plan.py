@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from .._context import Transform
+from ..native import PLANAR_BYTES, Format, library
 from ._builtin import Array
 from ._decode import Decode
 from ._fused import Fused, stock
 from ._masks import Eraser
 from ._operator import is_deterministic
+from ._render import render
 from ._tensor import Normalize, ToCHW, planes_of
 
 
 def fuse(transforms: Sequence[Transform]) -> list[Transform]:
     """The same transforms, with each run of built-in image operators as one step."""
+    library()  # Says if the kernel is missing. Chains are fused in the host, so it is said once.
     runs: list[list[Any]] = []
     for op in transforms:
         if runs and _continues(runs[-1], op):
@@ -76,6 +79,10 @@ class Tail:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.uint8) if self.normalize is None else self.normalize.dtype
 
+    @property
+    def format(self) -> Format | None:
+        return self.normalize._format(self.layout == "chw") if self.normalize else PLANAR_BYTES
+
     def table(self, channels: int = 3) -> Array:
         """`table[c, v]` is the output for value v in channel c. An added channel is a zero row."""
         if self.normalize is None:
@@ -90,6 +97,8 @@ class Tail:
 
     def write(self, image: Array, out: Array) -> None:
         """Puts the result for one image in `out`, a C-ordered array of `shape` and `dtype`."""
+        if render(image, None, self.format, out=out) is not None:
+            return
         if self.normalize is None:
             out[...] = image.transpose(2, 0, 1)
         elif self.layout == "chw":

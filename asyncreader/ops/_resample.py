@@ -1,9 +1,7 @@
-"""Resizing kernels: OpenCV's, Pillow's, and a SIMD approximation of Pillow's."""
+"""Resizing, with OpenCV's filters or Pillow's. The native kernel has three of them too."""
 
 from __future__ import annotations
 
-import importlib.util
-import threading
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -12,10 +10,12 @@ import numpy as np
 from PIL import Image
 
 from .._context import Context
-from .._errors import ConfigError, SampleError
+from .._errors import SampleError
+from ..native import PACKED_BYTES, Filter, Geometry
 from ._arguments import is_series, one_of, refuse
 from ._builtin import Array, below
 from ._pillow import from_picture, to_picture
+from ._render import render
 
 Antialias: TypeAlias = bool | Literal["fast"]
 
@@ -34,8 +34,6 @@ _PILLOW = {
     "hamming": Image.Resampling.HAMMING,
     "lanczos": Image.Resampling.LANCZOS,
 }
-_SIMD = {"bilinear": "bilinear", "bicubic": "catmull_rom", "box": "box", "lanczos": "lanczos3"}
-_local = threading.local()
 
 
 class Resampler:
@@ -44,40 +42,45 @@ class Resampler:
     def __init__(self, interpolation: str | Sequence[str], antialias: Antialias) -> None:
         if antialias not in (False, True, "fast"):
             raise refuse("antialias", 'False, True or "fast"', antialias)
-        if antialias == "fast" and importlib.util.find_spec("cykooz_resizer") is None:
-            raise ConfigError('antialias="fast" needs the "simd" extra (cykooz.resizer).')
         names: Any = interpolation if is_series(interpolation) else [interpolation]
         if not len(names):
             raise refuse("interpolation", "a filter's name, or several", interpolation)
         label = f"With antialias={antialias!r}, interpolation"
-        self.names = [one_of(label, name, _PILLOW if antialias else _OPENCV) for name in names]
-        self.antialias = antialias
+        known = _PILLOW if antialias else _OPENCV
+        # "fast" once named an approximation, which the exact filters have overtaken.
+        self.filters = [(one_of(label, name, known), bool(antialias)) for name in names]
 
-    def pick(self, ctx: Context) -> str:
-        names = self.names
-        return names[0] if len(names) == 1 else names[below(ctx.rng, len(names))]
+    def pick(self, ctx: Context) -> Filter:
+        filters = self.filters
+        return filters[0] if len(filters) == 1 else filters[below(ctx.rng, len(filters))]
 
-    def resize(self, image: Array, height: int, width: int, name: str) -> Array:
-        if image.shape[:2] == (height, width):
-            return image
-        if self.antialias == "fast" and name in _SIMD and _is_rgb(image):
-            return _simd(image, height, width, name)
-        if self.antialias:
-            return _pillow(image, height, width, name)
-        try:
-            resized: Array = cv2.resize(image, (width, height), interpolation=_OPENCV[name])
-        except cv2.error as error:
-            raise SampleError(
-                f"OpenCV cannot resize {image.dtype} of shape {image.shape} to "
-                f"{(height, width)}: {error.err}"
-            ) from None
-        return resized if resized.ndim == image.ndim else resized[..., None]
+
+def resize(image: Array, size: tuple[int, int], filter: Filter) -> Array:
+    if image.shape[:2] == size:
+        return image
+    geometry = Geometry.whole(image.shape[0], image.shape[1], size, filter)
+    resized = render(image, geometry, PACKED_BYTES)
+    if resized is not None:
+        return resized
+    name, antialias = filter
+    return (_pillow if antialias else _opencv)(image, *size, name)
+
+
+def _opencv(image: Array, height: int, width: int, name: str) -> Array:
+    try:
+        resized: Array = cv2.resize(image, (width, height), interpolation=_OPENCV[name])
+    except cv2.error as error:
+        raise SampleError(
+            f"OpenCV cannot resize {image.dtype} of shape {image.shape} to "
+            f"{(height, width)}: {error.err}"
+        ) from None
+    return resized if resized.ndim == image.ndim else resized[..., None]
 
 
 def _pillow(image: Array, height: int, width: int, name: str) -> Array:
     if image.dtype not in (np.uint8, np.float32):
         raise SampleError(f"An antialiased resize takes uint8 or float32, not {image.dtype}.")
-    if _is_rgb(image):
+    if image.shape[2:] == (3,) and image.dtype == np.uint8:
         return from_picture(to_picture(image).resize((width, height), _PILLOW[name]))
     if image.ndim == 2:
         plane = Image.fromarray(np.ascontiguousarray(image))
@@ -85,19 +88,3 @@ def _pillow(image: Array, height: int, width: int, name: str) -> Array:
     # Plane by plane, since Pillow has no float RGB and would take a fourth channel for alpha.
     planes = [_pillow(image[..., c], height, width, name) for c in range(image.shape[2])]
     return np.stack(planes, axis=2)
-
-
-def _simd(image: Array, height: int, width: int, name: str) -> Array:
-    simd: Any = importlib.import_module("cykooz_resizer")
-    if not hasattr(_local, "resizer"):
-        _local.resizer = simd.Resizer()
-    pixels = np.ascontiguousarray(image).tobytes()
-    source = simd.ImageData(image.shape[1], image.shape[0], simd.PixelType.U8x3, pixels)
-    target = simd.ImageData(width, height, simd.PixelType.U8x3)
-    options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[_SIMD[name]]))
-    _local.resizer.resize(source, target, options)
-    return np.frombuffer(bytearray(target.get_buffer()), np.uint8).reshape(height, width, 3)
-
-
-def _is_rgb(image: Array) -> bool:
-    return image.shape[2:] == (3,) and image.dtype == np.uint8

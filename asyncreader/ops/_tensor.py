@@ -1,7 +1,7 @@
 """From pixels to a model's input: normalising and layout.
 
-uint8 pixels go through a table of the 256 results for each channel, which is exact by
-construction and several times faster than the arithmetic.
+Where the native kernel cannot take them, uint8 pixels go through a table of the 256 results for
+each channel, which is exact by construction and several times faster than the arithmetic.
 """
 
 from __future__ import annotations
@@ -15,8 +15,10 @@ from numpy.typing import DTypeLike
 
 from .._context import Context
 from .._errors import ConfigError
+from ..native import PLANAR_BYTES, Format
 from . import _arguments as check
 from ._builtin import MAX_CHANNELS, Array, ImageOperator, channel_values
+from ._render import render
 
 _UINT8 = np.dtype(np.uint8)
 
@@ -52,12 +54,15 @@ class Normalize(ImageOperator):
         self.zero_channel = bool(zero_channel)
         self._channels_first = layout == "chw"
         self._tables: dict[int, list[Array]] = {}
+        self._formats: dict[bool, Format] = {}
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
         first = self._channels_first and image.ndim == 3
         return self._run(image, first, first, ctx)
 
     def _run(self, image: Array, from_chw: bool, to_chw: bool, ctx: Context) -> Array:
+        if not from_chw and (out := render(image, None, self._format(to_chw), ctx)) is not None:
+            return out
         if from_chw:
             channels, height, width = image.shape
         else:
@@ -72,6 +77,16 @@ class Normalize(ImageOperator):
         else:
             self._write_packed(image.reshape(height, width, -1), out.reshape(height, width, -1))
         return out
+
+    def _format(self, planar: bool) -> Format | None:
+        """For the native kernel, unless the values are not for three channels."""
+        if planar not in self._formats and {len(self.mean), len(self.std)} <= {1, 3}:
+            mean, std = (channel_values(values, 3, self) for values in (self.mean, self.std))
+            table = np.pad(self._table(3), ((0, int(self.zero_channel)), (0, 0)))
+            self._formats[planar] = Format(
+                planar=planar, table=table, scale=self.scale, mean=mean, std=std
+            )
+        return self._formats.get(planar)
 
     def _write_planes(self, planes: Any, out: Array) -> None:
         channels = len(planes)
@@ -127,6 +142,8 @@ class ToCHW(ImageOperator):
         pass
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
+        if (out := render(image, None, PLANAR_BYTES, ctx)) is not None:
+            return out
         channels = image.shape[2] if image.ndim == 3 else 1
         out = ctx.empty("image", (channels, *image.shape[:2]), image.dtype)
         if _splits(image):

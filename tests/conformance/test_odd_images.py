@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from asyncreader import ops
-from tests.ops.images import assert_fusion_is_exact, decoder, each_decoder, run
+from tests.native.support import using
+from tests.ops.images import assert_fusion_is_exact, each_decoder, run
 
 END = [ops.Normalize(), ops.ToCHW()]
 CHAINS = [
@@ -23,7 +24,7 @@ def test_odd_images(reference, kernel, capfd):
     folder = reference / "data" / "odd-images"
     cases = json.loads((folder / "cases.json").read_text(encoding="utf-8"))
     assert cases
-    with decoder(kernel):
+    with using(kernel):
         for case in cases:
             data = (folder / case["file"]).read_bytes()
             results = [assert_fusion_is_exact(c, data, seed) for c in CHAINS for seed in range(3)]
@@ -43,7 +44,7 @@ def test_odd_images(reference, kernel, capfd):
 def test_photos(reference, kernel):
     paths = sorted((reference / "data" / "imagenet" / "images").iterdir())
     assert paths
-    with decoder(kernel):
+    with using(kernel):
         for seed, path in enumerate(paths):
             data = path.read_bytes()
             for chain in CHAINS:

@@ -1,11 +1,8 @@
 """Small generated image files, and ways to run operators on them."""
 
-import contextlib
 import io
-import os
 import struct
 import zlib
-from unittest import mock
 
 import cv2
 import numpy as np
@@ -14,8 +11,8 @@ from PIL import Image
 
 from asyncreader import SampleError
 from asyncreader._context import Context
-from asyncreader.ops import _jpeg, _turbo
 from asyncreader.ops._plan import fuse
+from tests.native.support import using
 
 SAMPLINGS = {"444": 0x111111, "422": 0x211111, "420": 0x221111, "440": 0x121111, "411": 0x411111}
 
@@ -92,30 +89,12 @@ def outcome(chain, source, seed=0):
 
 
 def assert_fusion_is_exact(chain, source, seed=0):
-    expected = outcome(chain, source, seed)
-    _jpeg._scratch(1 << 20).fill(seed % 251)  # Pixels left by an earlier run would hide a gap.
+    """The reference is the unfused chain, on the libraries alone."""
+    with using("libraries"):
+        expected = outcome(chain, source, seed)
     fused = outcome(fuse(chain), source, seed)
     assert fused == expected, f"fused: {fused}, unfused: {expected}"
     return expected
 
 
-@contextlib.contextmanager
-def turbo_setting(value):
-    with mock.patch.dict(os.environ, {_turbo.VARIABLE: value}):
-        _turbo.library.cache_clear()
-        try:
-            yield
-        finally:
-            _turbo.library.cache_clear()
-
-
-def decoder(name):
-    """Makes fused chains use the "short" or the "region" decoder."""
-    if name == "short":
-        return turbo_setting("0")
-    if _turbo.library() is None:
-        pytest.skip(f"libjpeg-turbo 3 was not found: set {_turbo.VARIABLE}")
-    return contextlib.nullcontext()
-
-
-each_decoder = pytest.mark.parametrize("kernel", ["short", "region"])
+each_decoder = pytest.mark.parametrize("kernel", ["libraries", "avx2"])

@@ -7,17 +7,16 @@ import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asyncreader import ConfigError, ops
+from asyncreader import ops
 from asyncreader._context import Context
-from asyncreader.ops import _turbo
 from asyncreader.ops._headers import read_jpeg_header
 from asyncreader.ops._operator import is_deterministic, uses_globals
 from asyncreader.ops._plan import fuse, split_head, split_tail
+from tests.native.support import using
 
 from .images import (
     SAMPLINGS,
     assert_fusion_is_exact,
-    decoder,
     each_decoder,
     jpeg,
     noise,
@@ -25,7 +24,6 @@ from .images import (
     run,
     saved,
     smooth,
-    turbo_setting,
 )
 
 END = [ops.Normalize(), ops.ToCHW()]
@@ -62,6 +60,8 @@ operators = st.sampled_from(
         ops.RandomResizedCrop((9, 12), interpolation=["bilinear", "bicubic"]),
         ops.Resize(short=14),
         ops.RandomFlip(direction="both"),
+        ops.RandomFlip(),
+        ops.RandomResizedCrop(33, antialias=True),
         ops.Pad(margins=2, fill=9),
         ops.Pad(margins=1, dtype="float32"),
         ops.ColorJitter(contrast=0.5),
@@ -78,7 +78,7 @@ operators = st.sampled_from(
 @settings(max_examples=200)
 @given(decode=decodes, data=files, seed=st.integers(0, 999))
 def test_any_crop_of_any_jpeg(kernel, decode, data, seed):
-    with decoder(kernel):
+    with using(kernel):
         for extra in range(4):
             result = assert_fusion_is_exact([decode, AnyBox(1)], data, seed + extra)
             assert not isinstance(result, str)
@@ -89,7 +89,7 @@ def test_any_crop_of_any_jpeg(kernel, decode, data, seed):
 @given(data=files, size=st.tuples(sides, sides), options=filters, seed=st.integers(0, 999))
 def test_crop_after_resize(kernel, data, size, options, seed):
     resize = ops.Resize(size, **options)
-    with decoder(kernel):
+    with using(kernel):
         assert_fusion_is_exact([ops.Decode(), resize, AnyBox(1)], data, seed)
         assert_fusion_is_exact([ops.Decode(), AnyBox(1), resize, AnyBox(1), *END], data, seed)
 
@@ -100,9 +100,10 @@ def test_any_chain(chain, seed):
     image = noise(40, 50)
     image.flags.writeable = False
     for start, source in ([ops.Decode()], jpeg(image)), ([], image):
-        unfused = outcome(start + chain, source, seed)
-        fused = outcome(fuse(start + chain), source, seed)
-        assert fused == unfused
+        expected = assert_fusion_is_exact(start + chain, source, seed)
+        assert outcome(start + chain, source, seed) == expected
+        with using("libraries"):
+            assert outcome(fuse(start + chain), source, seed) == expected
 
 
 @each_decoder
@@ -112,7 +113,7 @@ def test_damaged_pixels_decode_alike(kernel, data, seed):
     rng, damaged = np.random.default_rng(seed), bytearray(data)
     for at in rng.integers(read_jpeg_header(data).scan_at, len(data) - 2, 2):
         damaged[at : at + 2] = rng.choice([255, rng.integers(256)]), rng.integers(256)
-    with decoder(kernel):
+    with using(kernel):
         assert_fusion_is_exact([ops.Decode(), AnyBox(1)], bytes(damaged), seed)
 
 
@@ -131,17 +132,9 @@ def test_only_the_top_is_decoded_for_a_crop_at_the_top(kernel, monkeypatch):
         return decode(data, *args, **options)
 
     monkeypatch.setattr(simplejpeg, "decode_jpeg", record)
-    with decoder(kernel):
+    with using(kernel):
         run(fuse([ops.Decode(), ops.CenterCrop(20)]), jpeg(noise(100, 100)))
-    assert decoded == ([62] if kernel == "short" else [])
-
-
-def test_results_never_live_in_scratch_memory():
-    chain = fuse([ops.Decode(), ops.CenterCrop(16), ops.Resize(16), ops.RandomFlip(0)])
-    first = run(chain, jpeg(noise(32, 32, 1)))
-    kept = first.copy()
-    run(chain, jpeg(noise(32, 32, 2)))
-    assert np.array_equal(first, kept)
+    assert decoded == ([62] if kernel == "libraries" else [])
 
 
 def test_threads_share_a_fused_step():
@@ -243,7 +236,7 @@ def test_chains_without_a_tail():
 def test_reduced_decoding_is_close(kernel, orientation, size):
     data = jpeg(smooth(403, 509), orientation=orientation)
     crop = ops.RandomResizedCrop(size, scale=(0.6, 1), antialias=True)
-    with decoder(kernel):
+    with using(kernel):
         for rest in [crop], [ops.Resize(short=size, antialias=True), ops.CenterCrop(size // 2)]:
             exact = run([ops.Decode(), *rest], data)
             reduced = run(fuse([ops.Decode(reduce=True), *rest]), data)
@@ -262,13 +255,7 @@ def test_reduced_decoding_is_the_same_with_either_decoder(image, sampling, orien
     crop = ops.RandomResizedCrop(12, scale=(0.2, 1))
     for rest in [crop], [ops.Resize(15, interpolation="lanczos"), AnyBox(1)]:
         chain = fuse([ops.Decode(reduce=True), *rest])
-        with decoder("region"):
+        with using("avx2"):
             expected = outcome(chain, data, seed)
-        outcome(chain, jpeg(255 - image), seed + 1)
-        with decoder("short"):
+        with using("libraries"):
             assert outcome(chain, data, seed) == expected
-
-
-def test_a_wrong_library_path_is_named(tmp_path):
-    with turbo_setting(str(tmp_path / "absent.so")), pytest.raises(ConfigError, match="absent"):
-        _turbo.library()

@@ -133,13 +133,12 @@ def test_pillow_filters(name):
 
 
 @pytest.mark.parametrize("name", ["bilinear", "bicubic", "box", "lanczos", "hamming"])
-def test_fast_antialiasing_is_close_to_pillow(name):
-    pytest.importorskip("cykooz_resizer")
+def test_fast_antialiasing_is_the_exact_one(name):
     fast, exact = (
         run([ops.Resize((9, 13), interpolation=name, antialias=mode)], IMAGE[1:, 2:])
         for mode in ("fast", True)
     )
-    assert np.abs(fast.astype(int) - exact).mean() < 0.5
+    same(fast, exact)
     assert fast.flags.writeable
 
 

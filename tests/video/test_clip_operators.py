@@ -8,7 +8,6 @@ from PIL import Image
 
 import asyncreader as ar
 from asyncreader import ops, sources
-from asyncreader.ops._enlarge import Stage, enlarge, matches_pillow
 from tests.video.clips import decode_all, picture, write_folder, write_video
 
 
@@ -91,12 +90,13 @@ def test_a_bad_frame_is_named(tmp_path, spoil, reason):
 @settings(max_examples=150)
 @given(st.integers(1, 400), st.integers(0, 1648), st.booleans())
 def test_enlarging_is_pillows_bit_for_bit(old, more, sideways):
-    assert matches_pillow()
     (height, width), (rows, columns) = [
         (side, 40)[:: 1 - 2 * sideways] for side in (old, old + more)
     ]
     image = noise(height, width, 3)
-    [ours] = enlarge([image], [Stage((0, 0, height, width), rows, columns)], (0, 0, rows, columns))
+    [ours] = ops.EachFrame([ops.Resize((rows, columns), antialias=True)]).apply(
+        [image], ar.Context()
+    )
     theirs = Image.fromarray(image).resize((columns, rows), Image.Resampling.BILINEAR)
     assert np.array_equal(ours, theirs)
 

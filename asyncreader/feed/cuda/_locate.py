@@ -15,17 +15,18 @@ from numpy.typing import NDArray
 
 from ..._context import Context, Sample, Transform
 from ..._errors import ConfigError
+from ...native import Geometry
 from ...ops import Decode, Operator, RandomFlip, Resize
 from ...ops._decode import _TURNS, Encoded
 from ...ops._fused import stock
 from ...ops._geometry import Crop
+from ...ops._geometry_run import group_geometry
 from ...ops._headers import JpegHeader
 from ...ops._operator import uses_globals
 from ...ops._plan import fuse
 
 _BLOCK = 16  # Regions begin on whole blocks, as some decoders ask.
 _MARGIN = 2  # Chroma is interpolated from its neighbours, but not across a region's edge.
-_CORNERS = np.arange(4, dtype=np.uint8).reshape(2, 2)
 
 Taps = tuple[float, float, float, int, int]
 """`Axis` of kernels.cu, less its stride."""
@@ -109,7 +110,7 @@ class Locate(Operator):
     def __init__(self, head: Sequence[Any], otherwise: DecodeHere) -> None:
         _check(head)
         self.decode: Decode = head[0]
-        self._geometry, self._otherwise = head[1:], otherwise
+        self._runs, self._otherwise = group_geometry(head[1:]), otherwise
         self.uses_globals = otherwise.uses_globals
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
@@ -124,8 +125,8 @@ class Locate(Operator):
         *flips, transposed = _TURNS[file.orientation]
         _flip((rows, columns), flips)
         down, across = (columns, rows) if transposed else (rows, columns)
-        for op in self._geometry:
-            _follow(op, down, across, ctx)
+        for run in self._runs:
+            _follow(run.draw(down.count, across.count, ctx), down, across)
         top, bottom, row_taps = rows.cut(header.height)
         left, right, column_taps = columns.cut(header.width)
         taps = (column_taps, row_taps) if transposed else (row_taps, column_taps)
@@ -135,18 +136,13 @@ class Locate(Operator):
         return sample
 
 
-def _follow(op: Any, down: _Axis, across: _Axis, ctx: Context) -> None:
-    if isinstance(op, RandomFlip):
-        # Where the first corner comes from tells which axes it has turned.
-        _flip((down, across), divmod(int(op._pixels(_CORNERS, ctx)[0, 0]), 2))
-    if isinstance(op, Crop):
-        top, left, height, width = op._draw(down.count, across.count, ctx)
-        down.crop(top, height)
-        across.crop(left, width)
-    if (resize := _resize_of(op)) is not None:
-        height, width, _ = resize._draw(down.count, across.count, ctx)
-        down.resize(height, bool(resize._resampler.antialias))
-        across.resize(width, bool(resize._resampler.antialias))
+def _follow(geometry: Geometry, down: _Axis, across: _Axis) -> None:
+    for i, axis in enumerate((down, across)):
+        axis.crop(geometry.box[i], geometry.box[2 + i])
+        if geometry.filter is not None:
+            axis.resize(geometry.size[i], geometry.filter[1])
+        axis.crop(geometry.window[i], geometry.window[2 + i])
+    _flip((down, across), (geometry.flip_rows, geometry.flip_columns))
 
 
 def _flip(axes: Sequence[_Axis], flips: Sequence[int]) -> None:
@@ -181,7 +177,8 @@ def _check(head: Sequence[Any]) -> None:
                 "and flips, and then by Normalize and ToCHW"
             )
     resizes = [resize for op in head if (resize := _resize_of(op)) is not None]
-    if len(resizes) > 1 or any(resize._resampler.names != ["bilinear"] for resize in resizes):
+    names = [name for resize in resizes for name, _ in resize._resampler.filters]
+    if names not in ([], ["bilinear"]):
         raise refuse_decoding("the device resizes once, and with the bilinear filter only")
 
 

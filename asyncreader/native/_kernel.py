@@ -1,0 +1,154 @@
+"""The binding of kernel.c. Each call releases the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._filters import OrderRule, matching_order
+from ._job import PACKED_BYTES, Filter, Format, Geometry
+from ._library import TURNED_OFF, UNAVAILABLE, load
+
+Turn: TypeAlias = tuple[bool, bool, bool]
+"""What makes a stored image upright: reverse its rows, reverse its columns, then transpose."""
+
+# For each `Outcome` of jpeg.h.
+_REASONS = (
+    "",
+    "not a JPEG",
+    "progressive",
+    "unusual coding",
+    "neither grey nor YCbCr",
+    "unusual subsampling",
+    "irregular header",
+    "irregular or damaged data",
+    "too large",
+)
+# `Filter` of resize.h.
+_FILTERS = {None: 0, ("bilinear", False): 1, ("bilinear", True): 2, ("bicubic", True): 3}
+_JOB = struct.Struct("<3q26i")  # `Job` of kernel.c.
+_NO_TURN = (False, False, False)
+_UINT8 = np.dtype(np.uint8)
+
+
+class Kernel:
+    def __init__(self, library: ctypes.CDLL, avx2: bool) -> None:
+        self.avx2 = avx2
+        self._orders: dict[Filter, OrderRule | None] = {}
+        self._read_header = _function(library["ar_read_header"], c_int64, c_char_p, c_size_t)
+        rest = (c_char_p, c_char_p, c_void_p)
+        self._decode = _function(library["ar_decode"], c_int, c_char_p, c_size_t, *rest)
+        self._transform = _function(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
+
+    def read_header(self, data: bytes) -> tuple[int, int, int] | str:
+        """The stored height and width and whether metadata may turn the image, or why not."""
+        answer = self._read_header(data, len(data))
+        if answer < 0:
+            return _REASONS[-answer]
+        return answer >> 17, answer >> 1 & 0xFFFF, answer & 1
+
+    def has_filter(self, filter: Filter | None) -> bool:
+        """Whether the kernel has it, with the very pixels of the installed library."""
+        if filter is None:
+            return True
+        if filter not in self._orders:
+            known = filter in _FILTERS
+            self._orders[filter] = matching_order(filter, self._resized) if known else None
+        return self._orders[filter] is not None
+
+    def decode(
+        self,
+        data: bytes,
+        turn: Turn,
+        bgr: bool,
+        geometry: Geometry,
+        format: Format,
+        out: NDArray[Any],
+    ) -> str:
+        """Fills `out` and returns "", or says why not. Ask `has_filter` first."""
+        job = self._job(geometry, format, out, 0, turn, bgr)
+        return _REASONS[self._decode(data, len(data), job, format.packed, out.ctypes.data)]
+
+    def takes(self, image: NDArray[Any]) -> bool:
+        """Whether it is uint8 with three channels, and its rows are packed."""
+        return image.strides[1:] == (3, 1) and image.shape[2] == 3 and image.dtype == _UINT8
+
+    def transform(
+        self,
+        image: NDArray[Any],
+        geometry: Geometry,
+        format: Format,
+        out: NDArray[Any],
+        order: OrderRule | None = None,
+    ) -> bool:
+        """Fills `out`, unless a size is too large. Ask `takes` and `has_filter` first."""
+        height, width, _ = image.shape
+        job = self._job(geometry, format, out, image.strides[0], _NO_TURN, False, order)
+        pixels = image.ctypes.data
+        return not self._transform(pixels, height, width, job, format.packed, out.ctypes.data)
+
+    def _job(
+        self,
+        geometry: Geometry,
+        format: Format,
+        out: NDArray[Any],
+        source_pitch: int,
+        turn: Turn,
+        bgr: bool,
+        order: OrderRule | None = None,
+    ) -> bytes:
+        box, size, filter, window, kept, fill, flip_rows, flip_columns = geometry
+        if format.planar:
+            channel_pitch, pitch, _ = out.strides
+        else:
+            pitch, _, channel_pitch = out.strides
+        if filter is not None:
+            order = order or self._orders[filter]
+        return _JOB.pack(
+            source_pitch,
+            pitch,
+            channel_pitch,
+            *box,
+            *size,
+            *kept,
+            *window,
+            *fill,
+            flip_rows,
+            flip_columns,
+            _FILTERS[filter],
+            order is not None and order(box[2], box[3], *size),
+            *turn,
+            bgr,
+            self.avx2,
+        )
+
+    def _resized(self, image: NDArray[Any], geometry: Geometry, order: OrderRule) -> NDArray[Any]:
+        out = np.zeros(PACKED_BYTES.shape(geometry), _UINT8)
+        self.transform(image, geometry, PACKED_BYTES, out, order)
+        return out
+
+
+def _function(function: Any, result: Any, *arguments: Any) -> Callable[..., int]:
+    function.restype, function.argtypes = result, arguments
+    return function  # type: ignore[no-any-return]
+
+
+@functools.cache
+def kernel() -> Kernel | None:
+    library, _ = load()
+    if library is None:
+        return None
+    has_avx2 = _function(library["ar_has_avx2"], ctypes.c_bool)
+    return Kernel(library, bool(has_avx2()))
+
+
+def why_absent() -> str:
+    """Why `kernel()` is None, in a few words."""
+    return TURNED_OFF if load()[1] == TURNED_OFF else UNAVAILABLE

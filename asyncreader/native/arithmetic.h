@@ -1,0 +1,99 @@
+// The roundings that make our pixels the libraries' pixels, one value at a time.
+// It includes nothing, so that a compiler for a device can take it too.
+#pragma once
+
+#ifndef ARITHMETIC
+#define ARITHMETIC static inline __attribute__((always_inline))
+#endif
+
+ARITHMETIC int clamp(int value, int low, int high) {
+    return value < low ? low : value > high ? high : value;
+}
+
+// ---- The inverse DCT, as libjpeg's accurate integer method rounds it ----
+
+enum {
+    // Columns are transformed first, and keep two extra bits.
+    COLUMN_SHIFT = 11,
+    ROW_SHIFT = 18,
+    // From here up, a column's result may overflow libjpeg-turbo's 16-bit lanes. Only damage
+    // gets that far.
+    COLUMN_LIMIT = 1 << 14,
+    // The cosines, in 13 bits. The method factorises them, so equal ones may differ by a unit.
+    DCT_ONE = 8192,
+    DCT_EVEN_A = 10703,
+    DCT_EVEN_B = 4433,
+    DCT_EVEN_C = -10704,
+};
+
+// The weights of inputs 1, 3, 5 and 7 in outputs 0 to 3.
+#define DCT_ODD_0 11363, 9633, 6437, 2260
+#define DCT_ODD_1 9633, -2259, -11362, -6436
+#define DCT_ODD_2 6437, -11362, 2261, 9633
+#define DCT_ODD_3 2260, -6436, 9633, -11363
+
+// Transforms eight 16-bit values that lie `step` apart, in place.
+ARITHMETIC void inverse_dct_line(int *x, int step, int shift) {
+    const int weights[4][4] = {{DCT_ODD_0}, {DCT_ODD_1}, {DCT_ODD_2}, {DCT_ODD_3}};
+    const int sum = (x[0] + x[4 * step]) * DCT_ONE + (1 << (shift - 1));
+    const int gap = (x[0] - x[4 * step]) * DCT_ONE + (1 << (shift - 1));
+    const int high = x[2 * step] * DCT_EVEN_A + x[6 * step] * DCT_EVEN_B;
+    const int low = x[2 * step] * DCT_EVEN_B + x[6 * step] * DCT_EVEN_C;
+    const int even[4] = {sum + high, gap + low, gap - low, sum - high};
+    const int a = x[step], b = x[3 * step], c = x[5 * step], d = x[7 * step];
+    for (int i = 0; i < 4; ++i) {
+        const int *w = weights[i], odd = a * w[0] + b * w[1] + c * w[2] + d * w[3];
+        x[i * step] = (even[i] + odd) >> shift;
+        x[(7 - i) * step] = (even[i] - odd) >> shift;
+    }
+}
+
+// ---- From YCbCr to RGB, as libjpeg. Chroma is centred on 0, and the factors have 15 bits ----
+
+enum { RED_CR = 13173, GREEN_CB = -11277, GREEN_CR = -23401, BLUE_CB = -7471 };
+
+ARITHMETIC int red(int y, int cr) { return clamp(y + cr + ((cr * RED_CR + 16384) >> 15), 0, 255); }
+
+ARITHMETIC int green(int y, int cb, int cr) {
+    return clamp(y + ((cb * GREEN_CB + cr * GREEN_CR + 16384) >> 15), 0, 255);
+}
+
+ARITHMETIC int blue(int y, int cb) {
+    return clamp(y + 2 * cb + ((cb * BLUE_CB + 16384) >> 15), 0, 255);
+}
+
+// ---- OpenCV's bilinear resize: across into 15 bits, then down ----
+
+enum { LINEAR_ONE = 2048 };
+
+// Where output pixel `i` lies among the inputs.
+ARITHMETIC float linear_centre(int i, int inputs, int outputs) {
+    return (float)((i + 0.5) * (1 / ((double)outputs / inputs)) - 0.5);
+}
+
+ARITHMETIC int linear_across(int a, int b, int weight_a, int weight_b) {
+    return (a * weight_a + b * weight_b) >> 4;
+}
+
+ARITHMETIC int linear_down(int a, int b, int weight_a, int weight_b) {
+    return ((a * weight_a >> 16) + (b * weight_b >> 16) + 2) >> 2;
+}
+
+// ---- Pillow's antialiased resize: each pass rounds to bytes ----
+
+enum { FILTER_BITS = 22 };
+
+// Both filters take a distance that is not negative.
+ARITHMETIC double triangle_filter(double x) { return x < 1 ? 1 - x : 0; }
+
+ARITHMETIC double cubic_filter(double x) {
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+ARITHMETIC int filter_weight(double share) {
+    return (int)(share * (1 << FILTER_BITS) + (share < 0 ? -0.5 : 0.5));
+}
+
+ARITHMETIC int filtered(int sum) {
+    return clamp((sum + (1 << (FILTER_BITS - 1))) >> FILTER_BITS, 0, 255);
+}

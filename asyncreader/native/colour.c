@@ -1,0 +1,138 @@
+// From decoded samples to rows of RGB: chroma is brought to full size as libjpeg's "fancy
+// upsampling" does, and then converted.
+#include <string.h>
+
+#include "arithmetic.h"
+#include "avx2.h"
+#include "jpeg.h"
+
+typedef struct {
+    Rows rows;
+    const Frame *frame;
+    const Samples *samples;
+    int top, left;  // Of the box, from the first sample.
+    bool bgr;
+    Row *work;  // Cb and Cr at full size, and 16-bit sums.
+} Coloured;
+
+// Each new sample is 3/4 of the nearer old one and 1/4 of the next. The biases alternate, so that
+// rounding favours neither side. These functions work on whole vectors.
+INLINE void interpolate_down(const uint8_t *restrict near, const uint8_t *restrict far, int count,
+                             int bias, uint8_t *restrict out) {
+    for (int i = 0; i < round_up(count, 32); ++i) out[i] = (3 * near[i] + far[i] + bias) >> 2;
+}
+
+INLINE void interpolate_both(const uint8_t *restrict near, const uint8_t *restrict far, int count,
+                             uint16_t even_bias, uint16_t odd_bias, uint16_t *restrict sums,
+                             uint16_t *restrict out) {
+    for (int i = 0; i < round_up(count, 32); ++i) sums[i] = 3 * near[i] + far[i];
+    sums[-1] = sums[0];
+    sums[count] = sums[count - 1];
+    for (int i = 0; i < round_up(count, 16); ++i) {
+        const uint16_t even = 3 * sums[i] + sums[i - 1] + even_bias;
+        const uint16_t odd = 3 * sums[i] + sums[i + 1] + odd_bias;
+        out[i] = even >> 4 | (odd << 4 & 0xFF00);
+    }
+}
+
+// Row `y` of component `c` at full size, from the first sample.
+INLINE const uint8_t *chroma_row(const Coloured *self, int c, int y) {
+    const Frame *frame = self->frame;
+    const Samples *samples = self->samples;
+    const int h = frame->h, v = frame->v, pitch = (int)samples->pitch[c], row = y >> (v - 1);
+    const uint8_t *near = samples->plane[c] + (ptrdiff_t)row * pitch, *far = near;
+    if (h == 1 && v == 1) return near;
+    if (v == 2) {
+        const int last = (frame->height - 1) / 2 - 8 * samples->mcus.top;
+        far += (clamp(row + (y & 1 ? 1 : -1), 0, last) - row) * pitch;
+    }
+    uint8_t *out = self->work->channel[c - 1];
+    if (h == 1) {
+        interpolate_down(near, far, pitch, 1 + (y & 1), out);
+    } else if (h == 2 && frame->width > 4) {
+        const int count = smaller(pitch, (frame->width + 1) / 2 - 8 * samples->mcus.left);
+        uint16_t *sums = (uint16_t *)self->work->channel[2] + 16;
+        interpolate_both(near, far, count, v == 1 ? 4 : 8, v == 1 ? 8 : 7, sums, (uint16_t *)out);
+    } else {  // Here libjpeg only repeats samples.
+        for (int i = 0; i < pitch; ++i) memset(out + h * i, near[i], 4);
+    }
+    return out;
+}
+
+typedef void Convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width, uint8_t *r,
+                     uint8_t *g, uint8_t *b);
+
+INLINE void read_with(Convert *convert, const Coloured *self, int y, const Row *out) {
+    const int row = self->top + y, left = self->left, width = self->rows.width;
+    const uint8_t *luma = self->samples->plane[0] + row * self->samples->pitch[0] + left;
+    if (self->frame->components == 1) {
+        for (int c = 0; c < 3; ++c) memcpy(out->channel[c], luma, width);
+        return;
+    }
+    convert(luma, chroma_row(self, 1, row) + left, chroma_row(self, 2, row) + left, width,
+            out->channel[self->bgr ? 2 : 0], out->channel[1], out->channel[self->bgr ? 0 : 2]);
+}
+
+static void convert(const uint8_t *restrict y, const uint8_t *restrict cb,
+                    const uint8_t *restrict cr, int width, uint8_t *restrict r, uint8_t *restrict g,
+                    uint8_t *restrict b) {
+    for (int x = 0; x < round_up(width, 16); ++x) {
+        r[x] = (uint8_t)red(y[x], cr[x] - 128);
+        g[x] = (uint8_t)green(y[x], cb[x] - 128, cr[x] - 128);
+        b[x] = (uint8_t)blue(y[x], cb[x] - 128);
+    }
+}
+
+static void read_coloured(Rows *rows, int y, const Row *out) {
+    read_with(convert, (Coloured *)rows, y, out);
+}
+
+#ifdef AVX2
+AVX2 INLINE __m256i widen(__m256i bytes, int half) {
+    const __m256i zero = _mm256_setzero_si256();
+    return half ? _mm256_unpackhi_epi8(bytes, zero) : _mm256_unpacklo_epi8(bytes, zero);
+}
+
+AVX2 INLINE __m256i green_part(__m256i pairs) {
+    const __m256i sum = _mm256_madd_epi16(pairs, FACTORS(GREEN_CB, GREEN_CR));
+    return _mm256_srai_epi32(_mm256_add_epi32(sum, _mm256_set1_epi32(16384)), 15);
+}
+
+AVX2 static void convert_avx2(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
+                              uint8_t *r, uint8_t *g, uint8_t *b) {
+    const __m256i centre = _mm256_set1_epi16(128);
+    for (int x = 0; x < width; x += 32) {
+        __m256i reds[2], greens[2], blues[2];
+        for (int i = 0; i < 2; ++i) {
+            const __m256i luma = widen(LOAD(y + x), i);
+            const __m256i u = _mm256_sub_epi16(widen(LOAD(cb + x), i), centre);
+            const __m256i v = _mm256_sub_epi16(widen(LOAD(cr + x), i), centre);
+            reds[i] = _mm256_add_epi16(_mm256_add_epi16(luma, v),
+                                       _mm256_mulhrs_epi16(v, _mm256_set1_epi16(RED_CR)));
+            greens[i] =
+                _mm256_add_epi16(luma, _mm256_packs_epi32(green_part(_mm256_unpacklo_epi16(u, v)),
+                                                          green_part(_mm256_unpackhi_epi16(u, v))));
+            blues[i] = _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(u, u)),
+                                        _mm256_mulhrs_epi16(u, _mm256_set1_epi16(BLUE_CB)));
+        }
+        STORE(r + x, _mm256_packus_epi16(reds[0], reds[1]));
+        STORE(g + x, _mm256_packus_epi16(greens[0], greens[1]));
+        STORE(b + x, _mm256_packus_epi16(blues[0], blues[1]));
+    }
+}
+
+AVX2 static void read_coloured_avx2(Rows *rows, int y, const Row *out) {
+    read_with(convert_avx2, (Coloured *)rows, y, out);
+}
+#endif
+
+Rows *coloured_rows(Call *call, const Frame *frame, const Samples *samples, Box box, bool bgr) {
+    Coloured *self = allocate(call, sizeof *self);
+    Row *work = allocate_rows(call, 1, (int)samples->pitch[0] + SLACK);
+    if (!self || !work) return NULL;
+    const int top = box.top - 8 * frame->v * samples->mcus.top;
+    const int left = box.left - 8 * frame->h * samples->mcus.left;
+    const Rows rows = {CHOOSE(call->avx2, read_coloured), box.height, box.width};
+    *self = (Coloured){rows, frame, samples, top, left, bgr, work};
+    return &self->rows;
+}

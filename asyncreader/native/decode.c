@@ -1,0 +1,82 @@
+// Decodes the MCUs that a box of the image needs, into one plane for each component.
+#include <string.h>
+
+#include "jpeg.h"
+
+// Decoded together, then transformed together. They fit the fastest cache beside the tables.
+enum { BLOCKS_AT_ONCE = 24 };
+
+// Where one block of an MCU goes.
+typedef struct {
+    const Block *quantisation;
+    uint8_t *out;
+    ptrdiff_t pitch;
+    int step;  // To the same block of the next MCU.
+} Target;
+
+// Subsampled chroma is interpolated, so the box grows by one of its samples on each side.
+static Box covering_mcus(const Frame *frame, Box box) {
+    const int down = frame->v == 2 ? 2 : 0, across = frame->h == 2 ? 2 : 0;
+    const int top = larger(0, box.top - down) / (8 * frame->v);
+    const int left = larger(0, box.left - across) / (8 * frame->h);
+    const int bottom = (smaller(frame->height, box.top + box.height + down) - 1) / (8 * frame->v);
+    const int right = (smaller(frame->width, box.left + box.width + across) - 1) / (8 * frame->h);
+    return (Box){top, left, bottom + 1 - top, right + 1 - left};
+}
+
+static void aim_at_row(const Frame *frame, const Samples *samples, const Block *quantisation,
+                       int row, Target *target) {
+    for (int c = 0; c < frame->components; ++c) {
+        const int h = c ? 1 : frame->h, v = c ? 1 : frame->v;
+        const ptrdiff_t pitch = samples->pitch[c];
+        for (int y = 0; y < v; ++y) {
+            uint8_t *out = samples->plane[c] + 8 * (row * v + y) * pitch;
+            for (int x = 0; x < h; ++x)
+                *target++ = (Target){quantisation + c, out + 8 * x, pitch, 8 * h};
+        }
+    }
+}
+
+static bool decode_rows(const Call *call, const Frame *frame, Scan *scan, const Samples *samples) {
+    Block quantisation[3], blocks[BLOCKS_AT_ONCE] = {0};
+    for (int c = 0; c < frame->components; ++c)
+        for (int k = 0; k < 64; ++k)
+            quantisation[c].at[BLOCK_ORDER[k]] = frame->component[c].quantisation[k];
+    const Box mcus = samples->mcus;
+    const int each = blocks_in_mcu(frame), most = BLOCKS_AT_ONCE / each;
+    bool (*const transform)(Block *, const Block *, uint8_t *, ptrdiff_t) =
+        CHOOSE(call->avx2, inverse_dct);
+    for (int row = 0; row < mcus.height; ++row) {
+        Target targets[MOST_BLOCKS_IN_MCU];
+        aim_at_row(frame, samples, quantisation, row, targets);
+        const int first = (mcus.top + row) * mcus_across(frame) + mcus.left;
+        for (int column = 0; column < mcus.width; column += most) {
+            const int count = smaller(most, mcus.width - column);
+            bool sound = read_mcus(scan, first + column, count, blocks);
+            for (Block *block = blocks; block < blocks + count * each;) {
+                for (Target *t = targets; t < targets + each; t->out += t->step, ++t)
+                    sound &= transform(block++, t->quantisation, t->out, t->pitch);
+            }
+            if (!sound) return false;
+        }
+    }
+    return true;
+}
+
+Outcome decode_samples(Call *call, const Frame *frame, Box box, Samples *samples) {
+    const Box mcus = samples->mcus = covering_mcus(frame, box);
+    const int decoded = mcus.height * mcus.width;
+    const int reached = (mcus.top + mcus.height - 1) * mcus_across(frame) + mcus.left + mcus.width;
+    Scan *scan;
+    const Outcome outcome = open_scan(call, frame, decoded, reached - decoded, &scan);
+    if (outcome) return outcome;
+    // In one piece, which the allocator keeps from call to call more readily than three.
+    uint8_t *memory = allocate(call, (size_t)64 * decoded * blocks_in_mcu(frame) + SLACK);
+    if (!memory) return TOO_LARGE;
+    for (int c = 0; c < frame->components; ++c) {
+        samples->plane[c] = memory;
+        samples->pitch[c] = 8 * mcus.width * (c ? 1 : frame->h);
+        memory += samples->pitch[c] * 8 * mcus.height * (c ? 1 : frame->v);
+    }
+    return decode_rows(call, frame, scan, samples) ? DONE : IRREGULAR_DATA;
+}

@@ -1,0 +1,75 @@
+// The JPEG decoder: header.c, then decode.c, which drives scan.c and idct.c, then colour.c.
+//
+// It takes only files that are entirely regular. For any other it returns a reason, and the
+// libraries decide what the file means.
+#pragma once
+
+#include "rows.h"
+
+// _kernel.py words these, in this order.
+typedef enum {
+    DONE,
+    NOT_JPEG,
+    PROGRESSIVE,
+    UNUSUAL_CODING,
+    UNUSUAL_COLOURS,
+    UNUSUAL_SUBSAMPLING,
+    IRREGULAR_HEADER,
+    IRREGULAR_DATA,
+    TOO_LARGE,
+} Outcome;
+
+enum { MOST_BLOCKS_IN_MCU = 6 };
+
+// Tables point into the file.
+typedef struct {
+    const uint8_t *quantisation;  // 64 factors, in zigzag order.
+    const uint8_t *dc, *ac;       // 16 counts of codes, then their symbols.
+} Component;
+
+typedef struct {
+    int height, width;
+    int components;  // 1 or 3.
+    int h, v;        // Luma blocks across and down an MCU. Each chroma component has one.
+    int interval;    // MCUs between restart markers, or 0.
+    bool has_metadata;
+    Component component[3];
+    const uint8_t *scan, *end;
+} Frame;
+
+Outcome read_frame(Frame *frame, const uint8_t *data, size_t size);
+
+INLINE int mcus_across(const Frame *frame) { return (frame->width - 1) / (8 * frame->h) + 1; }
+INLINE int mcus_down(const Frame *frame) { return (frame->height - 1) / (8 * frame->v) + 1; }
+INLINE int blocks_in_mcu(const Frame *frame) { return frame->h * frame->v + frame->components - 1; }
+
+// Coefficients, in the order that the inverse DCT reads fastest. BLOCK_ORDER leads there from
+// zigzag order.
+typedef struct {
+    _Alignas(32) int16_t at[64];
+} Block;
+
+extern const uint8_t BLOCK_ORDER[64];
+
+// Writes 8 x 8 samples, and zeroes `block`. False if the coefficients are impossibly large.
+bool inverse_dct(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch);
+bool inverse_dct_avx2(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch);
+
+typedef struct Scan Scan;
+
+// The numbers of MCUs that will be decoded and skipped decide how large its tables are.
+Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan **scan);
+// Decodes `count` MCUs from number `first` on into zeroed blocks. It can only move forwards.
+bool read_mcus(Scan *scan, int first, int count, Block *blocks);
+
+// The samples of some whole MCUs.
+typedef struct {
+    Box mcus;
+    uint8_t *plane[3];
+    ptrdiff_t pitch[3];
+} Samples;
+
+// Decodes what the pixels of `box` are made from.
+Outcome decode_samples(Call *call, const Frame *frame, Box box, Samples *samples);
+// The pixels of `box`. Its rows may be read in any order.
+Rows *coloured_rows(Call *call, const Frame *frame, const Samples *samples, Box box, bool bgr);

@@ -1,0 +1,157 @@
+// What Python calls: from a JPEG file or from an array, through one geometry, to the output.
+#include <string.h>
+
+#include "jpeg.h"
+#include "resize.h"
+
+enum { LONGEST_SIDE = 1 << 16 };
+
+// _kernel.py packs it, and `Geometry` there explains the boxes.
+typedef struct {
+    int64_t source_pitch, pitch, channel_pitch;
+    Box box;
+    int32_t height, width;
+    Box kept, window;
+    int32_t fill[3];
+    int32_t flip_rows, flip_columns;
+    int32_t filter, down_first;
+    // The stored image is made upright by reversing its rows, its columns, and then transposing.
+    int32_t reversed_rows, reversed_columns, transposed;
+    int32_t bgr, avx2;
+} Job;
+
+typedef struct {
+    Call call;
+    Job job;
+    Format format;
+    Taps down, across;
+    Box needed;  // Of the upright source.
+} Work;
+
+static bool is_empty(Box box) { return !box.height || !box.width; }
+
+static bool lies_in(Box box, int height, int width) {
+    return box.top >= 0 && box.left >= 0 && box.height >= 0 && box.width >= 0 &&
+           box.height <= height - box.top && box.width <= width - box.left;
+}
+
+static Box place_of_kept(const Job *job) {
+    const Box kept = job->kept;
+    return (Box){kept.top - job->window.top, kept.left - job->window.left, kept.height, kept.width};
+}
+
+static bool is_sound(const Job *job, int height, int width) {
+    const int longest = larger(larger(larger(height, width), larger(job->height, job->width)),
+                               larger(job->window.height, job->window.width));
+    const bool same_size = job->height == job->box.height && job->width == job->box.width;
+    return longest <= LONGEST_SIDE && !is_empty(job->box) && lies_in(job->box, height, width) &&
+           (same_size || job->filter != NO_FILTER) && lies_in(job->kept, job->height, job->width) &&
+           (is_empty(job->kept) ||
+            lies_in(place_of_kept(job), job->window.height, job->window.width));
+}
+
+// Works out the taps, and with them the part of the source that is needed.
+static bool plan(Work *work, int height, int width) {
+    const Job *job = &work->job;
+    const Box box = job->box, kept = job->kept;
+    if (!is_sound(job, height, width)) return false;
+    work->needed = (Box){box.top, box.left, 1, 1};
+    if (is_empty(kept)) return true;
+    // Pillow leaves out a pass that would change nothing. OpenCV's two belong together.
+    const bool both =
+        job->filter == LINEAR && (job->height != box.height || job->width != box.width);
+    const Filter down = both || job->height != box.height ? job->filter : NO_FILTER;
+    const Filter across = both || job->width != box.width ? job->filter : NO_FILTER;
+    Call *call = &work->call;
+    if (!make_taps(call, &work->down, down, true, box.height, job->height, kept.top, kept.height) ||
+        !make_taps(call, &work->across, across, false, box.width, job->width, kept.left,
+                   kept.width))
+        return false;
+    work->needed = (Box){box.top + work->down.start, box.left + work->across.start,
+                         work->down.inputs, work->across.inputs};
+    return true;
+}
+
+static Rows *resized(Work *work, Rows *rows) {
+    Call *call = &work->call;
+    const Taps *down = &work->down, *across = &work->across;
+    if (work->job.filter == LINEAR && down->weights) return linear_rows(call, rows, down, across);
+    if (work->job.down_first) return filtered_across(call, filtered_down(call, rows, down), across);
+    return filtered_down(call, filtered_across(call, rows, across), down);
+}
+
+// `rows` are those of `work->needed`.
+static Outcome finish(Work *work, Rows *rows, uint8_t *out) {
+    Call *call = &work->call;
+    const Job *job = &work->job;
+    const Box window = job->window;
+    const Box place = is_empty(job->kept) ? (Box){0} : place_of_kept(job);
+    if (!is_empty(place)) rows = resized(work, rows);
+    if (place.height != window.height || place.width != window.width)
+        rows = padded_rows(call, rows, place, window.height, window.width, job->fill);
+    if (job->flip_columns) rows = mirrored_rows(call, rows);
+    Output output = {out, job->pitch, job->channel_pitch};
+    if (job->flip_rows) {
+        output.start += (window.height - 1) * output.pitch;
+        output.pitch = -output.pitch;
+    }
+    return write_rows(call, rows, &work->format, output) ? DONE : TOO_LARGE;
+}
+
+static Outcome decode(Work *work, const uint8_t *data, size_t size, uint8_t *out) {
+    Call *call = &work->call;
+    const Job *job = &work->job;
+    Frame frame;
+    Outcome outcome = read_frame(&frame, data, size);
+    if (outcome) return outcome;
+    const bool turns = job->transposed;
+    if (!plan(work, turns ? frame.width : frame.height, turns ? frame.height : frame.width))
+        return TOO_LARGE;
+    Box box = work->needed;
+    if (turns) box = (Box){box.left, box.top, box.width, box.height};
+    if (job->reversed_rows) box.top = frame.height - box.top - box.height;
+    if (job->reversed_columns) box.left = frame.width - box.left - box.width;
+    Samples samples;
+    if ((outcome = decode_samples(call, &frame, box, &samples))) return outcome;
+    Rows *rows = coloured_rows(call, &frame, &samples, box, job->bgr);
+    if (job->reversed_rows) rows = upside_down_rows(call, rows);
+    if (job->reversed_columns) rows = mirrored_rows(call, rows);
+    return finish(work, turns ? transposed_rows(call, rows) : rows, out);
+}
+
+// Python's bytes promise no alignment, so they are copied.
+static void begin(Work *work, const void *job, const void *format) {
+    memcpy(&work->job, job, sizeof work->job);
+    memcpy(&work->format, format, sizeof work->format);
+    work->call = (Call){.avx2 = work->job.avx2};
+}
+
+// Height << 17 | width << 1 | whether an orientation may be given, or else minus the Outcome.
+EXPORT int64_t ar_read_header(const uint8_t *data, size_t size) {
+    Frame frame;
+    const Outcome outcome = read_frame(&frame, data, size);
+    if (outcome) return -(int64_t)outcome;
+    return (int64_t)frame.height << 17 | frame.width << 1 | frame.has_metadata;
+}
+
+// Unless these two return DONE, they have not touched `out`.
+EXPORT Outcome ar_decode(const uint8_t *data, size_t size, const void *job, const void *format,
+                         uint8_t *out) {
+    Work work;
+    begin(&work, job, format);
+    const Outcome outcome = decode(&work, data, size, out);
+    release(&work.call);
+    return outcome;
+}
+
+EXPORT Outcome ar_transform(const uint8_t *pixels, int height, int width, const void *job,
+                            const void *format, uint8_t *out) {
+    Work work;
+    begin(&work, job, format);
+    Outcome outcome = TOO_LARGE;
+    if (plan(&work, height, width))
+        outcome =
+            finish(&work, array_rows(&work.call, pixels, work.job.source_pitch, work.needed), out);
+    release(&work.call);
+    return outcome;
+}

@@ -1,0 +1,213 @@
+"""The kernel against the libraries. ASYNCREADER_CASES makes the seeded runs longer."""
+
+import io
+import os
+import random
+from collections import Counter
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from asyncreader import Context, SampleError, native, ops
+from asyncreader.native import _filters
+from asyncreader.ops import _resample
+from asyncreader.ops._plan import fuse
+from tests.ops.images import assert_fusion_is_exact, jpeg, noise, outcome, run, saved, segment
+
+from . import cases
+from .support import each_kernel, kernel_for, using
+
+CASES = int(os.environ.get("ASYNCREADER_CASES", 250))
+FILTERS = [("bilinear", False), ("bilinear", True), ("bicubic", True)]
+
+
+def declined(chain, data, seed=0):
+    ctx = Context(seed)
+    try:
+        run(fuse(chain), data, ctx)
+    except SampleError:
+        assert ctx._declined != ""
+    return ctx._declined
+
+
+def assert_both_kernels_are_exact(chain, source, seed):
+    with using("libraries"):
+        expected = outcome(chain, source, seed)
+    for path in "portable", "avx2":
+        with using(path):
+            assert outcome(fuse(chain), source, seed) == expected, (path, seed)
+    return expected
+
+
+def test_regular_files_are_taken_and_exact():
+    for seed in range(CASES):
+        pick = random.Random(seed)
+        data, chain = cases.regular_jpeg(pick), cases.chain(pick)
+        assert not isinstance(assert_both_kernels_are_exact(chain, data, seed), str)
+        assert declined(chain, data, seed) == "", seed
+
+
+def test_files_large_enough_for_the_largest_tables():
+    for seed in range(CASES // 25):
+        pick = random.Random(seed)
+        data, chain = cases.regular_jpeg(pick, 700), cases.chain(pick)
+        assert_both_kernels_are_exact(chain, data, seed)
+        assert declined(chain, data, seed) == "", seed
+
+
+def test_damaged_files_give_the_libraries_pixels_or_errors():
+    reasons = Counter()
+    for seed in range(2 * CASES):
+        pick = random.Random(seed)
+        data = cases.damaged(pick, cases.regular_jpeg(pick, 60))
+        chain = [ops.Decode(max_pixels=100_000), *pick.choice([[], [cases.EdgeBox()]])]
+        assert_both_kernels_are_exact(chain, data, seed)
+        reasons[declined(chain, data, seed)] += 1
+    assert min(reasons[""], reasons["irregular or damaged data"]) > CASES / 5
+
+
+@each_kernel
+@pytest.mark.parametrize("filter", FILTERS)
+def test_it_has_the_installed_libraries_filters(path, filter):
+    # Without this, a wrong filter would only be slow: the library would keep the work.
+    if filter == FILTERS[0] and "Custom HAL:                  YES (carotene" in (
+        cv2.getBuildInformation()
+    ):
+        pytest.skip("this OpenCV resizes through another library")
+    assert kernel_for(path).has_filter(filter)
+
+
+def test_arrays_of_any_size_and_pitch():
+    for seed in range(CASES):
+        pick = random.Random(seed)
+        longest = pick.choice([100, 100, 100, 600])
+        image = cases.picture(pick, longest)
+        image = pick.choice([image, image[::-1], image[:, : -(-image.shape[1] // 2)]])
+        image.flags.writeable = False
+        chain = [*cases.geometry(pick, longest // 2), *pick.choice(cases.ENDINGS)]
+        assert_both_kernels_are_exact(chain, image, seed)
+
+
+@each_kernel
+@pytest.mark.parametrize("options", cases.FILTERS)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ((1, 1), (70, 90)),
+        ((64, 96), (32, 48)),  # OpenCV takes another route for exactly half.
+        ((3000, 5), (7, 40)),
+        ((5, 3000), (40, 7)),
+        ((2, 66_000), (3, 50)),  # Past the kernel's limit.
+    ],
+)
+def test_extreme_resizes(path, options, old, new):
+    with using(path):
+        assert_fusion_is_exact([ops.Resize(new, **options), ops.ToCHW()], noise(*old))
+
+
+@pytest.mark.parametrize("rule", [_filters._across_first, _filters._pillow_12, _filters._pillow_13])
+def test_it_follows_the_order_of_any_pillow(rule, monkeypatch):
+    resize = Image.Image.resize
+
+    def by_rule(picture, size, resample):
+        down_first = rule(picture.height, picture.width, size[1], size[0])
+        between = (picture.width, size[1]) if down_first else (size[0], picture.height)
+        return resize(resize(picture, between, resample), size, resample)
+
+    monkeypatch.setattr(Image.Image, "resize", by_rule)
+    kernel = native.Kernel(native.library(), avx2=False)
+    assert kernel.has_filter(("bicubic", True))
+    for old in (90, 30), (30, 90), (700, 5):
+        image, size = noise(*old), (20, 20)
+        expected = _resample._pillow(image, *size, "bicubic")
+        geometry = native.Geometry.whole(*old, size, ("bicubic", True))
+        out = np.zeros_like(expected)
+        assert kernel.transform(image, geometry, native.PACKED_BYTES, out)
+        assert np.array_equal(out, expected)
+
+
+def test_a_library_that_rounds_otherwise_keeps_the_resize(monkeypatch):
+    resize = cv2.resize
+    monkeypatch.setattr(cv2, "resize", lambda *args, **options: resize(*args, **options) | 1)
+    kernel = native.Kernel(native.library(), avx2=False)
+    monkeypatch.setattr(native, "kernel", lambda: kernel)
+    chain, data = [ops.Decode(), ops.RandomResizedCrop(20), ops.ToCHW()], jpeg(noise(50, 60))
+    assert_fusion_is_exact(chain, data)
+    assert (run(fuse(chain), data) & 1).all()
+    assert declined(chain, data) == ""
+
+
+PLAIN = jpeg(noise(64, 64))
+
+
+def with_huge_coefficients():
+    file = io.BytesIO()
+    Image.fromarray(noise(16, 16)).save(file, "JPEG", quality=100)
+    at = file.getvalue().index(b"\xff\xdb") + 5
+    return file.getvalue()[:at] + b"\xff" * 64 + file.getvalue()[at + 64 :]
+
+
+def with_a_short_last_interval():
+    data = jpeg(noise(64, 64), restart=4)
+    at = data.index(b"\xff\xd0", data.index(b"\xff\xda"))
+    return data[: at - 6] + data[at:]
+
+
+@each_kernel
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (saved(noise(64, 64), "PNG"), "not a JPEG"),
+        (jpeg(noise(64, 64), progressive=True), "progressive"),
+        (saved(noise(64, 64), "JPEG", "CMYK"), "neither grey nor YCbCr"),
+        (saved(noise(64, 64), "JPEG", keep_rgb=True), "neither grey nor YCbCr"),
+        (saved(noise(64, 64), "JPEG", qtables=[[300] * 64]), "unusual coding"),
+        (PLAIN.replace(b"\x01\x22\x00\x02\x11", b"\x01\x22\x00\x02\x21"), "unusual subsampling"),
+        (PLAIN.replace(b"JFIF\0\x01", b"JFIF\0\x02"), "irregular header"),
+        (PLAIN.replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\x00\x3e\x00"), "irregular header"),
+        (PLAIN[:2] + segment(0xFE, b"") + b"stray" + PLAIN[2:], "irregular header"),
+        (PLAIN[:-2], "irregular or damaged data"),
+        (PLAIN[:-2] + b"\xff\xd3\xff\xd9", "irregular or damaged data"),
+        (with_huge_coefficients(), "irregular or damaged data"),
+        (with_a_short_last_interval(), "irregular or damaged data"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_declined_and_why(path, data, reason):
+    class TopRow(ops.CenterCrop):
+        def box(self, height, width, ctx):
+            return 0, 0, 1, width
+
+    chain = [ops.Decode(), TopRow(1)]
+    with using(path):
+        assert_fusion_is_exact(chain, data)
+        assert declined(chain, data) == reason
+
+
+def test_options_that_need_the_libraries_say_so():
+    assert declined([ops.Decode(strict=True)], PLAIN) == "strict decoding"
+    assert declined([ops.Decode(reduce=True), ops.Resize(16)], PLAIN) == "reduced decoding"
+    assert declined([ops.Decode(reduce=True), ops.Resize(40)], PLAIN) == ""
+    assert declined([ops.Decode(), ops.Resize(9, interpolation="lanczos")], PLAIN) == ""
+
+
+def test_a_small_file_that_claims_a_huge_image_is_declined_before_any_allocation():
+    at = PLAIN.index(b"\xff\xc0") + 5
+    data = PLAIN[:at] + (65_000).to_bytes(2) * 2 + PLAIN[at + 4 :]
+    geometry = native.Geometry.whole(65_000, 65_000, (8, 8), FILTERS[0])
+    kernel, out = native.kernel(), np.zeros((8, 8, 3), np.uint8)
+    kernel.has_filter(geometry.filter)
+    reason = kernel.decode(data, (0, 0, 0), False, geometry, native.PACKED_BYTES, out)
+    assert reason == "irregular or damaged data"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"box": (0, 1, 8, 8)}, {"box": (-1, 0, 8, 8)}, {"kept": (0, 0, 9, 8)}, {"size": (9, 9)}],
+)
+def test_a_geometry_that_leaves_the_image_is_refused(change):
+    geometry, out = native.Geometry.whole(8, 8)._replace(**change), np.zeros((8, 8, 3), np.uint8)
+    assert not native.kernel().transform(noise(8, 8), geometry, native.PACKED_BYTES, out)
+    assert not out.any()
