@@ -44,6 +44,7 @@ _EXIF_BLOCKS = {
     "AVIF": re.compile(rb"Exif(?:(?<=infe.{12})|(?<=infe.{14}))", re.DOTALL),
 }
 _BITS, _PHOTOMETRIC, _ORIENTATION, _MAX_VALUE, _SAMPLE_FORMAT = 258, 262, 274, 281, 339
+_PLANES = 284
 _WHITE_IS_ZERO = 0
 _BIG_ENDIAN_BIGTIFF = b"MM\0+"
 
@@ -182,7 +183,10 @@ class PillowFile:
             picture.paste(layer, mask=layer)
         image = from_picture(picture if picture.mode == "RGB" else picture.convert("RGB"))
         # Pillow keeps only the high byte of colours, and these cases need the low one too.
-        if bits == 16 and picture.mode != "CMYK" and (key or image.max() < NEARLY_BLACK):
+        # OpenCV has it, but misreads separate planes.
+        planar = self.format == "TIFF" and self._picture.tag_v2.get(_PLANES) == 2
+        deep = bits == 16 and picture.mode != "CMYK" and not planar
+        if deep and (key or image.max() < NEARLY_BLACK):
             samples = opencv_samples(self._bare)
             if samples is not None and samples.dtype == np.uint16:
                 return to_rgb(samples, background)

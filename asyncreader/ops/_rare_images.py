@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 import threading
-import warnings
 from typing import Any
 
 import cv2
@@ -17,6 +16,7 @@ from ._depth import Colour, to_rgb
 from ._formats import corrupt, unsupported
 from ._headers import truncated
 from ._image_limits import MeteredFile, check_tiff_tiles
+from ._pillow_settings import default_settings
 
 _SIZES = {
     "PAM": rb"(?=.*?\nWIDTH\s+(?P<width>\d{1,10})\s).*?\nHEIGHT\s+(?P<height>\d{1,10})\s",
@@ -76,7 +76,7 @@ class RareTiff:
         self._data, file = data, MeteredFile(data)
         tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if b"+" in data[2:4] else 8))
         file.seek(tags.next)
-        with warnings.catch_warnings(action="ignore"):
+        with default_settings(TiffImagePlugin, None, quiet=True):
             tags.load(file)
             self.height, self.width = int(tags[257]), int(tags[256])
             self.orientation = tags[274] if tags.get(274) in range(1, 9) else 1

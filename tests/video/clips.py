@@ -33,8 +33,9 @@ def write_video(
     with av.open(str(path), "w", options=muxer or {}) as container:
         audio = container.add_stream("aac", 8000, layout="mono") if sound else None
         stream = container.add_stream(codec, 30, options=options)
-        stream.height, stream.width, stream.thread_count = 48, 64, 1
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.thread_count = 48, 64, 1
+        encoder.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
         if rotation:
             stream.set_display_rotation(rotation)
         for number, stamp in enumerate(range(count) if stamps is None else stamps):
@@ -72,7 +73,7 @@ def write_sound(path):
 
 def decode_all(path):
     with av.open(str(path)) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         frames = container.decode(video=0)
         return [(frame.pts, frame.to_ndarray(format="rgb24", threads=1)) for frame in frames]
 

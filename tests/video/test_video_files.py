@@ -93,7 +93,7 @@ def test_rarer_formats(tmp_path, name, codec, size, pixels):
     path = tmp_path / name
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, height=size[0], width=size[1])
-        stream.pix_fmt = pixels
+        stream.codec_context.pix_fmt = pixels
         for number in range(5):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(number, *size))))
         container.mux(stream.encode(None))
