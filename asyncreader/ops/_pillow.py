@@ -131,9 +131,9 @@ class PillowFile:
         with self._guard():
             if self.format == "PNG":
                 self._load_png(strict)
-            elif self.format == "TIFF":
+            else:
                 self._check_strips()
-            self._picture.load()
+                self._picture.load()
             image = self._rgb(background)
             if self.format == "TIFF" and self.orientation != 1:
                 image = as_stored(image, self.orientation)
@@ -162,6 +162,8 @@ class PillowFile:
 
     def _check_strips(self) -> None:
         """Pillow decodes as many uncompressed strips as the file lists, however few or many."""
+        if self.format != "TIFF":
+            return
         boxes = [tile[1] for tile in self._picture.tile]
         area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
         if boxes and not 1 <= area / (self.height * self.width) <= 16:

@@ -28,7 +28,8 @@ class BarePng(NamedTuple):
 def strip_notes(data: bytes) -> BarePng:
     view = memoryview(data)
     kept, at = [view[:_SIGNATURE_BYTES]], _SIGNATURE_BYTES
-    exif, texts = 0, dict[bytes, tuple[bytes, bytes]]()
+    exif = 0
+    texts: dict[bytes, tuple[bytes, bytes]] = {}
     while at + _CHUNK.size <= len(data):
         length, name = _CHUNK.unpack_from(data, at)
         end = at + length + 12
