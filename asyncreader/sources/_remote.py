@@ -1,194 +1,217 @@
-"""Reads from HTTP servers and object stores, through obstore.
+"""Reads from HTTP servers and object stores, with retries.
 
-No obstore error leaves this module, not even as the context of another: they quote credentials.
-So ours are raised after the `except` block. Retries are ours too, as obstore's do not cover a
-cut body that has no ETag, and two layers of them would multiply.
+No library's error leaves this module, not even as the context of another: they quote credentials.
+So ours are raised after the `except` block.
 """
 
 from __future__ import annotations
 
 import asyncio
-import base64
-import functools
-import random
+import concurrent.futures
+import contextlib
+import os
 import re
+import sys
 import time
-import weakref
-from collections.abc import Generator
-from datetime import timedelta
-from typing import Any
-from urllib.parse import unquote, unquote_to_bytes
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from typing import Any, TypeVar
 
-from .._errors import ConfigError, SampleError
-from ._failures import Failure, diagnose
+from .._errors import ConfigError
+from .._threads import running_loop, start_thread
+from ._failures import Cause, RequestFailed
+from ._replies import CHANGED, Decoder, Download, Reply
+from ._retries import Retries
 from ._storage import Storage
 
-_MAX_STORES = 64
-_MAX_URL_LENGTH = 16_000  # obstore panics at 64 KiB, once escaped.
-_CHUNK_BYTES = 1 << 18
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 10.0
-_CLOSE_SECONDS = 0.25
-_JITTER = random.SystemRandom()  # The global generator is the user's.
+T = TypeVar("T")
 
-_CLOUD_STORES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore"}
-_BUCKET = re.compile(r"[\w.$-]+", re.ASCII)
-_HTTP_URL = re.compile(r"([^/?#]*)([^?#]*)([^#]*)")
-# What would not reach the server as written if it were given as a key: an empty or dotted
-# segment, a control character, or a "%" other than the escape of a space, "#", "%", "?" or a
-# byte outside ASCII.
-_ALTERED = re.compile(r"/\.{0,2}(?:/|$)|[\x00-\x1f\x7f\\]|%(?!2[035]|3F|[89A-F][0-9A-F])")
+_MAX_URL_LENGTH = 16_000  # obstore panics at 64 KiB, once escaped.
+_CLOSE_SECONDS = 2.0
+_SERVER = re.compile(r"[^/]*//[^/?#]*")
 
 
 class Remote:
-    """The connections of one reader, or of one pass over shards. For one thread at a time."""
+    """The connections of one reader, or of one pass over shards.
 
-    def __init__(self, storage: Storage | None) -> None:
+    Use either `read`, always on the same event loop, or the blocking methods, from one thread at a
+    time. `known` collects the servers that have answered, and so are worth waiting for; it may be
+    shared with later passes.
+    """
+
+    def __init__(self, storage: Storage | None, known: set[str] | None = None) -> None:
         try:
-            import obstore
-        except ImportError:
+            from . import _buckets, _http
+        except ImportError as error:
             raise ConfigError(
-                "Reading URLs needs obstore. Install asyncreader with its `remote` extra: "
+                f"Reading URLs needs {error.name}. Install asyncreader with its `remote` extra: "
                 'pip install ".[remote]"'
             ) from None
-        self._obstore: Any = obstore
         self._storage = storage = storage or Storage()
-        self._store = functools.lru_cache(_MAX_STORES)(
-            functools.partial(_open_store, obstore.store, storage)
-        )
-        self._cancelled: weakref.WeakSet[Any] = weakref.WeakSet()
+        reason = None
+        try:
+            if storage.client_options:
+                _buckets.check_client_options(storage)
+            self._http = _http.HttpClient(storage)
+        except RequestFailed as failure:
+            reason = failure.reason
+        if reason is not None:
+            raise ConfigError(f"The storage's client_options cannot be used: {reason}")
+        self._buckets = _buckets.Buckets(storage, self._http)
+        self._known = set() if known is None else known
+        self._not_before: dict[str, float] = {}
+        self._pid = os.getpid()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._own_loop: _LoopThread | None = None
 
     def close(self) -> None:
         """Drops the connections. Call it once every `read` has returned or raised."""
-        self._store.cache_clear()
-        # obstore's threads call into Python once more for each cancelled future, and print a panic
-        # if the interpreter has ended by then. Their letting go of it is the only sign of that.
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        while self._cancelled and time.monotonic() < deadline:
-            time.sleep(0.001)
-            self._obstore.parse_scheme("s3://a")  # Any call frees what it dropped without the GIL.
+        if not self._usable():
+            return
+        loop, self._loop = self._loop, None
+        if loop is not None and not loop.is_closed():
+            closing = asyncio.run_coroutine_threadsafe(self._http.close(), loop)
+            if loop is not running_loop():
+                concurrent.futures.wait([closing], _CLOSE_SECONDS)
+        if self._own_loop is not None:
+            self._own_loop.stop()
+            self._own_loop = None
+        self._buckets.close()
 
     async def read(self, url: str, max_bytes: int) -> memoryview:
-        """The whole object. One of more than `max_bytes` is refused on its headers."""
-        retries = 0
-        while True:
-            try:
-                response = await self._wait(self._obstore.get_async(*self._locate(url)))
-                if (size := response.range[1]) <= max_bytes:
-                    return memoryview(await self._wait(response.bytes_async()))
-                del response  # Hangs up now, however long the error is kept.
-                failure = Failure(f"its {size:,} bytes are over the limit of {max_bytes:,}")
-            except BaseException as error:
-                failure = diagnose(error, self._storage)
-            await asyncio.sleep(self._pause_or_raise(failure, retries))
-            retries += 1
+        """The whole object. One of more than `max_bytes` is refused as soon as that shows."""
+        return await self._retry(url, lambda: self._read_once(url, max_bytes))
 
     def stream(self, url: str) -> Generator[bytes, None, None]:
         """The object in pieces, blocking. After a transient failure it goes on where it was."""
-        delivered = retries = 0
-        version = None
-        while True:
-            try:
-                response = self._get_from(url, delivered)
-                found = [response.meta[name] for name in ("size", "e_tag", "last_modified")]
-                if version not in (None, found):
-                    raise SampleError("it changed on the server while it was being read")
-                version, position = found, response.range[0]
-                for chunk in response.stream(_CHUNK_BYTES):
-                    position += len(chunk)
-                    if position > delivered:
-                        fresh, delivered, retries = position - delivered, position, 0
-                        yield chunk[-fresh:]
-                return
-            except BaseException as error:
-                failure = diagnose(error, self._storage)
-            time.sleep(self._pause_or_raise(failure, retries))
-            retries += 1
+        pieces = self._pieces(url)
 
-    def list(self, folder: str) -> list[str]:
-        """The URL of every object under a folder of a bucket, blocking."""
-        root = "/".join(folder.split("/")[:3])
-        retries = 0
-        while True:
-            try:
-                pages = self._obstore.list(*self._locate(folder))
-                return [f"{root}/{entry['path']}" for page in pages for entry in page]
-            except BaseException as error:
-                failure = diagnose(error, self._storage)
-            time.sleep(self._pause_or_raise(failure, retries))
-            retries += 1
+        async def take() -> bytes:
+            return await anext(pieces, b"")
 
-    async def _wait(self, future: Any) -> Any:
+        async def hang_up() -> None:
+            if not pieces.ag_running:  # type: ignore[attr-defined]
+                await pieces.aclose()
+
         try:
-            return await future
-        except asyncio.CancelledError:
-            if future.cancelled():
-                self._cancelled.add(future)
-            raise
+            while piece := self._block_on(take()):
+                yield piece
         finally:
-            del future  # A traceback keeps this frame.
+            if self._usable() and self._own_loop is not None:
+                asyncio.run_coroutine_threadsafe(hang_up(), self._own_loop.loop)
 
-    def _get_from(self, url: str, offset: int) -> Any:
-        """A response that starts at `offset`, or at 0 if the server knows no ranges."""
-        store, key = self._locate(url)
-        if offset:
+    def list(self, folder: str, start: str, *, folders: bool) -> set[str]:
+        """The names of the objects, or folders, in a bucket's folder that begin `start`. Blocks."""
+        listing = self._retry(folder, lambda: self._buckets.list(folder, start, folders=folders))
+        return self._block_on(listing)
+
+    async def _read_once(self, url: str, max_bytes: int) -> memoryview:
+        with contextlib.closing(await self._get(url, 0)) as reply:
+            size, decoder = reply.version.size, Decoder(reply.version.encoding)
+            if size is not None and size > max_bytes:
+                raise RequestFailed(f"its {size:,} bytes are over the limit of {max_bytes:,}")
+            body: bytes | bytearray = b""
+            received = 0
+            while received != size and (piece := await reply.read()):
+                received += len(piece)
+                for plain in decoder.feed(piece):
+                    if max(received, len(body) + len(plain)) > max_bytes:
+                        raise RequestFailed(f"it is over the limit of {max_bytes:,} bytes")
+                    if body and isinstance(body, bytes):  # Most files come in one piece.
+                        body = bytearray(body)
+                    body += plain
+            if size not in (None, received):
+                raise Cause.PART.failure()
+            decoder.finish()
+            return memoryview(body)
+
+    async def _pieces(self, url: str) -> AsyncGenerator[bytes, None]:
+        download, retries = Download(), Retries(self._storage.retries)
+        decoder = Decoder("")
+        while True:
+            before = download.delivered
             try:
-                return self._obstore.get(store, key, options={"range": {"offset": offset}})
-            except self._obstore.exceptions.NotSupportedError:
-                pass
-        return self._obstore.get(store, key)
+                with contextlib.closing(await self._get(url, download.offset)) as reply:
+                    download.begin(reply)
+                    if not before:
+                        decoder = Decoder(reply.version.encoding)
+                    while not download.complete and (piece := await reply.read()):
+                        if fresh := download.fresh(piece):
+                            retries.reset()
+                            for plain in decoder.feed(fresh):
+                                yield plain
+                if download.ends_here():
+                    decoder.finish()
+                    return
+                if download.delivered == before:
+                    raise Cause.PART.failure()
+                continue  # A server may send less of a range than was asked for.
+            except RequestFailed as error:
+                failure = RequestFailed(CHANGED) if before and error.status == 416 else error
+            await self._pause(url, failure, retries)
 
-    def _locate(self, url: str) -> tuple[Any, str]:
+    async def _retry(self, url: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        retries = Retries(self._storage.retries)
+        while True:
+            try:
+                return await attempt()
+            except RequestFailed as error:
+                failure = error.with_traceback(None)  # Its frames hold the part that came.
+            await self._pause(url, failure, retries)
+
+    async def _get(self, url: str, offset: int) -> Reply:
         if len(url) > _MAX_URL_LENGTH:
-            raise SampleError(f"the URL is {len(url):,} characters long")
-        scheme, _, rest = url.partition("://")
-        scheme = scheme.lower()
-        base, key = rest.partition("/")[::2] if scheme in _CLOUD_STORES else _split_http(rest)
-        return self._store(scheme, base), key
+            raise RequestFailed(f"the URL is {len(url):,} characters long")
+        self._loop, server = asyncio.get_running_loop(), _server(url)
+        while (wait := self._not_before.get(server, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        client = self._http if url[:4].lower() == "http" else self._buckets
+        reply = await client.get(url, offset)
+        self._known.add(server)
+        return reply
 
-    def _pause_or_raise(self, failure: Failure, retries: int) -> float:
-        if not failure.transient or retries >= self._storage.retries:
-            attempts = f" ({retries + 1} attempts)" if retries else ""
-            raise SampleError(f"cannot be read: {failure.reason}{attempts}", stage="read")
-        pause = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(retries, 20), _LONGEST_PAUSE_SECONDS)
-        return pause * _JITTER.uniform(0.5, 1)
+    async def _pause(self, url: str, failure: RequestFailed, retries: Retries) -> None:
+        server, now = _server(url), time.monotonic()
+        if failure.status is not None:
+            self._known.add(server)
+        pause = retries.pause_after(failure, now, known=server in self._known)
+        if failure.retry_after and failure.status != 202:  # A throttle is meant for every request.
+            earlier = self._not_before.get(server, 0)
+            self._not_before[server] = max(earlier, now + failure.retry_after)
+        await asyncio.sleep(pause)
+
+    def _usable(self) -> bool:
+        """A forked child has none of our threads, and at exit they have stopped."""
+        return os.getpid() == self._pid and not sys.is_finalizing()
+
+    def _block_on(self, work: Coroutine[Any, Any, T]) -> T:
+        if not self._usable():
+            work.close()
+            raise ConfigError("A pass over remote shards cannot go on in a forked process.")
+        self._own_loop = self._own_loop or _LoopThread()
+        future = asyncio.run_coroutine_threadsafe(work, self._own_loop.loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # For Ctrl-C.
 
 
-def _split_http(address: str) -> tuple[str, str]:
-    """A store's base and a key in it, which together reach the server exactly as `address`.
+class _LoopThread:
+    """An event loop for blocking callers, whose own thread may already be running one."""
 
-    obstore sends a base as it is, but escapes a key in its own way and allows it no query. The
-    less the base holds, the more URLs share a store and its connections.
-    """
-    parts = _HTTP_URL.match(address)
-    assert parts is not None  # Every group may be empty.
-    host, path, query = parts.groups()
-    for start in (0, max(0, path.rfind("/"))):
-        if not _ALTERED.search(path, start) and path[:start] != "/":
-            key = unquote(path[start + 1 :])
-            if key.isprintable() and "\ufffd" not in key:
-                return host + path[:start] + query, key
-    return host + path + query, ""
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._thread = start_thread("remote", self._run)
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        if running_loop() is not self.loop:  # The collector may close a pass on any thread.
+            self._thread.join(_CLOSE_SECONDS)
+
+    def _run(self) -> None:
+        with contextlib.closing(self.loop):
+            self.loop.run_forever()
 
 
-def _open_store(stores: Any, storage: Storage, scheme: str, base: str) -> Any:
-    silence = timedelta(seconds=storage.timeout)
-    client = {
-        "allow_http": scheme != "https",  # A bucket is reached so only if its endpoint says so.
-        "connect_timeout": silence,
-        "read_timeout": silence,
-        "timeout": timedelta(days=365),  # A shard is open for as long as its consumer takes.
-        **storage.client_options,
-    }
-    common = {"client_options": client, "retry_config": {"max_retries": 0}}
-    if scheme in _CLOUD_STORES:
-        if not _BUCKET.fullmatch(base):
-            raise SampleError(f"the URL must have the form {scheme}://bucket/key")
-        return getattr(stores, _CLOUD_STORES[scheme])(base, **common, **storage.options)
-    if login := re.match(r"([^/?]*)@", base):  # obstore would drop it.
-        user, _, password = login[1].partition(":")
-        token = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
-        headers = storage.client_options.get("default_headers", {})
-        client["default_headers"] = {**headers, "Authorization": f"Basic {token}"}
-        base = base[login.end() :]
-    return stores.HTTPStore(f"{scheme}://{base}", **common)
+def _server(url: str) -> str:
+    found = _SERVER.match(url)
+    return found[0] if found else url

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
-import glob
 import io
 import os
-import re
+import stat
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._context import Context, Sample
 from .._errors import ConfigError, SampleError
+from ._images import EXTENSIONS
+from ._patterns import connect, find_shards
 from ._protocol import MAX_FILE_BYTES
 from ._storage import Storage
-from ._tar import read_records
+from ._tar import Archive
+from ._tar_records import Layout, Place, read_records
 from ._urls import is_url, redact
 
-_IMAGES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "ppm", "pgm", "tif", "tiff")
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
-_WILDCARD = re.compile(r"[*?\[]")
+if TYPE_CHECKING:
+    from ._remote import Remote
+
+_PREFERRED = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "ppm", "pgm", "tif", "tiff")
+_IMAGES = tuple(dict.fromkeys((*_PREFERRED, *EXTENSIONS)))
 _BUFFER_BYTES = 1 << 18
+_HEAD_BYTES = 512
 
 
 class TarShards:
@@ -32,7 +36,10 @@ class TarShards:
     is `shard.tar/key`, "data" is the member whose extension comes first in `data`, "label" is the
     .cls member, "json" and "txt" are parsed, and other members are bytes under their extensions.
 
-    A bad sample fails alone, when a reader reads its "data". A damaged shard raises `SampleError`.
+    A bad sample fails alone, when a reader reads its "data". So does one that lacks a member named
+    in `required`; by default, one that the shard's first samples have. A shard that is cut short
+    or cannot be unpacked raises `SampleError`.
+
     `shuffle` gives the shards a new order each epoch. `rank` and `world_size` keep every
     `world_size`-th shard; the ranks' step counts may then differ.
     """
@@ -43,6 +50,7 @@ class TarShards:
         *,
         shuffle: bool = False,
         data: str | Sequence[str] = _IMAGES,
+        required: str | Sequence[str] | None = None,
         storage: Storage | None = None,
         rank: int = 0,
         world_size: int = 1,
@@ -53,41 +61,74 @@ class TarShards:
         if max_member_bytes < 1:
             raise ConfigError(f"max_member_bytes must be positive: {max_member_bytes}")
         patterns = [shards] if isinstance(shards, str | os.PathLike) else shards
-        found = [shard for pattern in patterns for shard in _find(os.fspath(pattern), storage)]
+        found = find_shards([os.fspath(pattern) for pattern in patterns], storage)
         if len(found) < world_size:
             raise ConfigError(f"TarShards needs a shard for each rank, and has {len(found)}.")
         self._shards = found[rank::world_size]
         self._shuffle = shuffle
-        extensions = [data] if isinstance(data, str) else data
-        self._data = [extension.lstrip(".").lower() for extension in extensions]
+        needed = None if required is None else _extensions(required)
+        self._layout = Layout(_extensions(data), needed, max_member_bytes)
         self._storage = storage
         self._rank = rank
-        self._max_member_bytes = max_member_bytes
+        self._known_servers: set[str] = set()
 
     def __iter__(self) -> Iterator[Sample]:
         return self.at_epoch(0, 0)
 
     def at_epoch(self, epoch: int, seed: int) -> Generator[Sample, None, None]:
         """One pass, which blocks on its reads and holds one shard open at a time."""
+        with contextlib.ExitStack() as stack:
+            remote = None
+            if any(map(is_url, self._shards)):
+                remote = stack.enter_context(connect(self._storage, self._known_servers))
+            for shard in self._order(epoch, seed):
+                with contextlib.closing(self._read(shard, Place(), remote)) as records:
+                    for _, record in records:
+                        yield record
+
+    def _order(self, epoch: int, seed: int) -> list[str]:
         shards = list(self._shards)
         if self._shuffle:
             Context("shards", seed, epoch, self._rank).rng.shuffle(shards)
-        with contextlib.ExitStack() as stack:
-            remote = None
-            if any(map(is_url, shards)):
-                remote = stack.enter_context(_connect(self._storage))
-            for shard in shards:
-                name = redact(shard)
-                try:
-                    raw = _Chunks(remote.stream(shard)) if remote and is_url(shard) else None
-                    with io.BufferedReader(raw or io.FileIO(shard), _BUFFER_BYTES) as file:
-                        yield from read_records(file, name, self._data, self._max_member_bytes)
-                except OSError as error:
-                    reason = f"cannot be read: {error.strerror}"
-                    raise SampleError(reason, path=name, stage="read") from error
-                except SampleError as error:
-                    error.path = name
-                    raise
+        return shards
+
+    def _read(
+        self, shard: str, start: Place, remote: Remote | None
+    ) -> Generator[tuple[Place, Sample], None, None]:
+        """One shard's records from `start` on, each with the place at which it starts."""
+        name = redact(shard)
+        try:
+            raw = _Chunks(remote.stream(shard)) if remote and is_url(shard) else _Unchanged(shard)
+            with io.BufferedReader(raw, _BUFFER_BYTES) as file:
+                yield from read_records(Archive(file), name, self._layout, start)
+        except OSError as error:
+            reason = f"cannot be read: {error.strerror}"
+            raise SampleError(reason, path=name, stage="read") from error
+        except SampleError as error:
+            error.path = name
+            raise
+
+
+def _extensions(names: str | Sequence[str]) -> list[str]:
+    return [name.lstrip(".").lower() for name in ([names] if isinstance(names, str) else names)]
+
+
+class _Unchanged(io.FileIO):
+    """A local file that refuses to be read on once it has been written to."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._version = self._find_version()
+
+    def readinto(self, buffer: Any) -> int | None:
+        size = super().readinto(buffer)
+        if self._find_version() != self._version:
+            raise SampleError("it changed on disk while it was being read", stage="read")
+        return size
+
+    def _find_version(self) -> tuple[int, int] | None:
+        status = os.fstat(self.fileno())
+        return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
 class _Chunks(io.RawIOBase):
@@ -96,12 +137,17 @@ class _Chunks(io.RawIOBase):
     def __init__(self, chunks: Generator[bytes, None, None]) -> None:
         self._chunks = chunks
         self._left = memoryview(b"")
+        self._begun = False
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         left = self._left or memoryview(next(self._chunks, b""))
+        if not self._begun:  # The first read has to show the kind of compression.
+            self._begun = True
+            while len(left) < _HEAD_BYTES and (more := next(self._chunks, b"")):
+                left = memoryview(bytes(left) + more)
         size = min(len(buffer), len(left))
         buffer[:size], self._left = left[:size], left[size:]
         return size
@@ -109,63 +155,3 @@ class _Chunks(io.RawIOBase):
     def close(self) -> None:
         self._chunks.close()
         super().close()
-
-
-def _connect(storage: Storage | None) -> contextlib.closing[Any]:
-    from ._remote import Remote  # Local shards need no HTTP machinery.
-
-    return contextlib.closing(Remote(storage))
-
-
-def _find(pattern: str, storage: Storage | None) -> Iterator[str]:
-    """The shards that a pattern names, in the same order on every machine."""
-    if not is_url(pattern):
-        pattern = os.path.expanduser(pattern)
-    for name in [pattern] if os.path.isfile(pattern) else _expand_braces(pattern):
-        matches = _match_remote(name, storage) if is_url(name) else _match_local(name)
-        if not matches:
-            raise ConfigError(f"No shard is found at {redact(name)}")
-        yield from sorted(matches)
-
-
-def _expand_braces(pattern: str) -> Iterator[str]:
-    if (braces := _BRACES.search(pattern)) is None:
-        yield pattern
-        return
-    first, last, listed = braces.groups()
-    if listed is not None:
-        choices = listed.split(",")
-    elif int(first) <= int(last):
-        width = len(first) if first.startswith("0") else 0
-        choices = [str(number).zfill(width) for number in range(int(first), int(last) + 1)]
-    else:
-        raise ConfigError(f"The range {braces[0]} in {redact(pattern)} runs backwards.")
-    for choice in choices:
-        yield from _expand_braces(pattern[: braces.start()] + choice + pattern[braces.end() :])
-
-
-def _match_local(pattern: str) -> list[str]:
-    if os.path.isdir(pattern):
-        example = os.path.join(pattern, "*.tar")
-        raise ConfigError(f"{pattern} is a folder. Name the shards in it, as in {example}")
-    matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern)
-    return [os.path.abspath(match) for match in matches]
-
-
-def _match_remote(pattern: str, storage: Storage | None) -> list[str]:
-    if pattern.lower().startswith("http"):
-        if "*" in pattern.partition("?")[0]:
-            raise ConfigError(
-                f"{redact(pattern)}: an HTTP server cannot be listed. Use a range, as in {{0..9}}."
-            )
-        return [pattern]
-    if (wildcard := _WILDCARD.search(pattern)) is None:
-        return [pattern]
-    try:
-        with _connect(storage) as remote:
-            urls = remote.list(pattern[: pattern.rfind("/", 0, wildcard.start())])
-    except SampleError as error:
-        raise ConfigError(f"{redact(pattern)}: its folder {error.reason}") from None
-    # With as many slashes on both sides, no wildcard can have matched one.
-    depth = pattern.count("/")
-    return [url for url in urls if url.count("/") == depth and fnmatch.fnmatchcase(url, pattern)]

@@ -18,20 +18,20 @@ class Storage:
     """How to reach `http(s)://`, `s3://`, `gs://` and `az://` URLs.
 
     `timeout` is the seconds for which a server may stay silent, not a limit on a whole download.
-    `retries` is how often a read is tried again after a transient failure. `options` go to
-    obstore's S3, GCS or Azure store (an endpoint, keys) and override the environment.
-    `client_options` go to its HTTP client (headers, a proxy, certificates).
+    `retries` is how often a read is tried again after a transient failure; by default, as often
+    as fits in two minutes. `options` go to obstore's S3, GCS or Azure store (an endpoint, keys)
+    and override the environment. `client_options` are for HTTP (headers, a proxy, certificates).
     """
 
     timeout: float = 30.0
-    retries: int = 4
+    retries: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     client_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf):
             raise ConfigError(f"timeout must be a positive number of seconds: {self.timeout!r}")
-        if not (isinstance(self.retries, int) and self.retries >= 0):
+        if not (self.retries is None or (isinstance(self.retries, int) and self.retries >= 0)):
             raise ConfigError(f"retries must be a whole number, 0 or more: {self.retries!r}")
         for name in ("options", "client_options"):
             given = getattr(self, name)
@@ -63,3 +63,8 @@ def _check_option(key: str, value: object) -> None:
         raise ConfigError(f"The storage option {key!r} starts or ends with white space.")
     if key.lower().endswith(("endpoint", "_url")) and not _ENDPOINT.fullmatch(value):
         raise ConfigError(f"The storage option {key!r} must be an http:// or https:// URL.")
+
+
+def is_true(value: object) -> bool:
+    """A switch as obstore reads it, from an option or the environment."""
+    return str(value).lower() in ("1", "true", "on", "yes", "y")

@@ -1,6 +1,8 @@
 """Reads from a real S3-compatible server: moto's, on loopback, with dummy keys."""
 
+import calendar
 import io
+import time
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from PIL import Image
 
 import asyncreader as ar
 from asyncreader import ops, sources
+from asyncreader.sources._s3_signature import Keys, sign
+from tests.remote.server import Server
 from tests.remote.tars import labels_of, shard
 
 boto3 = pytest.importorskip("boto3")
@@ -87,3 +91,42 @@ def test_shards(storage, pattern, labels):
 def test_a_pattern_that_matches_nothing(storage, bucket, message):
     with pytest.raises(ar.ConfigError, match=message):
         sources.TarShards(f"s3://{bucket}/*.tgz", storage=storage)
+
+
+def test_a_wildcard_after_the_start_of_a_name(storage):
+    assert labels_of(sources.TarShards("s3://data/shards/s-*.tar", storage=storage)) == [0, 1]
+
+
+@pytest.mark.parametrize("token", [None, "dummy/token=="])
+@pytest.mark.parametrize("url", ["https://b.s3.example/a%20b/%C3%A9%2B~", "http://[::1]:9000/b/k"])
+def test_requests_are_signed_as_botocore_signs_them(url, token):
+    from botocore import auth, awsrequest, credentials
+
+    headers = {"x-amz-request-payer": "requester", "x-amz-meta-note": " two  spaces"}
+    request = awsrequest.AWSRequest("GET", url, headers)
+    signer = auth.S3SigV4Auth(credentials.Credentials("dummy", SECRET, token), "s3", "eu-west-1")
+    signer.add_auth(request)
+    now = calendar.timegm(time.strptime(request.headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ"))
+    ours = sign(url, headers, Keys("dummy", SECRET, token), "eu-west-1", now)
+    assert ours == {name.lower(): value for name, value in request.headers.items()}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_what_reaches_the_server_bears_out_its_signature(name):
+    from botocore import auth, awsrequest, credentials
+
+    with Server() as server:
+        server.files[f"data/{name}"] = shard([1])
+        keys = {"access_key_id": "dummy", "secret_access_key": SECRET, "region": "north"}
+        storage = sources.Storage(options={"endpoint": server.url, **keys})
+        with ar.Reader(
+            [{"path": f"s3://data/{name}"}], batch_size=1, workers=0, storage=storage
+        ) as r:
+            list(r)
+    [(target, received)] = server.requests
+    names = received["Authorization"].split("SignedHeaders=")[1].partition(",")[0].split(";")
+    request = awsrequest.AWSRequest("GET", server.url + target, {n: received[n] for n in names})
+    request.context["timestamp"] = received["x-amz-date"]
+    signer = auth.S3SigV4Auth(credentials.Credentials("dummy", SECRET), "s3", "north")
+    text = signer.string_to_sign(request, signer.canonical_request(request))
+    assert received["Authorization"].endswith(f"Signature={signer.signature(text, request)}")

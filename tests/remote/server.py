@@ -1,12 +1,15 @@
 """An HTTP server on loopback that fails to order."""
 
+import contextlib
 import socket
 import struct
 import threading
+import time
 import zlib
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
+from xml.sax.saxutils import escape
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -21,6 +24,7 @@ class Handler(BaseHTTPRequestHandler):
         target = self.requestline.split()[1]  # self.path has lost a doubled first slash.
         name = unquote(target.partition("?")[0])[1:]
         server.requests.append((target, self.headers))
+        server.times.append(time.monotonic())
         fault = server.faults[name].pop(0) if server.faults[name] else None
         if callable(fault):
             fault = fault()
@@ -30,20 +34,46 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif fault == "silence":
             self.wait_for_hang_up()
+        elif isinstance(fault, tuple):
+            status, headers, body = fault
+            self.answer(status, body, dict(headers))
+        elif isinstance(fault, bytes):
+            self.wfile.write(fault)
+            self.close_connection = True
+        elif fault is None and "list-type=2" in target:
+            self.send_listing(name.rstrip("/"), dict(parse_qsl(target.partition("?")[2])))
         elif isinstance(fault, int) or name not in server.files:
             # As S3 does, the error page quotes the request, secrets included.
             self.answer(fault or 404, f"{self.path}\n{self.headers}".encode(), {})
         else:
             self.send_file(server.files[name], fault)
 
+    def send_listing(self, bucket, query):
+        """A page of S3's ListObjectsV2."""
+        prefix, rows = query.get("prefix", ""), {}
+        for key in self.server.order(n.removeprefix(f"{bucket}/") for n in self.server.files):
+            if key.startswith(prefix) and key > query.get("start-after", ""):
+                folder, slash, _ = key[len(prefix) :].partition("/")
+                if slash and "delimiter" in query:
+                    row = f"<CommonPrefixes><Prefix>{escape(prefix + folder)}/</Prefix>"
+                    rows[row + "</CommonPrefixes>"] = None
+                else:
+                    facts = f"<Size>{len(self.server.files[f'{bucket}/{key}'])}</Size>"
+                    facts += "<LastModified>2020-01-01T00:00:00Z</LastModified>"
+                    rows[f"<Contents><Key>{escape(key)}</Key>{facts}</Contents>"] = None
+        end = int(query.get("continuation-token", 0)) + 1000
+        more = f"<NextContinuationToken>{end}</NextContinuationToken>" if end < len(rows) else ""
+        page = "".join(list(rows)[end - 1000 : end])
+        self.answer(200, f"<ListBucketResult>{page}{more}</ListBucketResult>".encode(), {})
+
     def send_file(self, body, fault):
         headers = {"ETag": f'"{zlib.crc32(body)}"', "Last-Modified": self.date_time_string(0)}
-        if not self.server.tags:
-            del headers["ETag"]
+        headers = (headers if self.server.tags else {}) | self.server.headers
         if self.server.ranges and (wanted := self.headers["Range"]):
             start = int(wanted.removeprefix("bytes=").partition("-")[0])
-            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
-            self.answer(206, body[start:], headers, fault)
+            part = body[start:][: self.server.longest_range]
+            headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(body)}"
+            self.answer(*((206, part, headers) if part else (416, b"", {})), fault)
         else:
             self.answer(200, body, headers, fault)
 
@@ -76,18 +106,25 @@ class Handler(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     """Serves `files`. Each request for a name first takes the next of its `faults`: a status,
-    "reset", "cut" (half the body), "stall" (half, then nothing), "silence", "chunked", or a
-    function that gives one of those."""
+    "reset", "cut" (half the body), "stall" (half, then nothing), "silence", "chunked", a
+    (status, headers, body), the bytes of a whole reply, or a function that gives one of those."""
 
     request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.files = {}
         self.faults = defaultdict(list)
         self.ranges = self.tags = True
+        self.longest_range = None
+        self.headers = {}
+        self.order = sorted
         self.requests = []
+        self.times = []
+        self.sockets = []
         self.connections = 0
         self.waiting = threading.Semaphore(0)
         self.hung_up = threading.Semaphore(0)
@@ -99,9 +136,16 @@ class Server(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+        self.hang_up()
+
+    def hang_up(self):
+        for connection in self.sockets:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def process_request(self, request, client_address):
         self.connections += 1
+        self.sockets.append(request)
         super().process_request(request, client_address)
 
     def handle_error(self, request, client_address):

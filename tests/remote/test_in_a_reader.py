@@ -71,10 +71,13 @@ async def test_leaving_hangs_up_on_a_silent_server(server):
 
 def test_exit_with_reads_in_flight_prints_nothing(server):
     publish(server, 1)
+    server.files["s.tar"] = shard(range(60), 100_000)
     script = f"""
 import asyncreader as ar
 with ar.Reader([{{"path": "{server.url}/0"}}] * 5000, [], batch_size=64, workers=0) as reader:
     next(iter(reader))
+unfinished = iter(ar.sources.TarShards("{server.url}/s.tar"))
+next(unfinished)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

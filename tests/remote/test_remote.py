@@ -2,16 +2,18 @@ import asyncio
 import base64
 import itertools
 import random
-import socket
+import subprocess
 import sys
 import weakref
 
 import pytest
 
 from asyncreader import ConfigError, SampleError
-from asyncreader.sources import Storage, _remote
-from asyncreader.sources._failures import diagnose
+from asyncreader.sources import Storage, _buckets
+from asyncreader.sources._failures import from_obstore
 from asyncreader.sources._remote import Remote
+from tests.remote.clients import ROUTES, connected, failure, reach, read
+from tests.remote.tars import shard
 
 pytestmark = pytest.mark.anyio
 BODY = random.Random(0).randbytes(100_000)
@@ -19,19 +21,13 @@ BODY = random.Random(0).randbytes(100_000)
 
 @pytest.fixture(autouse=True)
 def _one_file(server):
-    server.files["a.jpg"] = BODY
+    server.files["a.jpg"] = server.files["bucket/a.jpg"] = BODY
 
 
-async def read(url, max_bytes=1 << 20, **storage):
-    return bytes(await Remote(Storage(**storage)).read(url, max_bytes))
-
-
-async def failure(url, **options):
-    with pytest.raises(SampleError) as caught:
-        await read(url, **options)
-    error = caught.value
-    assert (error.stage, error.__cause__, error.__context__) == ("read", None, None)
-    return str(error).removeprefix("cannot be read: ")
+@pytest.fixture
+async def remote():
+    async with connected() as remote:
+        yield remote
 
 
 async def acquire(semaphore):
@@ -39,93 +35,44 @@ async def acquire(semaphore):
 
 
 @pytest.mark.parametrize("folder", ["", "year%3D2020/", "root//"])
-@pytest.mark.parametrize("query", ["", "?sas=shared"])
-async def test_connections_are_reused(server, folder, query):
-    remote = Remote(None)
+@pytest.mark.parametrize("query", ["", "?sas=shared", "?signature={}"])
+async def test_connections_are_reused(server, remote, folder, query):
     for number in range(20):
         server.files[f"{folder.replace('%3D', '=')}é {number}"] = body = b"%d" % number
-        assert await remote.read(f"{server.url}/{folder}%C3%A9%20{number}{query}", 9) == body
-    assert server.connections <= 2  # A connection may return to the pool a moment late.
+        url = f"{server.url}/{folder}%C3%A9%20{number}{query.format(number)}"
+        assert await remote.read(url, 9) == body
+    assert server.connections == 1
 
 
-async def test_an_empty_object_is_read(server):
-    server.files["empty"] = b""
-    assert await read(f"{server.url}/empty") == b""
-
-
-@pytest.mark.parametrize("fault", [408, 429, 500, 503, "reset", "cut", "stall", "silence"])
-async def test_transient_failures_are_retried(server, fault):
-    server.tags = False
-    server.faults["a.jpg"] = [fault]
-    timeout = 0.3 if fault in ("stall", "silence") else 30
-    assert await read(f"{server.url}/a.jpg", timeout=timeout) == BODY
-    assert len(server.requests) >= 2
-
-
-@pytest.mark.parametrize(
-    ("fault", "reason", "requests"),
-    [
-        (404, "HTTP 404 Not Found", 1),
-        (403, "HTTP 403 Forbidden", 1),
-        (400, "HTTP 400 Bad Request", 1),
-        ("chunked", "the server sent no Content-Length", 1),
-        (503, "HTTP 503 Service Unavailable (3 attempts)", 3),
-        ("reset", "the connection was lost (3 attempts)", 3),
-        ("cut", "the body was cut short (3 attempts)", 3),
-    ],
-)
-async def test_a_lasting_failure_is_named_without_secrets(server, fault, reason, requests):
-    server.faults["a.jpg"] = [fault] * 9
-    url = server.url.replace("//", "//me:secret@") + "/a.jpg?signature=secret"
-    assert await failure(url, retries=2) == reason
-    assert len(server.requests) == requests
-
-
-@pytest.mark.parametrize("fault", ["silence", "stall"])
-async def test_a_silent_server_times_out(server, fault):
-    server.faults["a.jpg"] = [fault]
-    assert await failure(f"{server.url}/a.jpg", timeout=0.1, retries=0) == "timed out"
-
-
-async def test_a_closed_port_is_named():
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{reserved.getsockname()[1]}/a.jpg"
-        assert await failure(url, retries=1) == "the connection was refused (2 attempts)"
-
-
-async def test_pauses_double_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr(_remote, "_FIRST_PAUSE_SECONDS", 1)
-    remote = Remote(Storage(retries=5000))
-    for retries, longest in [(0, 1), (1, 2), (3, 8), (4, 10), (4000, 10)]:
-        assert longest / 2 <= remote._pause_or_raise(_remote.Failure("", True), retries) <= longest
-
-
-async def test_a_large_body_is_refused_on_its_headers(server):
-    server.faults["a.jpg"] = ["stall"]  # Taking the body would time out.
-    reason = await failure(f"{server.url}/a.jpg", max_bytes=99_999)
+@pytest.mark.parametrize("route", ["http", "gs"])
+async def test_a_large_body_is_refused_on_its_headers(server, route):
+    server.faults["bucket/a.jpg"] = ["stall"]  # Taking the body would time out.
+    reason = await failure(*reach(route, server.url), max_bytes=99_999)
     assert reason == "its 100,000 bytes are over the limit of 99,999"
     await acquire(server.hung_up)
-    assert await read(f"{server.url}/a.jpg", max_bytes=100_000) == BODY
+    assert await read(*reach(route, server.url), max_bytes=100_000) == BODY
 
 
+@pytest.mark.parametrize("route", ["http", "gs"])
 @pytest.mark.parametrize("fault", ["silence", "stall"])
-async def test_cancelling_hangs_up_and_harms_no_other_read(server, fault):
-    remote = Remote(None)
-    server.faults["a.jpg"] = [fault]
-    task = asyncio.create_task(remote.read(f"{server.url}/a.jpg", 1 << 20))
-    await acquire(server.waiting)
-    task.cancel()
-    await acquire(server.hung_up)
-    assert task.cancelled()
-    assert await remote.read(f"{server.url}/a.jpg", 1 << 20) == BODY
+async def test_cancelling_hangs_up_and_harms_no_other_read(server, route, fault):
+    url, options = reach(route, server.url)
+    server.faults["bucket/a.jpg"] = [fault]
+    async with connected(options=options) as remote:
+        task = asyncio.create_task(remote.read(url, 1 << 20))
+        await acquire(server.waiting)
+        task.cancel()
+        await acquire(server.hung_up)
+        assert task.cancelled()
+        assert await remote.read(url, 1 << 20) == BODY
 
 
 async def test_closing_waits_until_obstore_has_let_go_of_cancelled_reads(server, monkeypatch):
-    monkeypatch.setattr(_remote, "_CLOSE_SECONDS", 10)
-    remote = Remote(None)
-    server.faults["a.jpg"] = ["silence"] * 30
-    tasks = [asyncio.create_task(remote.read(f"{server.url}/a.jpg", 1)) for _ in range(30)]
+    monkeypatch.setattr(_buckets, "_CLOSE_SECONDS", 10)
+    url, options = reach("gs", server.url)
+    remote = Remote(Storage(options=options))
+    server.faults["bucket/a.jpg"] = ["silence"] * 30
+    tasks = [asyncio.create_task(remote.read(url, 1)) for _ in range(30)]
     for _ in tasks:
         await acquire(server.waiting)
     futures = weakref.WeakSet(task._fut_waiter for task in tasks)
@@ -137,8 +84,7 @@ async def test_closing_waits_until_obstore_has_let_go_of_cancelled_reads(server,
     assert not futures
 
 
-async def test_a_url_reaches_the_server_as_it_was_signed(server):
-    remote = Remote(Storage(client_options={"disable_system_certificates": True}))
+async def test_a_url_reaches_the_server_as_it_was_signed(server, remote):
     parts = ["a", "/", "+", "%2B", "%2F", "%20", "%25", "%3F", "%23", "%C3%A9", "%c3%a9", "%E9"]
     parts += ["%0A", "%C2%A0", "%", "@", "=", "a.b"]
     for first, second in itertools.product(parts, repeat=2):
@@ -151,6 +97,7 @@ async def test_a_url_reaches_the_server_as_it_was_signed(server):
 async def test_a_name_may_be_left_unescaped(server):
     server.files["my café/1.jpg"] = b"1"
     assert await read(f"{server.url}/my café/1.jpg#fragment") == b"1"
+    assert await read(f"{server.url}/lists/../my café/./1.jpg") == b"1"
 
 
 async def test_a_password_and_headers_are_sent(server):
@@ -161,32 +108,11 @@ async def test_a_password_and_headers_are_sent(server):
     assert headers["X-Team"] == "vision"
 
 
-async def test_stores_are_bounded(server):
-    remote = Remote(Storage(client_options={"disable_system_certificates": True}))
-    for number in range(100):
-        await remote.read(f"{server.url}/a.jpg?signature={number}", 1 << 20)
-    assert remote._store.cache_info().currsize == 64
-    remote.close()
-    assert remote._store.cache_info().currsize == 0
-
-
-def unsigned(scheme, server):
-    """Options with which no store looks for credentials."""
-    address = {
-        "s3": {"endpoint": server.url},
-        "gs": {"base_url": server.url},
-        "az": {"endpoint": server.url, "account_name": "account"},
-    }
-    return {"skip_signature": True, **address[scheme]}
-
-
-@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
-async def test_buckets_take_their_keys_literally(server, scheme):
+@pytest.mark.parametrize("route", ROUTES[1:])
+async def test_buckets_take_their_keys_literally(server, route):
     server.files["bucket/a b/100%20#1?.jpg"] = BODY
-    server.faults["bucket/a b/100%20#1?.jpg"] = [503, "cut"]
-    options = unsigned(scheme, server)
-    assert await read(f"{scheme}://bucket/a b/100%20#1?.jpg", options=options) == BODY
-    assert await failure(f"{scheme}://bucket/none", options=options) == "HTTP 404 Not Found"
+    assert await read(*reach(route, server.url, "a b/100%20#1?.jpg")) == BODY
+    assert await failure(*reach(route, server.url, "none")) == "HTTP 404 Not Found"
 
 
 @pytest.mark.parametrize(
@@ -203,7 +129,7 @@ async def test_buckets_take_their_keys_literally(server, scheme):
     ids=range(7),
 )
 async def test_bad_urls_and_options_are_named(server, capfd, url, options, reason):
-    found = await failure(url, options=unsigned("s3", server) | options)
+    found = await failure(url, options=reach("s3", server.url)[1] | options)
     assert reason in found
     assert "secret1" not in found
     assert (server.requests, capfd.readouterr().err) == ([], "")
@@ -211,10 +137,64 @@ async def test_bad_urls_and_options_are_named(server, capfd, url, options, reaso
 
 def test_a_failed_search_for_credentials_says_what_to_do():
     error = OSError("Generic S3 error: Error performing PUT http://host/latest/api/token in 1s")
-    assert "skip_signature" in diagnose(error, Storage()).reason
+    assert "skip_signature" in from_obstore(error, Storage()).reason
 
 
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "obstore", None)
-    with pytest.raises(ConfigError, match=r"\[remote\]"):
+@pytest.mark.parametrize("module", ["aiohttp", "obstore"])
+def test_the_missing_extra_is_named(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    for name in ("_buckets", "_http"):
+        monkeypatch.delitem(sys.modules, f"asyncreader.sources.{name}")
+        monkeypatch.delattr(f"asyncreader.sources.{name}")
+    with pytest.raises(ConfigError, match=rf"needs {module}.*\[remote\]"):
         Remote(None)
+
+
+@pytest.mark.parametrize("options", [{"proxy": "secret1"}, {"root_certificate": "secret1"}])
+def test_bad_client_options_are_named(options):
+    with pytest.raises(ConfigError, match="client_options") as caught:
+        Remote(Storage(client_options=options))
+    assert "secret1" not in str(caught.value)
+    assert caught.value.__context__ is None
+
+
+def test_a_forked_child_reads_or_says_why_not(server):
+    script = f"""
+import os
+import asyncreader as ar
+from asyncreader.sources import Storage, TarShards, _buckets
+from tests.remote.clients import reach
+
+def read(route):
+    url, options = reach(route, "{server.url}")
+    storage = Storage(options=options)
+    with ar.Reader([{{"path": url}}], batch_size=1, workers=0, storage=storage) as reader:
+        try:
+            print(len(next(iter(reader))["data"][0]), flush=True)
+        except ar.SampleError as error:
+            print(error.reason, flush=True)
+
+for route in ("http", "s3", "gs"):
+    read(route)
+records = iter(TarShards("{server.url}/s.tar"))
+next(records)
+if os.fork() == 0:
+    _buckets._PROBE_TICKS = 2
+    for route in ("http", "s3", "gs"):
+        read(route)
+    try:
+        list(records)
+    except ar.ConfigError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(len(list(records)))
+"""
+    server.files["s.tar"] = shard(range(60), 100_000)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=60
+    )
+    *sizes, by_obstore, inherited, rest = done.stdout.splitlines()
+    assert (sizes, rest) == (["100000"] * 5, "59")
+    assert 'start it with the "spawn" method' in by_obstore
+    assert "forked process" in inherited

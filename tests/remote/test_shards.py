@@ -69,7 +69,6 @@ def link(name):
         ([("b.jpg", b""), ("b.json", b"{")], ".json member is not JSON"),
         ([("b.jpg", b""), ("b.txt", b"\xe9")], ".txt member is not UTF-8"),
         ([("b.jpg", b""), ("b.jpg", b"")], "two .jpg members"),
-        ([("b.jpg", b""), ("b.path", b"x")], "record's own field"),
         ([("b.cls", b"1")], "no member ending in .jpg"),
         ([link("b.jpg")], "is a link"),
         ([("b.jpg", bytes(5001))], "5,001 bytes, and max_member_bytes is 5,000"),
@@ -103,14 +102,14 @@ def flip(content, position):
 WHOLE = shard(range(3))
 ZIPPED = gzip.compress(WHOLE)
 DAMAGED = {
-    "header": (flip(WHOLE, 2560), "corrupt before byte 3,072: invalid header"),
+    "header, then cut": (flip(WHOLE, 2560)[:3500], "cut short"),
     "hole": (WHOLE[:2560] + bytes(2560) + WHOLE[5120:], "more after the end marker"),
     "joined": (WHOLE + WHOLE, "more after the end marker"),
     "unfinished": (WHOLE[:2560] + bytes(2 << 20), "unfinished download"),
     "checksum": (flip(ZIPPED, len(ZIPPED) - 6), "CRC check failed"),
     "deflate": (flip(ZIPPED, 12), "corrupt"),
     "page": (b"<html>" * 200, "not a tar archive"),
-    "long name": (pack([("a" * (2 << 20), b"")]), "a header claims"),
+    "long name": (pack([("a" * (2 << 20), b"")]), "headers claim more than"),
 }
 
 
@@ -151,12 +150,21 @@ def folder(tmp_path):
     [
         (["s-{08..11}.tar"], [8, 9, 10, 11]),
         (["s-{1,0}{0..1}.tar"], [10, 11, 0, 1]),
+        (
+            ["s-{11..09}.tar", "s-{00..04..2}.tar", "s-{0{1,3},11}.tar"],
+            [11, 10, 9, 0, 2, 4, 1, 3, 11],
+        ),
         (["*.tar"], list(range(12))),
         (["s-1?.tar", "s-03.tar"], [10, 11, 3]),
     ],
 )
 def test_patterns(folder, patterns, labels):
     assert labels_of(TarShards([folder / pattern for pattern in patterns])) == labels
+
+
+def test_a_backslash_escapes_nothing(tmp_path):
+    (tmp_path / "a\\1.tar").write_bytes(WHOLE)
+    assert labels_of(TarShards(tmp_path / "a\\{1..1}.tar")) == [0, 1, 2]
 
 
 def test_a_file_whose_name_looks_like_a_pattern_is_found(tmp_path):
@@ -169,7 +177,10 @@ def test_a_file_whose_name_looks_like_a_pattern_is_found(tmp_path):
     [
         ("s-{10..12}.tar", {}, r"No shard is found at .*s-12\.tar"),
         ("*.tgz", {}, "No shard is found"),
-        ("s-{11..10}.tar", {}, "backwards"),
+        ("s-{0..99999999999}.tar", {}, "names more than 1,000,000 shards"),
+        ("{0..999}{0..999}{a,b}.tar", {}, "names more than 1,000,000 shards"),
+        ("{" * 99 + "a,b" + "}" * 99, {}, "pairs of braces"),
+        ("{" + "0" * 999 + "..99999}", {}, "20 digits"),
         ("", {}, "is a folder"),
         ("*.tar", {"world_size": 13}, "a shard for each rank"),
         ("*.tar", {"rank": 2, "world_size": 2}, "rank=2"),
@@ -205,7 +216,7 @@ def test_a_download_goes_on_where_it_was_dropped(server, squeeze, ranges):
     server.faults["s.tar"] = [503, "cut", "reset", "cut"]
     records = list(TarShards(f"{server.url}/s.tar"))
     assert [record["data"] for record in records] == [payload(n, BIG) for n in range(30)]
-    assert (server.requests[-1][1]["Range"] is not None) == ranges
+    assert server.requests[-1][1]["Range"] is not None
 
 
 def test_progress_renews_the_retries(server):
@@ -213,15 +224,6 @@ def test_progress_renews_the_retries(server):
     server.faults["s.tar"] = ["cut"] * 3
     shards = TarShards(f"{server.url}/s.tar", storage=Storage(retries=1))
     assert labels_of(shards) == list(range(100))
-
-
-def test_a_shard_that_changes_midway_is_an_error(server):
-    server.files["s.tar"] = shard(range(20), BIG)
-    replace = lambda: server.files.update({"s.tar": shard(range(20, 40), BIG)})  # noqa: E731
-    server.faults["s.tar"] = ["cut", replace]
-    records, error = until_error(TarShards(f"{server.url}/s.tar"))
-    assert "changed on the server" in error.reason
-    assert max(labels_of(records)) < 20
 
 
 def test_remote_records_and_errors_name_the_shard_without_secrets(server):

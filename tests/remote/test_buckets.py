@@ -1,0 +1,132 @@
+"""Options against the environment, and what a wildcard lists."""
+
+import base64
+from datetime import timedelta
+
+import pytest
+
+from asyncreader.sources import Storage, TarShards, _http
+from asyncreader.sources._patterns import find_shards
+from tests.remote.clients import KEYS, failure, reach, read
+from tests.remote.server import Server
+from tests.remote.tars import labels_of, shard
+
+pytestmark = pytest.mark.anyio
+OTHER_KEYS = {"AWS_ACCESS_KEY_ID": "other", "AWS_SECRET_ACCESS_KEY": "other"}
+
+
+@pytest.fixture
+def environment(server, monkeypatch):
+    server.files["bucket/a.jpg"] = b"a"
+    return lambda **variables: [monkeypatch.setenv(*pair) for pair in variables.items()]
+
+
+@pytest.mark.parametrize("prefix", ["", "aws_", "AWS_"])
+async def test_s3_options_beat_the_environment_in_reads_and_listings(server, environment, prefix):
+    given = {"endpoint_url": server.url, "default_region": "ours", **KEYS}
+    options = {prefix + key: value for key, value in given.items()}
+    with Server() as other:
+        environment(**OTHER_KEYS, AWS_SESSION_TOKEN="other", AWS_SKIP_SIGNATURE="true")
+        environment(AWS_ENDPOINT_URL_S3=other.url, AWS_ENDPOINT=other.url, AWS_REGION="other")
+        assert await read("s3://bucket/a.jpg", options) == b"a"
+        assert find_shards(["s3://bucket/*"], Storage(options=options)) == ["s3://bucket/a.jpg"]
+    for _, headers in server.requests:
+        assert "Credential=dummy/" in headers["Authorization"]
+        assert "/ours/s3/" in headers["Authorization"]
+        assert headers["x-amz-security-token"] is None
+
+
+async def test_the_environment_gives_what_options_leave_out(server, environment):
+    environment(**OTHER_KEYS, AWS_SESSION_TOKEN="token", AWS_ENDPOINT_URL_S3=server.url)
+    environment(AWS_DEFAULT_REGION="north")
+    assert await read("s3://bucket/a.jpg", {"request_payer": True}) == b"a"
+    assert await read("s3://bucket/a.jpg", {"skip_signature": True}) == b"a"
+    (_, signed), (target, unsigned) = server.requests
+    assert "Credential=other/" in signed["Authorization"]
+    assert "/north/s3/" in signed["Authorization"]
+    assert (signed["x-amz-security-token"], signed["x-amz-request-payer"]) == ("token", "requester")
+    assert (target, unsigned["Authorization"]) == ("/bucket/a.jpg", None)
+
+
+async def test_azure_options_beat_another_kind_of_credential(server, environment):
+    key = base64.b64encode(b"dummy").decode()
+    environment(AZURE_STORAGE_TOKEN="other", AZURE_STORAGE_ACCOUNT_KEY=key)
+    options = {"endpoint": server.url, "account_name": "account"}
+    await read("az://bucket/a.jpg", options | {"account_key": key})
+    await read("az://bucket/a.jpg", options | {"sas_token": "sig=ours"})
+    (_, by_key), (target, by_query) = server.requests
+    assert by_key["Authorization"].startswith("SharedKey account:")
+    assert (target, by_query["Authorization"]) == ("/bucket/a.jpg?sig=ours", None)
+
+
+async def test_google_options_win_or_the_variable_is_named(server, environment):
+    environment(GOOGLE_BEARER_TOKEN="other", GOOGLE_SKIP_SIGNATURE="true")
+    await read("gs://bucket/a.jpg", {"base_url": server.url, "bearer_token": "ours"})
+    reason = await failure("gs://bucket/a.jpg", {"base_url": server.url, "service_account": "k"})
+    assert reason == "GOOGLE_BEARER_TOKEN would override the option service_account: unset it"
+    assert [headers["Authorization"] for _, headers in server.requests] == ["Bearer ours"]
+
+
+async def test_a_proxy_comes_from_options_and_then_the_environment(server, environment):
+    url = f"{server.url}/bucket/a.jpg"
+    with Server() as first, Server() as second:
+        first.files[url[1:]], second.files[url[1:]] = b"first", b"second"
+        environment(HTTP_PROXY=first.url)
+        assert await read(url) == b"first"
+        proxy = {"proxy_url": second.url}
+        assert await read(url, client_options=proxy) == b"second"
+        assert await read(url, client_options=proxy | {"proxy_excludes": "127.0.0.0/8"}) == b"a"
+        environment(NO_PROXY="example.com, 127.0.0.1")
+        assert await read(url) == b"a"
+
+
+async def test_http_can_be_forbidden(server):
+    reason = await failure(*reach("s3", server.url), client_options={"allow_http": False})
+    assert ("allow_http" in reason, server.requests) == (True, [])
+
+
+@pytest.mark.parametrize("duration", ["1min 30s", "90000ms", "90 seconds", timedelta(seconds=90)])
+def test_durations_are_written_as_for_obstore(duration):
+    assert _http._seconds(duration) == 90
+
+
+MANY = range(2500)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "others", "requests"),
+    [
+        ("d/*.tar", [f"d/images/{n}.jpg" for n in MANY], 1),
+        ("d/*", ["d/", "d/old/", "d/logs//x.txt"], 1),
+        ("d/s-*.tar", [f"d/{start}{n}.jpg" for n in MANY for start in "az"], 1),
+        ("d/s-*.tar", [f"d/s-0/{n}.tar" for n in MANY], 2),
+        ("d/s-*.tar", ["d/z//x.txt"], 2),
+        ("d/s-*", ["d/s-old/"], 2),
+        ("?/s-?.tar", [f"images/{n}/s-1.tar" for n in MANY], 2),
+        ("d/s-[12].tar", ["d/s-3.tar", "e/s-1.tar"], 1),
+    ],
+    ids=range(8),
+)
+def test_a_wildcard_lists_only_what_it_needs(server, pattern, others, requests):
+    server.files.update({f"bucket/{key}": b"" if key.endswith("/") else b"x" for key in others})
+    server.files.update({f"bucket/d/s-{n}.tar": shard([n]) for n in (2, 1)})
+    url, options = reach("s3", server.url, pattern)
+    shards = TarShards(url, storage=Storage(options=options))
+    assert len(server.requests) <= requests
+    assert labels_of(shards) == [1, 2]
+
+
+@pytest.mark.parametrize("pattern", ["s*", "*"])
+def test_a_listing_follows_pages_and_is_retried(server, pattern):
+    names = sorted(["s", *(f"s{n}" for n in MANY)])
+    server.files.update({f"bucket/{name}": b"x" for name in names})
+    server.faults["bucket"] = [None, 503]
+    url, options = reach("s3", server.url, pattern)
+    assert find_shards([url], Storage(options=options)) == [f"s3://bucket/{n}" for n in names]
+
+
+def test_a_server_that_lists_in_no_order_loses_no_shard(server):
+    server.files.update({f"bucket/{name}": b"x" for name in ("s1", "z", "s0")})
+    server.order = list
+    url, options = reach("s3", server.url, "s*")
+    assert find_shards([url], Storage(options=options)) == ["s3://bucket/s0", "s3://bucket/s1"]
