@@ -18,36 +18,9 @@ from ._ranks import rank_and_world_size
 Indices: TypeAlias = NDArray[np.int64]
 
 
-_RUN = 1 << 12
-_AT_ONCE = 1 << 16
-
-
 def permutation(size: int, seed: int) -> Indices:
-    """0 to `size` - 1 as `RandomState(seed).shuffle` leaves them. NumPy has frozen that stream.
-
-    `shuffle` holds the GIL throughout, so its swaps, from the last place down, are made in runs.
-    """
-    order = np.arange(size, dtype=np.int64)
-    state = np.random.RandomState(seed)
-    while size > _AT_ONCE:
-        places = np.arange(size - 1, size - 1 - _RUN, -1, dtype=np.int64)
-        _swap_in_turn(order, places, state.randint(0, places + 1, dtype=np.int64))
-        size -= _RUN
-    state.shuffle(order[:size])
-    return order
-
-
-def _swap_in_turn(order: Indices, places: Indices, partners: Indices) -> None:
-    """`places` counts down. Only the few swaps that share an item need to be made one by one."""
-    tangled = partners >= places[-1]
-    tangled[places[0] - partners[tangled]] = True
-    ranking = np.argsort(partners)
-    twins = np.flatnonzero(np.diff(partners[ranking]) == 0)
-    tangled[ranking[twins]] = tangled[ranking[twins + 1]] = True
-    here, there = places[~tangled], partners[~tangled]
-    order[here], order[there] = order[there], order[here]
-    for place, partner in zip(places[tangled].tolist(), partners[tangled].tolist(), strict=True):
-        order[place], order[partner] = order[partner], order[place]
+    """NumPy has frozen this stream, so it is Paddle's order in every version."""
+    return np.random.RandomState(seed).permutation(size).astype(np.int64, copy=False)
 
 
 def deal(
