@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import io
+import json
+import logging
 import os
 import stat
 from collections.abc import Iterator
@@ -16,14 +18,9 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 # Small enough that no single call on a piece holds the GIL for more than a millisecond or so.
 PIECE_BYTES = 1 << 17
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+# What cannot be decoded becomes a NUL, which no text holds, so that its line can be told.
+_AS_NUL = "asyncreader.nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def as_path(path: object, what: str) -> str:
@@ -58,49 +55,34 @@ def decode_pieces(path: str, encoding: str | None) -> Iterator[str]:
     A byte-order mark decides the encoding, then `encoding`, then UTF-8.
     """
     size_of(path)
+    line = 1
     try:
         with open(path, "rb") as file:
-            raw = file.read(PIECE_BYTES)
-            name = next((name for mark, name in _MARKS if raw.startswith(mark)), encoding)
-            yield from _decode(file, raw, path, name or "utf-8")
+            marked = json.detect_encoding(file.peek(4))
+            name = marked if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding or "utf-8"
+            with io.TextIOWrapper(file, name, _AS_NUL) as text:
+                for done, piece in enumerate(iter(lambda: text.read(PIECE_BYTES), "")):
+                    if "\0" in piece:
+                        text.seek(0)
+                        line += sum(text.read(PIECE_BYTES).count("\n") for _ in range(done))
+                        line += piece.count("\n", 0, piece.index("\0"))
+                        raise UnicodeError
+                    # Joining files with `cat` leaves their marks in the middle.
+                    yield piece.replace("\ufeff", "")
     except OSError as error:
         raise unreadable(path, error) from None
-
-
-def _decode(file: io.BufferedReader, raw: bytes, path: str, encoding: str) -> Iterator[str]:
-    try:
-        "".encode(encoding)  # Unlike a lookup, this also refuses codecs that are not for text.
-        decoder = codecs.getincrementaldecoder(encoding)()
+    except UnicodeError:
+        raise ConfigError(
+            f"{path}:{line}: this is not {name.upper().removesuffix('-SIG')} text. Save the file "
+            'as UTF-8, or name its encoding with the `encoding` option, such as "gbk", "cp1252" '
+            'or "utf-16-le".'
+        ) from None
     except (LookupError, TypeError, ValueError):
         raise ConfigError(f"{path}: encoding={encoding!r} is not a known text encoding.") from None
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    line = 1
-    while True:
-        state = decoder.getstate()
-        try:
-            text = newlines.decode(decoder.decode(raw, not raw), not raw)
-        except UnicodeError as error:
-            decoder.setstate(state)
-            decoder.errors = "ignore"
-            if isinstance(error, UnicodeDecodeError):
-                good = raw[: max(0, len(raw) - len(error.object) + error.start)]
-                line += newlines.decode(decoder.decode(good), True).count("\n")
-            raise _not_text(path, line, encoding) from None
-        if "\0" in text:
-            raise _not_text(path, line + text.count("\n", 0, text.index("\0")), encoding)
-        # Joining files with `cat` leaves their marks in the middle.
-        yield text.replace("\ufeff", "")
-        if not raw:
-            return
-        line += text.count("\n")
-        raw = file.read(PIECE_BYTES)
 
 
-def _not_text(path: str, line: int, encoding: str) -> ConfigError:
-    return ConfigError(
-        f"{path}:{line}: this is not {encoding.upper()} text. Save the file as UTF-8, or name its "
-        'encoding with the `encoding` option, such as "gbk", "cp1252" or "utf-16-le".'
-    )
+def warn(message: str) -> None:
+    logging.getLogger("asyncreader").warning(message)
 
 
 def excerpt(value: object) -> str:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 
 class Strings:
-    """Strings without NUL characters."""
+    """Strings, each ended by a NUL. So one that holds NULs is added as its parts."""
 
     def __init__(self) -> None:
         self.blob = bytearray()

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from .._errors import ConfigError
 from .._text import AnyPath, as_path, unreadable
 from ._compact import Strings
+from ._formats import PassedOver
 from ._images import EXTENSIONS, Images, Root, class_numbers
 
 # What archivers, file servers and Windows leave behind, beside names that start with a dot.
@@ -53,6 +54,7 @@ class ImageFolder(Images):
                 names.extend(files)
                 labels.extend(array("q", [numbers[folder]]) * len(files))
 
+        walker.warn()
         if loose and names:
             raise ConfigError(
                 f"{base.name} has images both in class folders and outside them, such as "
@@ -71,6 +73,11 @@ class _Walker:
     def __init__(self, prefix: str, suffixes: tuple[str, ...]) -> None:
         self._prefix = prefix
         self._suffixes = suffixes
+        self._passed_over = PassedOver()
+
+    def warn(self) -> None:
+        advice = "Only files that have one of the `extensions`, and no dot in front, are taken."
+        self._passed_over.warn(self._prefix, advice)
 
     def scan(self, folder: str, above: frozenset[str]) -> tuple[list[str], dict[str, str]]:
         """A folder's images, sorted, and its subfolders with their real paths."""
@@ -81,8 +88,9 @@ class _Walker:
                 for entry in entries:
                     lower = entry.name.lower()
                     if lower.startswith(".") or lower in _LITTER:
-                        continue
-                    if _is_folder(entry):
+                        if not (lower.startswith("._") or _is_folder(entry)):
+                            self._passed_over.add(entry.path)
+                    elif _is_folder(entry):
                         real = os.path.realpath(entry.path)
                         inside = os.path.join(real, "")
                         if not any(os.path.join(path, "").startswith(inside) for path in above):
@@ -90,6 +98,8 @@ class _Walker:
                     elif lower.endswith(self._suffixes):
                         # A broken link stays, so that it is reported as a failed sample.
                         files.append(start + entry.name)
+                    else:
+                        self._passed_over.add(entry.path)
         except OSError as error:
             raise unreadable(self._prefix + folder, error) from None
         return sorted(files), folders

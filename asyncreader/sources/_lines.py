@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import NamedTuple, overload
+from typing import TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,66 +17,56 @@ from .._checks import whole
 from .._errors import ConfigError
 from .._text import AnyPath, as_path, decode_pieces, excerpt
 from ._compact import LineNumbers, Strings, fingerprint
+from ._urls import redact
 
 MAX_LINE_BYTES = 1 << 24
 _RUN = 2048
 
-_NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d{0,40})?(e[+-]?\d{1,2})?|\d{1,20},00?)", re.IGNORECASE)
-# One locale's three is another's three thousand.
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}\.000")
+# Not `3.000`: one locale's three is another's three thousand.
+_NUMBER = re.compile(r"[+-]?(?![1-9]\d{0,2}\.000$)\d{1,40}(\.\d{0,40})?([eE][+-]?\d{1,2})?")
+
+Piece: TypeAlias = tuple[list[str], Sequence[int]]
+"""A run of non-blank lines, and their numbers."""
 
 
-class Piece(NamedTuple):
-    """A run of non-blank lines."""
-
-    lines: list[str]
-    numbers: Sequence[int]
-
-
-def read_pieces(path: str, encoding: str | None, max_line_bytes: int) -> Iterator[Piece]:
-    max_line_bytes = whole("max_line_bytes", max_line_bytes, 1)
-    number, rest = 1, ""
-    for text in decode_pieces(path, encoding):
-        if "\n" not in text and len(rest) <= max_line_bytes:
+def read_pieces(
+    path: str, encoding: str | None = None, limit: int = MAX_LINE_BYTES
+) -> Iterator[Piece]:
+    first, rest, limit = 1, "", whole("max_line_bytes", limit, 1)
+    for text in itertools.chain(decode_pieces(path, encoding), ["\n"]):
+        if "\n" not in text and len(rest) <= limit:
             rest += text
             continue
-        lines = (rest + text).split("\n")
-        if 4 * max(map(len, lines)) > max_line_bytes:
-            _check_lengths(lines, path, number, max_line_bytes)
+        lines, stretch = (text := rest + text).split("\n"), limit // 8 or 1
+        # A line can be too long only if a stretch of an eighth of the limit has no end of a line.
+        if any("\n" not in text[at : at + stretch] for at in range(0, len(text), stretch)):
+            for number, line in enumerate(lines, first):
+                if len(line.encode("utf-8", "surrogatepass")) > limit:
+                    raise ConfigError(
+                        f"{path}:{number}: the line is longer than {limit:,} bytes. "
+                        "If this really is a list, raise `max_line_bytes`."
+                    )
         rest = lines.pop()
-        yield from _without_blanks(lines, number)
-        number += len(lines)
-    _check_lengths([rest], path, number, max_line_bytes)
-    yield from _without_blanks([rest], number)
-
-
-def _check_lengths(lines: list[str], path: str, first: int, limit: int) -> None:
-    for number, line in enumerate(lines, first):
-        if 4 * len(line) > limit and len(line.encode("utf-8", "surrogatepass")) > limit:
-            raise ConfigError(
-                f"{path}:{number}: the line is longer than {limit:,} bytes. "
-                "If this really is a list, raise `max_line_bytes`."
-            )
-
-
-def _without_blanks(lines: list[str], first: int) -> Iterator[Piece]:
-    numbers: Sequence[int] = range(first, first + len(lines))
-    if not all(map(str.strip, lines)):
-        numbers = [number for number, line in enumerate(lines, first) if line.strip()]
-        lines = list(filter(str.strip, lines))
-    if lines:
-        yield Piece(lines, numbers)
+        numbers: Sequence[int] = range(first, first := first + len(lines))
+        if not all(map(str.strip, lines)):
+            numbers = list(itertools.compress(numbers, map(str.strip, lines)))
+            lines = list(filter(str.strip, lines))
+        if lines:
+            yield lines, numbers
 
 
 def whole_number(text: str) -> int | None:
     """The 64-bit integer that `3`, `3.0` or `3.0e+00` spells, or None."""
     if text.isdecimal() and len(text) < 19:
         return int(text)
-    text = text.strip()
-    if not _NUMBER.fullmatch(text) or _GROUPED.fullmatch(text):
+    if not _NUMBER.fullmatch(text.strip()):
         return None
-    value, denominator = Decimal(text.replace(",", ".")).as_integer_ratio()
+    value, denominator = Decimal(text).as_integer_ratio()
     return value if denominator == 1 and value.bit_length() < 64 else None
+
+
+def line_error(path: str, number: int, line: str, reason: object) -> ConfigError:
+    return ConfigError(redact(f"{path}:{number}: {reason} The line is {excerpt(line)}."))
 
 
 class Lines(Sequence[str]):
@@ -121,7 +114,7 @@ class Lines(Sequence[str]):
 
     def error(self, index: int, reason: str) -> ConfigError:
         """An error to raise, which names the file and quotes the line."""
-        return ConfigError(f"{self.locate(index)}: {reason} The line is {excerpt(self[index])}.")
+        return line_error(self.path, self.line_number(index), self[index], reason)
 
     def integers(
         self, *columns: int, delimiter: str | None = None, fields: int | None = None
@@ -134,25 +127,15 @@ class Lines(Sequence[str]):
         if delimiter == "":
             raise ConfigError(f"{self.path}: the delimiter must not be empty.")
         least = max((column + 1 if column >= 0 else -column for column in columns), default=0)
-        result = np.empty((len(self), len(columns)), np.int64)
-        for start in range(0, len(self), _RUN):
-            rows = [line.split(delimiter) for line in self._strings.run(start, start + _RUN)]
-            counts = list(map(len, rows))
-            wrong = {count for count in set(counts) if count < least or count != (fields or count)}
-            if wrong:
-                at = min(map(counts.index, wrong))
-                between = "spaces" if delimiter is None else repr(delimiter)
-                raise self.error(
-                    start + at,
-                    f"expected {fields or f'at least {least}'} fields separated by {between}, "
-                    f"but found {counts[at]}.",
-                )
-            for place, column in enumerate(columns):
-                texts = [row[column] for row in rows]
-                known = {text: whole_number(text) for text in set(texts)}
-                values = list(map(known.__getitem__, texts))
-                if None in known.values():
-                    at = values.index(None)
-                    raise self.error(start + at, f"{excerpt(texts[at])} is not a whole number.")
-                result[start : start + _RUN, place] = np.array(values, np.int64)
-        return result
+        between = "spaces" if delimiter is None else repr(delimiter)
+        expected = f"expected {fields or f'at least {least}'} fields separated by {between}"
+        values, number = array("q"), functools.lru_cache(1 << 14)(whole_number)
+        for index, line in enumerate(self):
+            row = line.split(delimiter)
+            if len(row) < least or len(row) != (fields or len(row)):
+                raise self.error(index, f"{expected}, but found {len(row)}.")
+            for column in columns:
+                if (value := number(row[column])) is None:
+                    raise self.error(index, f"{excerpt(row[column])} is not a whole number.")
+                values.append(value)
+        return np.frombuffer(values, np.int64).reshape(len(self), len(columns))

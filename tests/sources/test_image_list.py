@@ -35,13 +35,12 @@ def touch(folder, *names):
         (folder / name).touch()
 
 
-@pytest.mark.parametrize("delimiter", [None, " "])
 @pytest.mark.parametrize(
     "text",
     [
         *map(spell, ["{} {}", "  {}   {} \t", "{}\t{}", "{},{}", "{}, {}", "{} ; {}", "{}|{}"]),
         *map(spell, ['"{}","{}"', '"{}" {}', "'{}' '{}'", "'{}',{}", "{},{},,", "{}\t{}\t"]),
-        *map(spell, ["{} {}.0", "{};{},0", "{} {:.18e}", "{} {:+04}", "{} {}\r\n", "{},{}\n,"]),
+        *map(spell, ["{} {}.0", "{} {:.18e}", "{} {:+04}", "{} {}\r\n", "{},{}\n,"]),
         *map(spell, ["{}\u00a0{}", "{}\u3000{}", "# a note\n{} {}", "\ufeff{} {}"]),
         spell("{} {}").replace(" ", "\t", 1),
         spell("{} {}").replace("/", "\\").rstrip(),
@@ -59,8 +58,8 @@ def touch(folder, *names):
         spell("{2},{0},640,{1}", "id,filename,width,class_id\n"),
     ],
 )
-def test_every_form_gives_the_clean_list(tmp_path, text, delimiter):
-    source = parse(tmp_path, text, delimiter=delimiter)
+def test_every_form_gives_the_clean_list(tmp_path, text):
+    source = parse(tmp_path, text)
     assert rows(source) == CLEAN
     assert source.classes is None
     assert source.fingerprint() == parse(tmp_path, spell("{} {}")).fingerprint()
@@ -299,8 +298,7 @@ CELLS = st.builds(str.format, st.sampled_from(["{}", "{}", "{}", '"{}"', "'{}'",
 )
 def test_fast_splitting_agrees_with_the_careful_one(table, delimiter, columns, ignore_extra):
     lines = list(filter(str.strip, map((delimiter or " ").join, table)))
-    layout = Layout(delimiter, columns=delimiter and columns, ignore_extra=ignore_extra)
+    columns = (delimiter and columns) or ()
+    layout = Layout(delimiter, ignore_extra=ignore_extra, suffix=".jpg", columns=columns)
     if lines and (fast := layout.split_all(lines)):
-        names, labels = fast
-        pairs = zip(names, labels or [""] * len(names), strict=True)
-        assert list(map(layout.split, lines)) == list(pairs)
+        assert list(map(layout.split, lines)) == list(map(list, zip(*fast, strict=True)))

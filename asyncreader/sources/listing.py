@@ -1,0 +1,27 @@
+"""What the dialects build their lists and folders from. Not for users: it may change."""
+
+from .._text import as_path, decode_pieces, excerpt, warn
+from ._formats import PassedOver, is_media
+from ._image_list import ListFile
+from ._images import Columns
+from ._layout import JOINED, BadLine, Layout, cells, split_fields
+from ._lines import whole_number
+from ._roots import wrong_name
+
+__all__ = [
+    "JOINED",
+    "BadLine",
+    "Columns",
+    "Layout",
+    "ListFile",
+    "PassedOver",
+    "as_path",
+    "cells",
+    "decode_pieces",
+    "excerpt",
+    "is_media",
+    "split_fields",
+    "warn",
+    "whole_number",
+    "wrong_name",
+]
