@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
 from array import array
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,16 @@ from numpy.typing import NDArray
 from asyncreader import ConfigError
 from asyncreader.config import Section
 from asyncreader.sources import ImageList, Lines
+from asyncreader.sources.listing import (
+    JOINED,
+    BadLine,
+    Columns,
+    PassedOver,
+    cells,
+    is_media,
+    whole_number,
+    wrong_name,
+)
 
 from ._errors import SampleNumException
 
@@ -22,8 +33,7 @@ _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|BM.{4}\0{4}|II\*\0|MM\0\*|\x01\xda", re.S
 )
 _PROBES = 64
-
-_Columns: TypeAlias = tuple[list[bytes], dict[str, NDArray[Any] | list[Any]]]
+_whole_number = functools.lru_cache(whole_number)
 
 
 def image_list(section: Section, list_key: str, root_key: str, *, ignore_extra: bool) -> ImageList:
@@ -63,7 +73,7 @@ class Relabelled(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         return {**self._images[index], "label": int(self.labels[index])}
 
-    def _columns(self, indices: NDArray[np.int64]) -> _Columns | None:
+    def _columns(self, indices: NDArray[np.int64]) -> Columns | None:
         found = self._images._columns(indices)
         return found and (found[0], {"label": self.labels[indices].astype(np.int64, copy=False)})
 
@@ -78,8 +88,8 @@ class MultiLabelList(_Records):
         if not lines:
             raise ConfigError(f"{path} lists no images.")
         values, classes = array("f"), 0
-        for index, line in enumerate(lines):
-            row = self._parse(index, line)
+        for index in range(len(lines)):
+            row = self._parse(index)
             classes = classes or len(row)
             if len(row) != classes:
                 first = lines.line_number(0)
@@ -89,36 +99,40 @@ class MultiLabelList(_Records):
         self._ratio = self.labels.mean(0, np.float64).astype(np.float32) if with_ratio else None
         probes = range(0, len(lines), -(-len(lines) // _PROBES))
         if "://" not in root and not any(os.path.exists(self._path(index)) for index in probes):
+            if cause := wrong_name(self._root, self._fields(0)[0]):
+                raise lines.error(0, cause)
             raise ConfigError(
                 f"{root} is not the root of {path}: none of the {len(probes)} listed files that "
                 f"were tried is there, such as {self._path(0)!r} ({lines.locate(0)})."
             )
 
-    def _parse(self, index: int, line: str) -> list[float]:
-        fields = line.strip().split("\t")
+    def _fields(self, index: int) -> list[str]:
+        try:
+            return cells(self._lines[index].strip(), "\t")
+        except BadLine as error:
+            raise self._lines.error(index, str(error)) from None
+
+    def _parse(self, index: int) -> list[float]:
+        fields = self._fields(index)
+        if fields[2:] and is_media(fields[1]):
+            raise self._lines.error(index, JOINED)
         if len(fields) < 2:
             raise self._lines.error(index, "expected a path, a tab and labels such as 1,0,1.")
-        if fields[2:] and all(field.strip() in ("0", "1") for field in fields[1:]):
+        if fields[2:] and all(field in ("0", "1") for field in fields[1:]):
             raise self._lines.error(index, "the labels are separated by tabs. Use commas: 1,0,1.")
-        try:
-            return list(map(int, _unquoted(fields[1]).split(",")))
-        except ValueError:
-            raise self._lines.error(index, "the labels must be integers, such as 1,0,1.") from None
+        row: list[Any] = list(map(_whole_number, fields[1].split(",")))
+        if None in row:
+            raise self._lines.error(index, "the labels must be integers, such as 1,0,1.")
+        return row
 
     def _path(self, index: int) -> str:
-        name = _unquoted(self._lines[index].strip().partition("\t")[0])
+        name = self._fields(index)[0]
         return name if "://" in name else os.path.join(self._root, name.replace("\\", "/"))
 
     def _record(self, index: int) -> dict[str, Any]:
         row = self.labels[index]
         label = row.copy() if self._ratio is None else np.stack([row, self._ratio])
         return {"path": self._path(index), "label": label}
-
-
-def _unquoted(field: str) -> str:
-    """A spreadsheet puts quotes around a field that holds commas."""
-    field = field.strip()
-    return field[1:-1] if len(field) > 1 and field[0] == field[-1] == '"' else field
 
 
 class LooseImages(_Records):
@@ -133,6 +147,10 @@ class LooseImages(_Records):
             except OSError as error:
                 raise ConfigError(f"{path} cannot be listed: {error.strerror}.") from None
             self._paths = sorted(filter(_may_be_image, files))
+            passed_over = PassedOver()
+            for file in set(files).difference(self._paths):
+                passed_over.add(file)
+            passed_over.warn(path, "As in PaddleClas, only JPEG, PNG, BMP, TIFF and SGI are taken.")
         if not self._paths:
             raise SampleNumException(f"{path} holds no images, outside its subfolders.")
         self.labels = np.zeros(len(self._paths), np.int64)
@@ -140,7 +158,7 @@ class LooseImages(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         return {"path": self._paths[index], "label": 0}
 
-    def _columns(self, indices: NDArray[np.int64]) -> _Columns:
+    def _columns(self, indices: NDArray[np.int64]) -> Columns:
         paths = "\0".join([*map(self._paths.__getitem__, indices.tolist()), ""])
         return os.fsencode(paths).split(b"\0")[:-1], {"label": self.labels[indices]}
 

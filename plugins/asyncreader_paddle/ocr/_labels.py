@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
+import csv
+import functools
 import hashlib
+import io
 import itertools
 import json
 import os
+import unicodedata
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
 
 from asyncreader import ConfigError, Context, SampleError, sources
+from asyncreader.sources.listing import (
+    BadLine,
+    is_media,
+    split_fields,
+    warn,
+    whole_number,
+    wrong_name,
+)
 
 from ._operator import Array, Op, Sample
 
 _PROBES = 64
+_RUN = 4096
+_LISTED = ("[", '"[')
 
 
 class LabelFiles:
@@ -24,7 +40,7 @@ class LabelFiles:
     def __init__(self, files: Sequence[sources.Lines], root: str, delimiter: str) -> None:
         self._files, self._root, self._delimiter = files, root, delimiter
         self._starts = [0, *itertools.accumulate(map(len, files))]
-        self.has_alternatives = any(line[0] == "[" for lines in files for line in lines)
+        self.has_alternatives = any(line.startswith(_LISTED) for lines in files for line in lines)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -46,13 +62,18 @@ class LabelFiles:
 
     def aspect_ratios(self) -> Array:
         """Width over height, from each line's third and fourth field."""
-        ratios = []
+        ratios, number = array("d"), functools.lru_cache(_RUN)(whole_number)
         for lines in self._files:
-            sides = lines.integers(2, 3, delimiter=self._delimiter, fields=4)
-            for place in np.flatnonzero((sides < 1).any(1)):
-                raise lines.error(int(place), "width and height must be positive.")
-            ratios.append(sides[:, 0] / sides[:, 1])
-        return np.concatenate(ratios)
+            for place, line in enumerate(lines):
+                fields = self._fields(line)
+                if len(fields) < 4 or "".join(fields[4:]).strip():
+                    expected = f"4 fields separated by {self._delimiter!r}"
+                    raise lines.error(place, f"expected {expected}, but found {len(fields)}.")
+                width, height = number(fields[2]) or 0, number(fields[3]) or 0
+                if min(width, height) < 1:
+                    raise lines.error(place, "width and height must be positive whole numbers.")
+                ratios.append(width / height)
+        return np.frombuffer(ratios)
 
     def check(self, lines: sources.Lines) -> None:
         """Refuses a file in which, of lines spread over it, none names an image that exists."""
@@ -64,29 +85,87 @@ class LabelFiles:
                 malformed = malformed or f"{lines.locate(place)}: {error}."
                 continue
             if any("://" in path or os.path.exists(path) for path in paths):
-                return
-            missing = missing or (
-                f"{lines.locate(place)}: {os.path.abspath(paths[0])} does not exist, nor does any "
-                f"other image that was looked for. Is data_dir ({self._root}) right?"
+                return self._warn(lines)
+            cause = (
+                wrong_name(self._root, self._fields(lines[place])[0])
+                or wrong_name(self._root, lines[place])
+                or f"{os.path.abspath(paths[0])} does not exist, nor does any other image that "
+                f"was looked for. Is data_dir ({self._root}) right?"
             )
-        if missing or malformed:
-            raise ConfigError(missing or malformed)
+            missing = missing or f"{lines.locate(place)}: {cause}"
+        raise ConfigError(missing or malformed)
+
+    def _warn(self, lines: sources.Lines) -> None:
+        """Once for each kind of line that is read as PaddleOCR reads it, but may not be meant."""
+        delimiter, said, rest = self._delimiter, set(), iter(lines)
+        for start in range(0, len(lines), _RUN):
+            run = list(itertools.islice(rest, _RUN))
+            text = "\n".join([*run, ""])
+            spaced = delimiter + " " in text or " \n" in text
+            if not spaced and text.count(delimiter) == len(run) and _is_as_it_looks(text):
+                continue
+            for place, line in enumerate(run, start):
+                if (doubt := _doubt(self._fields(line))) and doubt not in said:
+                    said.add(doubt)
+                    warn(f"{lines.error(place, doubt)} Later lines may be like it.")
 
     def _place(self, index: int) -> tuple[sources.Lines, int]:
         index = range(len(self))[index]
         which = bisect.bisect_right(self._starts, index) - 1
         return self._files[which], index - self._starts[which]
 
+    def _fields(self, line: str) -> list[str]:
+        """A text may hold quotation marks, so only those that a CSV writer needed are undone."""
+        delimiter = self._delimiter
+        if len(delimiter) == 1 and (line[0] == '"' or delimiter + '"' in line):
+            with contextlib.suppress(BadLine):
+                fields = split_fields(line, delimiter)
+                if line[0] == '"' or line == _as_csv(fields, delimiter):
+                    return fields
+        return line.split(delimiter)
+
     def _parse(self, line: str) -> tuple[list[str], str]:
-        name, *rest = line.split(self._delimiter, 2)
+        name, *rest = fields = self._fields(line)
+        problem = None
         if not rest or not name:
-            raise SampleError(
-                f"expected an image, the delimiter {self._delimiter!r} and a label, "
-                f"but the line is {line[:100]!r}",
-                stage="read",
-            )
+            problem = f"expected an image, the delimiter {self._delimiter!r} and a label"
+        elif _extra(fields) and not rest[0]:
+            problem = f"expected one {self._delimiter!r} before the label"
+        elif _extra(fields) and is_media(rest[0] if len(rest) < 6 else rest[2]):
+            problem = "expected one image (were two files joined without a newline between them?)"
+        if problem:
+            raise SampleError(f"{problem}, but the line is {line[:100]!r}", stage="read")
         names = _alternatives(name) if name[0] == "[" else [name]
         return [os.path.join(self._root, each.replace("\\", "/")) for each in names], rest[0]
+
+
+def _extra(fields: list[str]) -> list[str]:
+    """What follows the label, unless it is a width and a height."""
+    rest = list(filter(str.strip, fields[2:]))
+    return [] if len(rest) == 2 and "".join(rest).replace(".", "").strip().isdecimal() else rest
+
+
+def _doubt(fields: list[str]) -> str | None:
+    label = "".join(fields[1:2])
+    if _extra(fields):
+        return "what follows the label is ignored. If it is part of the text, change `delimiter`."
+    if label != label.strip(" "):
+        return "the label starts or ends with a space, which counts as a character."
+    if not _is_as_it_looks(label):
+        return (
+            "the label has a no-break space or a character that is not in its composed form. "
+            "The encoders drop those unless the dictionary spells them so too."
+        )
+    return None
+
+
+def _is_as_it_looks(text: str) -> bool:
+    return "\xa0" not in text and unicodedata.is_normalized("NFC", text)
+
+
+def _as_csv(fields: list[str], delimiter: str) -> str:
+    csv.writer(line := io.StringIO(), delimiter=delimiter, lineterminator="").writerow(fields)
+    return line.getvalue()
 
 
 def _alternatives(name: str) -> list[str]:

@@ -25,6 +25,7 @@ class DetLabelEncode(Op):
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
         if not (objects := _parse(self.text(sample))):
+            ctx.reject("the label has no polygon")
             return None
         polygons = [_points(number, each) for number, each in enumerate(objects, 1)]
         most = max(map(len, polygons))

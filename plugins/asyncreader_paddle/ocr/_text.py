@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import string
-from pathlib import Path
 
 import numpy as np
 
-from asyncreader import Context, sources
+from asyncreader import Context
 from asyncreader.config import Section
+from asyncreader.sources.listing import as_path, decode_pieces, excerpt, warn
 
 from ._operator import Array, Op, Sample
 
@@ -17,20 +16,27 @@ UNSUPPORTED_ENCODERS = [
     f"{name}LabelEncode"
     for name in "SRN SEED RFL SATRN PREN ParseQ ViTSTR ABINet SPIN VL CAN CPPD SR".split()  # noqa: SIM905
 ]
+_SHOWN = 5
 
 
 def read_dictionary(path: str, encoding: str | None) -> list[str]:
     """Every line. Blank ones hold an index too, and a line of white space is that character."""
-    lines = sources.Lines(path, encoding=encoding)  # It checks the file, but omits those lines.
-    raw = Path(lines.path).read_bytes()
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif encoding is None or raw.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8-sig"
-    text = raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    return text.removesuffix("\n").split("\n")
+    path = as_path(path, "A dictionary")
+    entries = "".join(decode_pieces(path, encoding)).removesuffix("\n").split("\n")
+    listed = set(entries)
+    for place, entry in enumerate(entries):
+        # A space beside a character cannot be seen, and would only keep it from matching.
+        if len(bare := entry.strip(" \t")) == 1 and bare not in listed:
+            entries[place] = bare
+    last = {entry: place for place, entry in enumerate(entries)}
+    dead = [at for at, entry in enumerate(entries) if len(entry) != 1 or last[entry] != at]
+    if dead and len(dead) < len(entries):
+        shown = ", ".join(f"{at + 1} ({excerpt(entries[at])})" for at in dead[:_SHOWN])
+        warn(
+            f"{path}: lines that are not one character, or that a later line repeats, take an id "
+            f"but can never match. Of those there are {len(dead):,}, starting with line {shown}."
+        )
+    return entries
 
 
 class Alphabet:
@@ -74,16 +80,21 @@ class TextEncoder(Op):
         """The first entry's id, then start, end and pad."""
         raise NotImplementedError
 
-    def encode(self, label: str) -> tuple[Array, int] | None:
-        """The padded ids, and how many of them are characters."""
+    def encode(self, label: str, ctx: Context) -> tuple[Array, int] | None:
+        """The padded ids, and how many of them are characters. None: the label is rejected."""
         places = self.alphabet.places(label) if len(label) <= self.length else []
         ids = [*self._start, *(place + self._first for place in places), *self._end]
-        if not places or len(ids) > self.length:
-            return None
-        return np.array(ids + [self._pad] * (self.length - len(ids)), np.int64), len(places)
+        if len(label) > self.length or (places and len(ids) > self.length):
+            marks = ", with its start and end," if places else ""
+            ctx.reject(f"the label{marks} is longer than max_text_length ({self.length})")
+        elif not places:
+            ctx.reject(f"the label {'has no character of the dictionary' if label else 'is empty'}")
+        else:
+            return np.array(ids + [self._pad] * (self.length - len(ids)), np.int64), len(places)
+        return None
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
-        if (encoded := self.encode(self.text(sample))) is None:
+        if (encoded := self.encode(self.text(sample), ctx)) is None:
             return None
         sample["label"], sample["length"] = encoded[0], np.int64(encoded[1])
         return sample
@@ -133,7 +144,7 @@ class MultiLabelEncode(Op):
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
         label = self.text(sample)
-        ctc, second = self._ctc.encode(label), self._second.encode(label)
+        ctc, second = self._ctc.encode(label, ctx), self._second.encode(label, ctx)
         if ctc is None or second is None:
             return None
         return {
@@ -158,6 +169,7 @@ class ClsLabelEncode(Op):
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
         label = self.text(sample)
         if label not in self._names:
+            ctx.reject(f"the label is not in label_list ({', '.join(self._names)})")
             return None
         sample["label"] = self._names.index(label)
         return sample

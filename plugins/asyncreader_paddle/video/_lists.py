@@ -9,6 +9,7 @@ import numpy as np
 
 from asyncreader import ConfigError, sources
 from asyncreader.config import Section
+from asyncreader.sources.listing import Layout, ListFile, as_path
 
 from ._frames import FRAME_PATTERN
 
@@ -16,30 +17,39 @@ from ._frames import FRAME_PATTERN
 class _List:
     """Each line starts with a path, and ends with `numbers` whole numbers, the last a label."""
 
-    def __init__(self, config: Section, numbers: int) -> None:
+    def __init__(self, config: Section, numbers: int, suffix: str = "") -> None:
         self._prefix, path = config.string("data_prefix", ""), config.string("file_path")
+        self._suffix = suffix
+        exists = None if "://" in self._prefix else lambda name: os.path.exists(self._path(name))
         with config.blame("file_path"):
-            self._lines = sources.Lines(path)
-            self._numbers = self._lines.integers(*range(1, numbers + 1), fields=numbers + 1)
-            if not self._lines:
+            self._file = as_path(path, "A list")
+            self._fingerprint = sources.Lines(path).fingerprint()
+            listed = ListFile(self._file, Layout(None, numbers, exists=exists))
+            if not listed.names:
                 raise ConfigError(f"{path} lists nothing.")
+        self._names, self._lines = listed.names, listed.numbers
+        self._numbers = [column.finish()[0] for column in listed.values]
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._names)
 
     def locate(self, index: int) -> str:
-        return self._lines.locate(index)
+        return f"{self._file}:{self._lines.get(index)}"
 
     def fingerprint(self) -> str:
-        return self._lines.fingerprint()
+        return self._fingerprint
 
-    def _record(self, line: int, suffix: str = "") -> dict[str, Any]:
-        name = self._lines[line].split()[0].replace("\\", "/") + suffix
+    def _record(self, line: int) -> dict[str, Any]:
+        name = self._names.get(range(len(self._names))[line])
+        return {"path": self._path(name), "label": self._numbers[-1][line]}
+
+    def _path(self, name: str) -> str:
+        name += self._suffix
         path = name if "://" in name else os.path.join(self._prefix, name)
         if "://" in self._prefix and "://" not in name:
             folder, mark, query = self._prefix.partition("?")
             path = f"{folder.rstrip('/')}/{name.lstrip('/')}{mark}{query}"
-        return {"path": path, "label": int(self._numbers[line, -1])}
+        return path
 
 
 class FrameList(_List):
@@ -54,17 +64,16 @@ class FrameList(_List):
         super().__init__(config, 2)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        count = int(self._numbers[index, 0])
+        count = self._numbers[0][index]
         return {**self._record(index), "data": None, "frames_len": count, "suffix": self._pattern}
 
 
 class VideoList(_List):
     def __init__(self, config: Section) -> None:
-        self._suffix = config.string("suffix", "")
-        super().__init__(config, 1)
+        super().__init__(config, 1, config.string("suffix", ""))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._record(index, self._suffix)
+        return self._record(index)
 
 
 class ViewList(_List):
@@ -75,7 +84,7 @@ class ViewList(_List):
         self._crops = config.integer("num_spatial_crops", 1, minimum=1)
         self._numbered = numbered
         super().__init__(config, 1)
-        total = len(self._lines) * self._views * self._crops
+        total = len(self._names) * self._views * self._crops
         self._entries: Any = range(total)
         if wanted := config.integer("num_samples_precise_bn", None, minimum=1):
             # A fixed seed, since all ranks must share out the same entries.
