@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._clean import Cleaner
-from ._survey import Finding, Survey, survey
+from ._doubts import doubts, logged_warnings
+from ._survey import Survey, survey
 from ._target import Target, class_name
 from ._terminal import Terminal, counted, in_bytes
 
@@ -26,7 +27,8 @@ def check(
     timeout: float | None,
 ) -> int:
     # The config's order is not used, so it should not be refused for having no full batch.
-    reader = target.reader(drop_last=False, rank=0, world_size=1)
+    with logged_warnings() as warnings:
+        reader = target.reader(drop_last=False, rank=0, world_size=1)
     cleaner = None if clean is None else Cleaner(reader, clean, target.encoding)
     names = target.class_names(reader)
     with terminal.progress("Checking") as show:
@@ -38,7 +40,8 @@ def check(
             workers=workers,
             timeout=timeout,
         )
-    report = _report(found, names) | {"cleaned": clean}
+    warnings += doubts(found, names, labelled=target.mode != "infer")
+    report = _report(found, names) | {"warnings": warnings, "cleaned": clean}
     try:  # The list comes first, since a closed pipe ends the printing.
         if cleaner is not None:
             cleaner.write({finding.sample for finding in found.bad})
@@ -94,11 +97,14 @@ def _show(terminal: Terminal, found: Survey, report: dict[str, Any], as_json: bo
     for finding in found.bad:
         terminal.say(f"  {finding.name}: ", (finding.reason, "red"))
     if found.rejected:
-        _show_rejected(terminal, found.rejected)
+        heading = "Rejected by the config's transforms, which is not an error"
+        _show_some(terminal, heading, [f"{each.name}: {each.reason}" for each in found.rejected])
     if report["sizes"]:
         _show_images(terminal, report["sizes"], report["formats"])
     if report["classes"]:
         _show_classes(terminal, report["classes"])
+    if report["warnings"]:
+        _show_some(terminal, "Legal, but probably not meant", report["warnings"])
     terminal.say()
     rejected = f", {len(found.rejected):,} rejected" if found.rejected else ""
     summary = f"{found.good:,} good, {len(found.bad):,} bad{rejected}."
@@ -107,12 +113,12 @@ def _show(terminal: Terminal, found: Survey, report: dict[str, Any], as_json: bo
         terminal.say(f"Wrote {report['cleaned']}, a list without the bad samples.")
 
 
-def _show_rejected(terminal: Terminal, rejected: list[Finding]) -> None:
-    terminal.heading("Rejected by the config's transforms, which is not an error")
-    for finding in rejected[:_ROWS]:
-        terminal.say(f"  {finding.name}")
-    if len(rejected) > _ROWS:
-        terminal.say((f"  and {len(rejected) - _ROWS:,} more, which --json lists", "dim"))
+def _show_some(terminal: Terminal, heading: str, lines: list[str]) -> None:
+    terminal.heading(heading)
+    for line in lines[:_ROWS]:
+        terminal.say(f"  {line}")
+    if len(lines) > _ROWS:
+        terminal.say((f"  and {len(lines) - _ROWS:,} more, which --json lists", "dim"))
 
 
 def _show_images(terminal: Terminal, sizes: dict[str, Any], formats: dict[str, int]) -> None:

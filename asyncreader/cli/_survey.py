@@ -55,12 +55,24 @@ class Survey:
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     file_bytes: Counter[int] = field(default_factory=Counter)
     classes: Counter[int] = field(default_factory=Counter)
+    only_alpha: list[Finding] = field(default_factory=list)
+
+
+class _Image(NamedTuple):
+    format: str
+    height: int
+    width: int
+    size: int
+    path: str | None
+    only_alpha: bool
 
 
 @dataclass(frozen=True)
 class _Facts:
-    images: Sequence[tuple[str, int, int, int]] = ()  # Format, height, width and bytes.
+    sample: int
+    images: Sequence[_Image] = ()
     classes: Sequence[int] = ()
+    rejection: str | None = None
 
 
 class _Inspect(ops.Operator):
@@ -71,12 +83,13 @@ class _Inspect(ops.Operator):
         self._decode, self._size = decode, size
         self.uses_globals = any(map(uses_globals, chain or ()))
 
-    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
         if ctx.index == self._size:
-            return {"facts": _Facts()}
+            return {"facts": _Facts(ctx.index)}
         label = sample.get("label")
         if self._chain is None:
-            return {"facts": _Facts([self._image(None, sample["data"], ctx)], _classes(label))}
+            image = self._image(None, sample["data"], ctx)
+            return {"facts": _Facts(ctx.index, [image], _classes(label))}
         files, read = [(None, sample.get("data"))], ctx.read
 
         def noting(paths: Sequence[Any]) -> list[bytes]:
@@ -88,19 +101,25 @@ class _Inspect(ops.Operator):
         result = _apply(self._chain, sample, ctx)
         images = [self._image(path, data, ctx) for path, data in files if _is_image(data)]
         if result is None:
-            return None
+            return {"facts": _Facts(ctx.index, rejection=ctx._rejection or "rejected")}
         # A class may be a word in the list, which only the transforms turn into a number.
         if isinstance(label, str) and isinstance(result.get("label"), int | np.integer):
             label = result["label"]
-        return {"facts": _Facts(images, _classes(label))}
+        return {"facts": _Facts(ctx.index, images, _classes(label))}
 
-    def _image(self, path: Any, data: Any, ctx: Context) -> tuple[str, int, int, int]:
+    def _image(self, path: Any, data: Any, ctx: Context) -> _Image:
+        path = path_of({"path": path})
         try:
-            self._decode({"data": data}, ctx)
+            pixels = self._decode({"data": data}, ctx)["image"]
         except SampleError as error:
             note = " (a reader decodes it all the same)" if self._is_tolerated(data, ctx) else ""
-            raise SampleError(error.reason + note, path=path_of({"path": path})) from None
-        return (*probe(data), len(data))
+            raise SampleError(error.reason + note, path=path) from None
+        only_alpha = _is_blank(pixels)
+        if only_alpha:
+            contrast = 0 if pixels[0, 0].max() > 127 else 255
+            composite = ops.Decode(max_pixels=self._decode.max_pixels, background=contrast)
+            only_alpha = not _is_blank(composite({"data": data}, ctx)["image"])
+        return _Image(*probe(data), len(data), path, only_alpha)
 
     def _is_tolerated(self, data: Any, ctx: Context) -> bool:
         try:
@@ -108,6 +127,11 @@ class _Inspect(ops.Operator):
         except SampleError:
             return False
         return True
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
+    """The middle row settles it for nearly every picture."""
+    return all((part == pixels[0, 0]).all() for part in (pixels[len(pixels) // 2], pixels))
 
 
 def _is_image(data: Any) -> bool:
@@ -196,25 +220,33 @@ def survey(
             show(seen / source.size, f"{seen:,} of {source.size:,}, {len(found.bad):,} bad")
     found.bad.sort()
     found.rejected.sort()
+    found.only_alpha.sort(key=lambda finding: finding.sample)
     return found
 
 
 def _add(found: Survey, batch: Batch, source: Source) -> int:
-    good = batch["facts"][:-1]
-    found.good += len(good)
-    for facts in good:
+    def finding(index: int, stage: str, reason: str, path: str | None = None) -> Finding:
+        path = path or path_of(source.record(index))
+        return Finding(index, path, source.locate(index), stage, reason)
+
+    seen = batch["facts"][:-1]
+    for facts in seen:
+        if facts.rejection:
+            found.rejected.append(finding(facts.sample, "transform", facts.rejection))
+            continue
+        found.good += 1
         found.classes.update(facts.classes)
-        for name, height, width, size in facts.images:
-            found.formats[name] += 1
-            found.sizes[height, width] += 1
-            found.file_bytes[size] += 1
+        for image in facts.images:
+            found.formats[image.format] += 1
+            found.sizes[image.height, image.width] += 1
+            found.file_bytes[image.size] += 1
+            if image.only_alpha:
+                reason = "its content is only in the alpha channel"
+                found.only_alpha.append(finding(facts.sample, "transform", reason, image.path))
     for error in batch.failures:
         assert error.index is not None
         path, origin = error.path, error.origin
         if origin is None and path == source.locate(error.index):  # The record has no file.
             path, origin = None, path
         found.bad.append(Finding(error.index, path, origin, error.stage, error.reason))
-    for index in batch.rejected:
-        path, origin = path_of(source.record(index)), source.locate(index)
-        found.rejected.append(Finding(index, path, origin, "transform", "rejected"))
-    return len(good) + len(batch.failures) + len(batch.rejected)
+    return len(seen) + len(batch.failures)

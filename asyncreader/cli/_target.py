@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 from .. import config, ops
 from .._errors import ConfigError
 from .._reader import Reader
-from .._text import size_of
+from .._text import size_of, warn
 from ..sources import ImageFolder, ImageList, Lines
 from ..sources._compact import Strings
 from ..sources._image_folder import _Walker
@@ -131,10 +130,9 @@ def _folder(path: str, classes: Sequence[str] | None) -> Images:
         groups = sorted(walker.walk("", frozenset([os.path.realpath(root.name)])))
         if len(groups) < 2 or groups[0][0]:
             raise
-    logging.getLogger("asyncreader").warning(
-        "%s has images outside its subfolders, such as %r, so ImageFolder would refuse it. "
-        "All images are taken here, without labels.",
-        *(path, groups[0][1][0]),
+    warn(
+        f"{path} has images outside its subfolders, such as {groups[0][1][0]!r}, so ImageFolder "
+        "would refuse it. All images are taken here, without labels."
     )
     names = Strings()
     for _, files in groups:
