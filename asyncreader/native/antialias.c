@@ -37,6 +37,14 @@ static void read_across(Rows *rows, int y, const Row *out) {
 }
 
 #ifdef AVX2
+// Calls `f` with the usual numbers of taps as constants, so that its loop over them is unrolled.
+#define WITH_CONSTANT(each, f, ...)  \
+    (each == 2   ? f(2, __VA_ARGS__) \
+     : each == 4 ? f(4, __VA_ARGS__) \
+     : each == 6 ? f(6, __VA_ARGS__) \
+     : each == 8 ? f(8, __VA_ARGS__) \
+                 : f(each, __VA_ARGS__))
+
 typedef struct {
     __m256i high, low;
 } Sum;
@@ -62,8 +70,8 @@ AVX2 INLINE __m256i to_bytes(Sum a, Sum b, Sum c, Sum d) {
 #undef SCALED
 }
 
-// Eight outputs and two taps at a time. `each` is a constant where this is inlined for a usual one.
-AVX2 INLINE void gather_across(const Pass *self, int each, const Row *out) {
+// Eight outputs and two taps at a time.
+AVX2 INLINE void gather_across(int each, const Pass *self, const Row *out) {
     const Row in = *self->held, to = *out;
     const Gather *gather = self->gathers;
     const int16_t *high = self->high, *low = self->low;
@@ -114,14 +122,11 @@ AVX2 static void read_across_avx2(Rows *rows, int y, const Row *out) {
     const Pass *self = (Pass *)rows;
     self->source->read(self->source, y, self->held);
     const int each = self->taps->each;
-    if (!self->gathers)
+    if (!self->gathers) {
         sum_across(self, out);
-    else if (each == 2)
-        gather_across(self, 2, out);
-    else if (each == 4)
-        gather_across(self, 4, out);
-    else
-        gather_across(self, each, out);
+        return;
+    }
+    WITH_CONSTANT(each, gather_across, self, out);
 }
 #endif
 
@@ -158,12 +163,13 @@ AVX2 INLINE __m256i broadcast_pair(const int16_t *weights) {
     return _mm256_set1_epi32(pair);
 }
 
-AVX2 INLINE void sum_down(const Pass *self, int each, int y, const Row *out) {
+AVX2 INLINE void sum_down(int each, const Pass *self, int y, const Row *out) {
     const int16_t *high = self->high + (size_t)y * each, *low = self->low + (size_t)y * each;
     const Row **window = self->window;
     const __m256i zero = _mm256_setzero_si256();
     for (int c = 0, width = self->rows.width; c < 3; ++c) {
-        for (int x = 0; x < width; x += 32) {
+        uint8_t *restrict to = out->channel[c];
+        for (ptrdiff_t x = 0; x < width; x += 32) {
             Sum sums[4] = {no_sum(), no_sum(), no_sum(), no_sum()};
             for (int t = 0; t < each; t += 2) {
                 const __m256i a = LOAD(window[t]->channel[c] + x),
@@ -176,7 +182,7 @@ AVX2 INLINE void sum_down(const Pass *self, int each, int y, const Row *out) {
                                  lows);
                 }
             }
-            STORE(out->channel[c] + x, to_bytes(sums[0], sums[1], sums[2], sums[3]));
+            STORE(to + x, to_bytes(sums[0], sums[1], sums[2], sums[3]));
         }
     }
 }
@@ -185,12 +191,7 @@ AVX2 static void read_down_avx2(Rows *rows, int y, const Row *out) {
     Pass *self = (Pass *)rows;
     fill_window(self, y);
     const int each = self->taps->each;
-    if (each == 2)
-        sum_down(self, 2, y, out);
-    else if (each == 4)
-        sum_down(self, 4, y, out);
-    else
-        sum_down(self, each, y, out);
+    WITH_CONSTANT(each, sum_down, self, y, out);
 }
 #endif
 

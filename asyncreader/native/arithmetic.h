@@ -50,17 +50,16 @@ ARITHMETIC void inverse_dct_line(int *x, int step, int shift) {
 
 // ---- From YCbCr to RGB, as libjpeg. Chroma is centred on 0, and the factors have 15 bits ----
 
-enum { RED_CR = 13173, GREEN_CB = -11277, GREEN_CR = -23401, BLUE_CB = -7471 };
+// The first two apply to twice the chroma, and round as libjpeg's 16-bit ones for every byte.
+enum { RED_CR = 22971, BLUE_CB = 29033, GREEN_CB = 11277, GREEN_CR = 23401 };
 
-ARITHMETIC int red(int y, int cr) { return clamp(y + cr + ((cr * RED_CR + 16384) >> 15), 0, 255); }
+ARITHMETIC int red(int y, int cr) { return clamp(y + ((2 * cr * RED_CR + 16384) >> 15), 0, 255); }
 
 ARITHMETIC int green(int y, int cb, int cr) {
-    return clamp(y + ((cb * GREEN_CB + cr * GREEN_CR + 16384) >> 15), 0, 255);
+    return clamp(y + ((16384 - cb * GREEN_CB - cr * GREEN_CR) >> 15), 0, 255);
 }
 
-ARITHMETIC int blue(int y, int cb) {
-    return clamp(y + 2 * cb + ((cb * BLUE_CB + 16384) >> 15), 0, 255);
-}
+ARITHMETIC int blue(int y, int cb) { return clamp(y + ((2 * cb * BLUE_CB + 16384) >> 15), 0, 255); }
 
 // ---- OpenCV's bilinear resize: across into 15 bits, then down ----
 

@@ -16,22 +16,22 @@ typedef struct {
 } Coloured;
 
 // Each new sample is 3/4 of the nearer old one and 1/4 of the next. The biases alternate, so that
-// rounding favours neither side. These functions work on whole vectors.
+// rounding favours neither side.
 INLINE void interpolate_down(const uint8_t *restrict near, const uint8_t *restrict far, int count,
                              int bias, uint8_t *restrict out) {
-    for (int i = 0; i < round_up(count, 32); ++i) out[i] = (3 * near[i] + far[i] + bias) >> 2;
+    FOR_VECTORS (i, count) out[i] = (3 * near[i] + far[i] + bias) >> 2;
 }
 
 INLINE void interpolate_both(const uint8_t *restrict near, const uint8_t *restrict far, int count,
                              uint16_t even_bias, uint16_t odd_bias, uint16_t *restrict sums,
                              uint16_t *restrict out) {
-    for (int i = 0; i < round_up(count, 32); ++i) sums[i] = 3 * near[i] + far[i];
+    FOR_VECTORS (i, count) sums[i] = 3 * near[i] + far[i];
     sums[-1] = sums[0];
     sums[count] = sums[count - 1];
-    for (int i = 0; i < round_up(count, 16); ++i) {
+    FOR_VECTORS (i, count) {
         const uint16_t even = 3 * sums[i] + sums[i - 1] + even_bias;
         const uint16_t odd = 3 * sums[i] + sums[i + 1] + odd_bias;
-        out[i] = even >> 4 | (odd << 4 & 0xFF00);
+        out[i] = (uint16_t)(even >> 4) | (uint16_t)((uint16_t)(odd >> 4) << 8);
     }
 }
 
@@ -76,7 +76,7 @@ INLINE void read_with(Convert *convert, const Coloured *self, int y, const Row *
 static void convert(const uint8_t *restrict y, const uint8_t *restrict cb,
                     const uint8_t *restrict cr, int width, uint8_t *restrict r, uint8_t *restrict g,
                     uint8_t *restrict b) {
-    for (int x = 0; x < round_up(width, 16); ++x) {
+    FOR_VECTORS (x, width) {
         r[x] = (uint8_t)red(y[x], cr[x] - 128);
         g[x] = (uint8_t)green(y[x], cb[x] - 128, cr[x] - 128);
         b[x] = (uint8_t)blue(y[x], cb[x] - 128);
@@ -88,32 +88,35 @@ static void read_coloured(Rows *rows, int y, const Row *out) {
 }
 
 #ifdef AVX2
-AVX2 INLINE __m256i widen(__m256i bytes, int half) {
-    const __m256i zero = _mm256_setzero_si256();
-    return half ? _mm256_unpackhi_epi8(bytes, zero) : _mm256_unpacklo_epi8(bytes, zero);
+// `pairs` are Cb and Cr as signed bytes.
+AVX2 INLINE __m256i weighted(__m256i pairs, int cb, int cr) {
+    return _mm256_maddubs_epi16(_mm256_set1_epi16((short)(cr << 8 | cb)), pairs);
 }
 
+// The factors are split into bytes, so that all stays within 16 bits.
 AVX2 INLINE __m256i green_part(__m256i pairs) {
-    const __m256i sum = _mm256_madd_epi16(pairs, FACTORS(GREEN_CB, GREEN_CR));
-    return _mm256_srai_epi32(_mm256_add_epi32(sum, _mm256_set1_epi32(16384)), 15);
+    const __m256i high = weighted(pairs, GREEN_CB >> 8, GREEN_CR >> 8);
+    const __m256i low = weighted(pairs, GREEN_CB & 255, GREEN_CR & 255);
+    const __m256i carry = _mm256_srai_epi16(_mm256_add_epi16(low, _mm256_set1_epi16(255)), 8);
+    return _mm256_mulhrs_epi16(_mm256_add_epi16(high, carry), _mm256_set1_epi16(-256));
 }
 
-AVX2 static void convert_avx2(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
+AVX2 INLINE void convert_avx2(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
                               uint8_t *r, uint8_t *g, uint8_t *b) {
-    const __m256i centre = _mm256_set1_epi16(128);
-    for (int x = 0; x < width; x += 32) {
+    const __m256i centre = _mm256_set1_epi8(-128), zero = _mm256_setzero_si256();
+    for (ptrdiff_t x = 0; x < width; x += 32) {
+        const __m256i u = _mm256_xor_si256(LOAD(cb + x), centre),
+                      v = _mm256_xor_si256(LOAD(cr + x), centre);
+        const __m256i pairs[2] = {_mm256_unpacklo_epi8(u, v), _mm256_unpackhi_epi8(u, v)};
+        const __m256i luma[2] = {_mm256_unpacklo_epi8(LOAD(y + x), zero),
+                                 _mm256_unpackhi_epi8(LOAD(y + x), zero)};
         __m256i reds[2], greens[2], blues[2];
         for (int i = 0; i < 2; ++i) {
-            const __m256i luma = widen(LOAD(y + x), i);
-            const __m256i u = _mm256_sub_epi16(widen(LOAD(cb + x), i), centre);
-            const __m256i v = _mm256_sub_epi16(widen(LOAD(cr + x), i), centre);
-            reds[i] = _mm256_add_epi16(_mm256_add_epi16(luma, v),
-                                       _mm256_mulhrs_epi16(v, _mm256_set1_epi16(RED_CR)));
-            greens[i] =
-                _mm256_add_epi16(luma, _mm256_packs_epi32(green_part(_mm256_unpacklo_epi16(u, v)),
-                                                          green_part(_mm256_unpackhi_epi16(u, v))));
-            blues[i] = _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(u, u)),
-                                        _mm256_mulhrs_epi16(u, _mm256_set1_epi16(BLUE_CB)));
+            reds[i] = _mm256_add_epi16(
+                luma[i], _mm256_mulhrs_epi16(weighted(pairs[i], 0, 2), _mm256_set1_epi16(RED_CR)));
+            greens[i] = _mm256_add_epi16(luma[i], green_part(pairs[i]));
+            blues[i] = _mm256_add_epi16(
+                luma[i], _mm256_mulhrs_epi16(weighted(pairs[i], 2, 0), _mm256_set1_epi16(BLUE_CB)));
         }
         STORE(r + x, _mm256_packus_epi16(reds[0], reds[1]));
         STORE(g + x, _mm256_packus_epi16(greens[0], greens[1]));
@@ -128,7 +131,7 @@ AVX2 static void read_coloured_avx2(Rows *rows, int y, const Row *out) {
 
 Rows *coloured_rows(Call *call, const Frame *frame, const Samples *samples, Box box, bool bgr) {
     Coloured *self = allocate(call, sizeof *self);
-    Row *work = allocate_rows(call, 1, (int)samples->pitch[0] + SLACK);
+    Row *work = allocate_rows(call, 1, (int)samples->pitch[0] + 2 * SLACK);
     if (!self || !work) return NULL;
     const int top = box.top - 8 * frame->v * samples->mcus.top;
     const int left = box.left - 8 * frame->h * samples->mcus.left;

@@ -4,15 +4,7 @@
 #include "jpeg.h"
 
 // Decoded together, then transformed together. They fit the fastest cache beside the tables.
-enum { BLOCKS_AT_ONCE = 24 };
-
-// Where one block of an MCU goes.
-typedef struct {
-    const Block *quantisation;
-    uint8_t *out;
-    ptrdiff_t pitch;
-    int step;  // To the same block of the next MCU.
-} Target;
+enum { BLOCKS_AT_ONCE = 48 };
 
 // Subsampled chroma is interpolated, so the box grows by one of its samples on each side.
 static Box covering_mcus(const Frame *frame, Box box) {
@@ -41,11 +33,9 @@ static bool decode_rows(const Call *call, const Frame *frame, Scan *scan, const 
     Block quantisation[3], blocks[BLOCKS_AT_ONCE] = {0};
     for (int c = 0; c < frame->components; ++c)
         for (int k = 0; k < 64; ++k)
-            quantisation[c].at[BLOCK_ORDER[k]] = frame->component[c].quantisation[k];
+            quantisation[c].at[PLACES[63 - k]] = frame->component[c].quantisation[k];
     const Box mcus = samples->mcus;
     const int each = blocks_in_mcu(frame), most = BLOCKS_AT_ONCE / each;
-    bool (*const transform)(Block *, const Block *, uint8_t *, ptrdiff_t) =
-        CHOOSE(call->avx2, inverse_dct);
     for (int row = 0; row < mcus.height; ++row) {
         Target targets[MOST_BLOCKS_IN_MCU];
         aim_at_row(frame, samples, quantisation, row, targets);
@@ -53,9 +43,9 @@ static bool decode_rows(const Call *call, const Frame *frame, Scan *scan, const 
         for (int column = 0; column < mcus.width; column += most) {
             const int count = smaller(most, mcus.width - column);
             bool sound = read_mcus(scan, first + column, count, blocks);
-            for (Block *block = blocks; block < blocks + count * each;) {
-                for (Target *t = targets; t < targets + each; t->out += t->step, ++t)
-                    sound &= transform(block++, t->quantisation, t->out, t->pitch);
+            for (int i = 0; i < each; ++i) {
+                sound &= CHOOSE(call->avx2, inverse_dct)(blocks + i, each, count, targets[i]);
+                targets[i].out += count * targets[i].step;
             }
             if (!sound) return false;
         }

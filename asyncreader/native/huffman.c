@@ -7,144 +7,168 @@
 
 #include <string.h>
 
-INLINE void fill(uint8_t *out, int value, int count) {
-    for (int i = 0; i < count; i += FILL) memset(out + i, value, FILL);
+// Entry n - 1 is for the bits of n below its highest. Those that begin with 0 are negative.
+#define HIGHEST(n) (1 << (31 - __builtin_clz(n)))
+#define V1(n) (2 * (n) >= 3 * HIGHEST(n) ? (n)-HIGHEST(n) : (n) + 1 - 2 * HIGHEST(n))
+#define V4(n) V1(n), V1(n + 1), V1(n + 2), V1(n + 3)
+#define V16(n) V4(n), V4(n + 4), V4(n + 8), V4(n + 12)
+#define V64(n) V16(n), V16(n + 16), V16(n + 32), V16(n + 48)
+#define V256(n) V64(n), V64(n + 64), V64(n + 128), V64(n + 192)
+#define V1024(n) V256(n), V256(n + 256), V256(n + 512), V256(n + 768)
+const int16_t VALUES[4096] = {V1024(1), V1024(1025), V1024(2049), V1024(3073)};
+
+typedef uint16_t Entries __attribute__((vector_size(2 * FILL)));
+
+INLINE Entries load(const void *address) {
+    Entries entries;
+    memcpy(&entries, address, sizeof entries);
+    return entries;
 }
 
-INLINE void fill_wide(uint16_t *out, int value, int count) {
-    for (int i = 0; i < count; i += FILL)
-        for (int j = 0; j < FILL; ++j) out[i + j] = (uint16_t)value;
+INLINE void store(void *address, Entries entries) { memcpy(address, &entries, sizeof entries); }
+
+INLINE void fill(void *table, uint16_t value, ptrdiff_t count) {
+    for (ptrdiff_t i = 0; i < count; i += FILL) store((uint16_t *)table + i, (Entries){0} + value);
 }
 
-INLINE int advance_of(int symbol) {
-    if (!is_valid_ac(symbol)) return NO_ENTRY;
-    return symbol == END_OF_BLOCK ? ENDS + 1 : (symbol >> 4) + 1;
+// Visits the codes of up to `bits` bits, each with the `span` entries from `at` on that it covers.
+typedef struct {
+    const uint8_t *table, *symbols;
+    int bits, length, waiting, symbol;
+    ptrdiff_t at, span;
+} Walk;
+
+INLINE Walk walk_codes(const uint8_t *table, int bits) {
+    return (Walk){.table = table, .symbols = table + 16, .bits = bits};
 }
 
-void make_code(Code *code, const uint8_t *table) {
-    code->symbols = table + 16;
-    int at = 0;
-    for (int length = 1, next = 0, number = 0; length <= 16; ++length, next *= 2) {
-        const int count = table[length - 1];
-        for (int i = 0; length <= SYMBOL_BITS && i < count; ++i) {
-            const int span = 1 << (SYMBOL_BITS - length);
-            fill_wide(code->short_codes + at, code->symbols[number + i] << 8 | length, span);
-            at += span;
+INLINE bool next_code(Walk *walk) {
+    walk->at += walk->span;
+    for (; !walk->waiting; walk->waiting = walk->table[walk->length++]) {
+        if (walk->length == walk->bits) {
+            walk->span = (1 << walk->bits) - walk->at;  // What no code covers.
+            return false;
         }
+    }
+    --walk->waiting;
+    walk->symbol = *walk->symbols++;
+    walk->span = 1 << (walk->bits - walk->length);
+    return true;
+}
+
+// The code's own step, or `otherwise` if it has none that the fast loop may take.
+INLINE Step step_or(const Walk *walk, Step otherwise) {
+    const unsigned step = ac_step(walk->symbol, walk->length);
+    return step == NO_STEP || (step & 255) > LONGEST_STEP ? otherwise : step;
+}
+
+// Each of `next`, or 0 where it cannot be one step with `first`: for its bits, or for a block.
+INLINE Entries joinable(Step first, Entries next) {
+    const Entries carries = (next + (Step)(first + 127 - LONGEST_STEP)) & (64 << 8 | 128);
+    return next & (Entries)(carries == 0);
+}
+
+void make_code(Code *code, const uint8_t *table, bool is_dc) {
+    code->symbols = table + 16;
+    code->is_dc = is_dc;
+    for (int length = 1, next = 0, number = 0; length <= 16; ++length, next *= 2) {
         code->offset[length] = number - next;
-        number += count;
-        next += count;
+        number += table[length - 1];
+        next += table[length - 1];
         code->limit[length] = (uint32_t)next << (16 - length);
     }
     code->limit[17] = UINT32_MAX;
-    fill_wide(code->short_codes + at, 0, (1 << SYMBOL_BITS) - at);
-}
-
-// What may follow a first symbol: the table for the n bits that it leaves starts at entry 1 << n.
-// An entry is all zeros where they show no valid code.
-typedef struct {
-    uint8_t used[(1 << MOST_SKIP_BITS) + FILL];
-    uint8_t advance[(1 << MOST_SKIP_BITS) + FILL];
-    uint16_t mask[(1 << MOST_PAIR_BITS) + FILL];
-} Rest;
-
-static void make_seconds(Rest *rest, const uint8_t *table, int bits) {
-    const uint8_t *symbols = table + 16;
-    int at = 1 << bits;
-    for (int length = 1; length <= bits; ++length) {
-        for (int i = 0, span = 1 << (bits - length); i < table[length - 1]; ++i, at += span) {
-            const int symbol = *symbols++, size = symbol & 15, valid = is_valid_ac(symbol);
-            fill(rest->used + at, valid ? length + size : 0, span);
-            fill(rest->advance + at, valid ? advance_of(symbol) : 0, span);
-            fill_wide(rest->mask + at, valid ? (1 << size) - 1 : 0, span);
-        }
+    Walk walk = walk_codes(table, SYMBOL_BITS);
+    while (next_code(&walk)) {
+        const uint32_t entry = entry_of(code, walk.symbol, walk.length);
+        for (ptrdiff_t start = walk.at; start < walk.at + walk.span; start += FILL)
+            for (int i = 0; i < FILL; ++i) code->short_codes[start + i] = entry;
     }
-    fill(rest->used + at, 0, (2 << bits) - at);
-    fill(rest->advance + at, 0, (2 << bits) - at);
-    fill_wide(rest->mask + at, 0, (2 << bits) - at);
+    memset(code->short_codes + walk.at, 0, walk.span * sizeof *code->short_codes);
 }
 
-// The entries of one first coefficient, with each second that fits in the `left` bits after it.
-INLINE void add_pairs(Pairs *restrict pairs, int at, const Rest *restrict rest, int left,
-                      uint8_t used, uint8_t advance, uint16_t mask) {
-    for (int i = 0; i < 1 << left; i += FILL) {
-        for (int j = 0; j < FILL; ++j) {
-            const ptrdiff_t from = (ptrdiff_t)(1 << left) + i + j, to = (ptrdiff_t)at + i + j;
-            pairs->used[to] = used + rest->used[from];
-            pairs->advance[to] = advance + rest->advance[from];
-            pairs->second_mask[to] = rest->mask[from] | (rest->used[from] ? 0 : mask);
-        }
+// ---- Pairs ----
+
+// What may follow a first symbol. The table for the n bits that it leaves starts at entry 1 << n,
+// and has zeros where they show no code.
+typedef struct {
+    Step steps[(1 << MOST_PAIR_BITS) + FILL];
+    uint16_t masks[(1 << MOST_PAIR_BITS) + FILL];
+} Seconds;
+
+static void make_seconds(Seconds *seconds, const uint8_t *table, int bits) {
+    Step *steps = seconds->steps + (1 << bits);
+    uint16_t *masks = seconds->masks + (1 << bits);
+    Walk walk = walk_codes(table, bits);
+    while (next_code(&walk)) {
+        const Step step = step_or(&walk, 0);
+        fill(steps + walk.at, step, walk.span);
+        fill(masks + walk.at, mask_of(walk.symbol), walk.span);
+    }
+    fill(steps + walk.at, 0, walk.span);
+}
+
+// The entries of one first coefficient, for each second in the `left` bits after it.
+INLINE void add_pairs(Pairs *pairs, ptrdiff_t at, const Seconds *seconds, int left, Step first,
+                      uint16_t mask, int8_t value) {
+    const ptrdiff_t count = 1 << left;
+    for (ptrdiff_t i = 0; i < count; i += FILL) {
+        const Entries second = joinable(first, load(seconds->steps + count + i));
+        const Entries alone = (Entries)(second == 0);
+        store(pairs->steps + at + i, second + first);
+        store(pairs->second_mask + at + i,
+              (alone & mask) | (~alone & load(seconds->masks + count + i)));
+        store(pairs->first + 2 * (at + i), (second >> 8 & 63) | (uint16_t)((uint8_t)value << 8));
     }
 }
 
 void make_pairs(Pairs *pairs, const uint8_t *table, int bits) {
-    Rest rest;
-    for (int left = 1; left < bits; ++left) make_seconds(&rest, table, left);
-    const uint8_t *symbols = table + 16;
-    int at = 0;
-    for (int length = 1; length <= bits; ++length) {
-        for (int i = 0, span = 1 << (bits - length); i < table[length - 1]; ++i, at += span) {
-            const int symbol = *symbols++, size = symbol & 15, mask = (1 << size) - 1;
-            const int advance = advance_of(symbol), left = bits - length - size;
-            fill(pairs->first_advance + at, advance & ~ENDS, span);
-            if (advance & ENDS || left <= 0 || mask > INT8_MAX) {
-                fill(pairs->used + at, length + size, span);
-                fill(pairs->advance + at, advance, span);
-                fill((uint8_t *)pairs->first_value + at, 0, span);
-                fill_wide(pairs->second_mask + at, mask, span);
-                continue;
-            }
-            for (int value = 0; value <= mask; ++value) {
-                const int start = at + (value << left);
-                fill((uint8_t *)pairs->first_value + start, signed_value(value, mask), 1 << left);
-                add_pairs(pairs, start, &rest, left, length + size, advance, mask);
-            }
+    Seconds seconds;
+    for (int left = 1; left < bits; ++left) make_seconds(&seconds, table, left);
+    Walk walk = walk_codes(table, bits);
+    while (next_code(&walk)) {
+        const Step step = step_or(&walk, NO_STEP);
+        const int mask = mask_of(walk.symbol), left = bits - (step & 255);
+        if (step & ENDS || left <= 0 || mask > INT8_MAX) {
+            fill(pairs->steps + walk.at, step, walk.span);
+            fill(pairs->second_mask + walk.at, mask, walk.span);
+            fill(pairs->first + 2 * walk.at, 0, walk.span);
+            continue;
         }
+        for (int value = 0; value <= mask; ++value)
+            add_pairs(pairs, walk.at + (value << left), &seconds, left, step, mask,
+                      (int8_t)VALUES[mask + value]);
     }
-    fill(pairs->advance + at, NO_ENTRY, (1 << bits) - at);
+    fill(pairs->steps + walk.at, NO_STEP, walk.span);
 }
 
-// The entries of one first coefficient, with all that fits in the `left` bits after it.
-INLINE void add_skips(uint8_t *out_used, uint8_t *out_advance, const Rest *rest, int left,
-                      uint8_t used, uint8_t advance) {
-    for (int i = 0; i < 1 << left; i += FILL) {
-        uint8_t more_used[FILL], more_advance[FILL];  // Copied, since the output may be `rest`.
-        memcpy(more_used, rest->used + (1 << left) + i, FILL);
-        memcpy(more_advance, rest->advance + (1 << left) + i, FILL);
-        for (int j = 0; j < FILL; ++j) {
-            const uint8_t fits = (advance + more_advance[j]) & 64 ? 0 : 255;  // Within one block.
-            more_used[j] = used + (more_used[j] & fits);
-            more_advance[j] = advance + (more_advance[j] & fits);
-        }
-        memcpy(out_used + i, more_used, FILL);
-        memcpy(out_advance + i, more_advance, FILL);
-    }
-}
+// ---- Skips ----
 
-static void fill_skips(uint8_t *used, uint8_t *advances, const Rest *rest, const uint8_t *table,
-                       int bits, int nothing) {
-    const uint8_t *symbols = table + 16;
-    int at = 0;
-    for (int length = 1; length <= bits; ++length) {
-        for (int i = 0, span = 1 << (bits - length); i < table[length - 1]; ++i, at += span) {
-            const int symbol = *symbols++, size = symbol & 15;
-            const int advance = advance_of(symbol), left = bits - length - size;
-            if (advance & ENDS || left <= 0) {
-                fill(used + at, advance == NO_ENTRY ? 0 : length + size, span);
-                fill(advances + at, advance == NO_ENTRY ? nothing : advance, span);
-                continue;
-            }
-            for (int start = at; start < at + span; start += 1 << left)
-                add_skips(used + start, advances + start, rest, left, length + size, advance);
+// A table is each first symbol, followed by the smaller table for the bits that it leaves. Those
+// are laid out as in Seconds.
+static void fill_skips(Step *steps, const Step *smaller, const uint8_t *table, int bits,
+                       Step nothing) {
+    Walk walk = walk_codes(table, bits);
+    while (next_code(&walk)) {
+        const Step first = step_or(&walk, nothing);
+        const int left = bits - (first & 255);
+        Step *out = steps + walk.at;
+        if (first == nothing || first & ENDS || left <= 0) {
+            fill(out, first, walk.span);
+            continue;
+        }
+        const ptrdiff_t count = 1 << left;
+        for (ptrdiff_t i = 0; i < count; i += FILL) {
+            const Entries joined = joinable(first, load(smaller + count + i)) + first;
+            for (ptrdiff_t at = i; at < walk.span; at += count) store(out + at, joined);
         }
     }
-    fill(used + at, 0, (1 << bits) - at);
-    fill(advances + at, nothing, (1 << bits) - at);
+    fill(steps + walk.at, nothing, walk.span);
 }
 
 void make_skips(Skips *skips, const uint8_t *table, int bits) {
-    Rest rest;
+    Step smaller[(1 << MOST_SKIP_BITS) + FILL];
     for (int left = 1; left < bits; ++left)
-        fill_skips(rest.used + (1 << left), rest.advance + (1 << left), &rest, table, left, 0);
-    fill_skips(skips->used, skips->advance, &rest, table, bits, NO_ENTRY);
+        fill_skips(smaller + (1 << left), smaller, table, left, 0);
+    fill_skips(skips->steps, smaller, table, bits, NO_STEP);
 }

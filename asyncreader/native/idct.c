@@ -8,13 +8,13 @@
 #include "avx2.h"
 #include "jpeg.h"
 
-const uint8_t BLOCK_ORDER[64] = {
-    0,  8,  32, 16, 40, 4,  10, 36, 24, 33, 1,  41, 20, 42, 2,  12, 34, 26, 37, 9,  48, 17,
-    56, 5,  43, 18, 44, 6,  14, 38, 28, 35, 11, 52, 25, 49, 57, 21, 58, 3,  45, 22, 46, 30,
-    39, 13, 50, 27, 53, 59, 19, 60, 7,  47, 15, 54, 29, 51, 61, 23, 62, 31, 55, 63,
+const uint8_t PLACES[64] = {
+    63, 55, 31, 62, 23, 61, 51, 29, 54, 15, 47, 7,  60, 19, 59, 53, 27, 50, 13, 39, 30, 46,
+    22, 45, 3,  58, 21, 57, 49, 25, 52, 11, 35, 28, 38, 14, 6,  44, 18, 43, 5,  56, 17, 48,
+    9,  37, 26, 34, 12, 2,  42, 20, 41, 1,  33, 24, 36, 10, 4,  40, 16, 32, 8,  0,
 };
 
-bool inverse_dct(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch) {
+static bool transform(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch) {
     static const int place[8] = {0, 4, 2, 5, 1, 6, 3, 7};
     int x[8][8];
     for (int row = 0; row < 8; ++row) {
@@ -33,6 +33,13 @@ bool inverse_dct(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_
     for (int i = 0; i < 64; ++i) samples[i] = (uint8_t)clamp(all[i] + 128, 0, 255);
     for (int row = 0; row < 8; ++row) memcpy(out + row * pitch, samples + 8 * row, 8);
     return true;
+}
+
+bool inverse_dct(Block *block, int stride, int count, Target target) {
+    bool sound = true;
+    for (; count; --count, block += stride, target.out += target.step)
+        sound &= transform(block, target.quantisation, target.out, target.pitch);
+    return sound;
 }
 
 #ifdef AVX2
@@ -90,20 +97,24 @@ AVX2 INLINE void store_columns(const __m256i columns[8], uint8_t *out, ptrdiff_t
     }
 }
 
-AVX2 bool inverse_dct_avx2(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch) {
-    __m256i pairs[4], lines[8], rows[4], sizes = _mm256_setzero_si256();
-    for (int i = 0; i < 4; ++i) {
-        pairs[i] = _mm256_mullo_epi16(LOAD(block->at + 16 * i), LOAD(quantisation->at + 16 * i));
-        STORE(block->at + 16 * i, _mm256_setzero_si256());
+AVX2 bool inverse_dct_avx2(Block *block, int stride, int count, Target target) {
+    __m256i sizes = _mm256_setzero_si256();
+    for (; count; --count, block += stride, target.out += target.step) {
+        __m256i pairs[4], lines[8], rows[4];
+        for (int i = 0; i < 4; ++i) {
+            pairs[i] = _mm256_mullo_epi16(LOAD(block->at + 16 * i),
+                                          LOAD(target.quantisation->at + 16 * i));
+            STORE(block->at + 16 * i, _mm256_setzero_si256());
+        }
+        transform_lines(pairs, lines, COLUMN_SHIFT, 0);
+        for (int i = 0; i < 4; ++i) {
+            rows[i] = _mm256_packs_epi32(lines[2 * i], lines[2 * i + 1]);
+            sizes = _mm256_or_si256(sizes, _mm256_abs_epi16(rows[i]));
+        }
+        transpose_pairs(rows, pairs);
+        transform_lines(pairs, lines, ROW_SHIFT, 128);
+        store_columns(lines, target.out, target.pitch);
     }
-    transform_lines(pairs, lines, COLUMN_SHIFT, 0);
-    for (int i = 0; i < 4; ++i) {
-        rows[i] = _mm256_packs_epi32(lines[2 * i], lines[2 * i + 1]);
-        sizes = _mm256_or_si256(sizes, _mm256_abs_epi16(rows[i]));
-    }
-    transpose_pairs(rows, pairs);
-    transform_lines(pairs, lines, ROW_SHIFT, 128);
-    store_columns(lines, out, pitch);
     return _mm256_testz_si256(sizes, _mm256_set1_epi16(-COLUMN_LIMIT));
 }
 #endif

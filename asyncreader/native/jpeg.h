@@ -43,17 +43,26 @@ INLINE int mcus_across(const Frame *frame) { return (frame->width - 1) / (8 * fr
 INLINE int mcus_down(const Frame *frame) { return (frame->height - 1) / (8 * frame->v) + 1; }
 INLINE int blocks_in_mcu(const Frame *frame) { return frame->h * frame->v + frame->components - 1; }
 
-// Coefficients, in the order that the inverse DCT reads fastest. BLOCK_ORDER leads there from
-// zigzag order.
+// Coefficients, in the order that the inverse DCT reads fastest.
 typedef struct {
     _Alignas(32) int16_t at[64];
 } Block;
 
-extern const uint8_t BLOCK_ORDER[64];
+// A coefficient's place in a Block, by how many come after it in zigzag order.
+extern const uint8_t PLACES[64];
 
-// Writes 8 x 8 samples, and zeroes `block`. False if the coefficients are impossibly large.
-bool inverse_dct(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch);
-bool inverse_dct_avx2(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch);
+// Where one block of each MCU goes.
+typedef struct {
+    const Block *quantisation;
+    uint8_t *out;
+    ptrdiff_t pitch;
+    int step;  // To the same block of the next MCU.
+} Target;
+
+// Writes 8 x 8 samples for `count` blocks that lie `stride` apart, and zeroes the blocks. False if
+// their coefficients are impossibly large.
+bool inverse_dct(Block *block, int stride, int count, Target target);
+bool inverse_dct_avx2(Block *block, int stride, int count, Target target);
 
 typedef struct Scan Scan;
 

@@ -44,10 +44,10 @@ static void read_linear(Rows *rows, int y, const Row *out) {
     const Row *above = held_row(self, self->down->first[y]);
     const Row *below = held_row(self, self->down->first[y] + 1);
     const int16_t up = self->down->weights[2 * y], down = self->down->weights[2 * y + 1];
-    for (int c = 0, width = round_up(rows->width, 16); c < 3; ++c) {
+    for (int c = 0, width = rows->width; c < 3; ++c) {
         const int16_t *a = (int16_t *)above->channel[c], *b = (int16_t *)below->channel[c];
         uint8_t *restrict to = out->channel[c];
-        for (int x = 0; x < width; ++x) to[x] = (uint8_t)linear_down(a[x], b[x], up, down);
+        FOR_VECTORS (x, width) to[x] = (uint8_t)linear_down(a[x], b[x], up, down);
     }
 }
 

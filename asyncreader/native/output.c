@@ -56,20 +56,25 @@ AVX2 static void write_packed_bytes_avx2(const Row *row, int width, const Format
     }
 }
 
+AVX2 INLINE void normalise(const uint8_t *in, float *out, __m256 scale, __m256 mean, __m256 std) {
+    for (int i = 0; i < 32; i += 8) {
+        const __m256 value =
+            _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(in + i))));
+        _mm256_storeu_ps(out + i,
+                         _mm256_div_ps(_mm256_sub_ps(_mm256_mul_ps(value, scale), mean), std));
+    }
+}
+
 AVX2 static void write_float_planes_avx2(const Row *row, int width, const Format *format,
                                          Output out) {
     const __m256 scale = _mm256_set1_ps(format->scale);
+    const ptrdiff_t last = width - 32;
     for (int c = 0; c < 3; ++c) {
         const __m256 mean = _mm256_set1_ps(format->mean[c]), std = _mm256_set1_ps(format->std[c]);
         const uint8_t *in = row->channel[c];
         float *to = (float *)(out.start + c * out.channel_pitch);
-        for (int next = 0; next < width; next += 8) {
-            const int x = smaller(next, width - 8);
-            const __m256 value =
-                _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(in + x))));
-            _mm256_storeu_ps(to + x,
-                             _mm256_div_ps(_mm256_sub_ps(_mm256_mul_ps(value, scale), mean), std));
-        }
+        for (ptrdiff_t x = 0; x < last; x += 32) normalise(in + x, to + x, scale, mean, std);
+        normalise(in + last, to + last, scale, mean, std);
     }
     if (format->channels == 4) memset(out.start + 3 * out.channel_pitch, 0, sizeof(float) * width);
 }

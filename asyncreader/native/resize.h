@@ -30,7 +30,7 @@ bool make_taps(Call *call, Taps *taps, Filter filter, bool vertical, int old_siz
 // the places that `shuffle` gives, which also widens them to 16 bits.
 typedef struct {
     uint8_t shuffle[32];
-    int offsets[2];
+    ptrdiff_t offsets[2];
 } Gather;
 
 // Whether the outputs lie close enough together for that.

@@ -9,6 +9,11 @@
 // Steps work on whole vectors, and may read and write this far past the end of a row.
 enum { SLACK = 64 };
 
+// Counts to at least `count`, in runs of 32 that the compiler makes into vectors with no remainder.
+#define FOR_VECTORS(i, count)                         \
+    for (ptrdiff_t run = 0; run < (count); run += 32) \
+        for (ptrdiff_t n = 0, i = run; n < 32; ++n, ++i)
+
 typedef struct {
     uint8_t *channel[3];
 } Row;

@@ -11,11 +11,12 @@ enum {
     PADDING = 512,
 };
 
-// The next bits stand at the top of `bits`. After a refill there are at least 56.
+// `state` has the form of a Step: the coefficients left in the block << 8 | the bits left. So one
+// subtraction takes a step, and tells whether it fits the block.
 typedef struct {
     const uint8_t *next;
-    uint64_t bits;
-    unsigned count;
+    uint64_t bits;  // The next ones are at the top.
+    uint32_t state;
 } Reader;
 
 typedef struct {
@@ -44,101 +45,95 @@ struct Scan {
     uint16_t predictors[3];
     Slot slots[MOST_BLOCKS_IN_MCU];
     Code dc[3];
-    int16_t values[2 << LARGEST_AC_SIZE];  // `signed_value`, at mask + bits.
 };
 
 // ---- Bits and symbols ----
 
-// Needs no branch, because the data has been copied without its stuffing.
+// Makes all 64 bits valid, and counts at least 56. It needs no branch, because the data has been
+// copied without its stuffing.
 INLINE void refill(Reader *r) {
     uint64_t word;
     memcpy(&word, r->next, sizeof word);
-    r->bits |= __builtin_bswap64(word) >> r->count;
-    r->next += (r->count ^ 63) >> 3;
-    r->count |= 56;
+    r->bits |= __builtin_bswap64(word) >> (r->state & 63);
+    r->next += (~r->state & 56) >> 3;
+    r->state |= 56;
 }
 
-INLINE void drop(Reader *r, unsigned count) {
-    r->bits <<= count;
-    r->count -= count;
+// Shifts the step's bits out, and returns the value in those of the last that `mask` has.
+INLINE int16_t take_value(Reader *r, uint32_t step, uint32_t mask) {
+    const uint64_t bits = r->bits;
+    r->bits = bits << (step & 63);
+    return VALUES[((uint32_t)(bits >> (-step & 63)) & mask) + mask];
 }
 
-// Drops `count` bits, at least one, and returns those of the last that `mask` has.
-INLINE unsigned take(Reader *r, unsigned count, unsigned mask) {
-    const unsigned bits = (unsigned)(r->bits >> (-count & 63)) & mask;
-    drop(r, count);
-    return bits;
-}
-
-// Reads a symbol and its value, 31 bits at most. Returns -1 for a code that does not exist.
-INLINE int read_symbol(Reader *r, const Code *code, int *value) {
-    const unsigned entry = code->short_codes[r->bits >> (64 - SYMBOL_BITS)];
-    int length = entry & 255, symbol = entry >> 8;
-    if (RARELY(!entry)) {
-        const uint32_t top = r->bits >> 48;
-        for (length = SYMBOL_BITS + 1; top >= code->limit[length];) ++length;
-        if (length > 16) return -1;
-        symbol = code->symbols[(int)(top >> (16 - length)) + code->offset[length]];
-    }
-    const int size = symbol & 15, mask = (1 << size) - 1;
-    *value = signed_value(take(r, length + size, mask), mask);
-    return symbol;
-}
-
-// ---- Blocks ----
-
-typedef enum { GOES_ON, ENDED, DAMAGED } Progress;
-
-// One AC symbol the slow way: a long code, or the last of a full block. `k` is the zigzag index
-// of the coefficient before it.
-INLINE Progress read_one(Reader *r, const Code *code, size_t *k, Block *block) {
-    int value;
+// Refills, and looks the next symbol up. For a code that does not exist it gives NO_STEP.
+INLINE uint32_t next_entry(Reader *r, const Code *code) {
+    const uint32_t entry = code->short_codes[r->bits >> (64 - SYMBOL_BITS)];
     refill(r);
-    const int symbol = read_symbol(r, code, &value);
-    if (symbol == END_OF_BLOCK) return ENDED;
-    if (symbol < 0 || !is_valid_ac(symbol) || (*k += (symbol >> 4) + 1) > 63) return DAMAGED;
-    if (block) block->at[BLOCK_ORDER[*k]] = (int16_t)value;
-    return *k == 63 ? ENDED : GOES_ON;
+    if (!RARELY(!entry)) return entry;
+    const uint32_t top = r->bits >> 48;
+    int length = SYMBOL_BITS + 1;
+    while (top >= code->limit[length]) ++length;
+    if (length > 16) return NO_STEP;
+    return entry_of(code, code->symbols[(int)(top >> (16 - length)) + code->offset[length]],
+                    length);
 }
 
-// One lookup's worth, which leaves the reader at `k + advance`. Without a block it only skips.
-INLINE void apply(Reader *r, const AcTables *ac, size_t index, size_t k, size_t advance,
-                  const int16_t *values, Block *block) {
+// ---- Blocks. Without one to fill, these functions only skip ----
+
+INLINE bool read_dc(Reader *r, const Slot *slot, Block *block) {
+    const uint32_t entry = next_entry(r, slot->dc), step = (Step)entry;
+    if (RARELY(step == NO_STEP)) return false;
+    r->state = (63 << 8 | (uint8_t)r->state) - step;
+    *slot->predictor += take_value(r, step, entry >> 16);
+    if (block) block->at[0] = (int16_t)*slot->predictor;
+    if (RARELY(step > LONGEST_STEP)) refill(r);
+    return true;
+}
+
+// Finishes a step that `state` has already been moved by.
+INLINE void apply(Reader *r, uint32_t step, const Pairs *pairs, size_t index, Block *block) {
     if (!block) {
-        drop(r, ac->skips.used[index]);
+        r->bits <<= step & 63;
         return;
     }
-    const Pairs *pairs = &ac->pairs;
-    const unsigned mask = pairs->second_mask[index], bits = take(r, pairs->used[index], mask);
-    block->at[BLOCK_ORDER[k + pairs->first_advance[index]]] = pairs->first_value[index];
-    block->at[BLOCK_ORDER[k + advance]] = values[mask + bits];
+    const uint8_t *place = PLACES + (r->state >> 8);
+    block->at[place[pairs->first[2 * index]]] = (int8_t)pairs->first[2 * index + 1];
+    block->at[*place] = take_value(r, step, pairs->second_mask[index]);
 }
 
-// A lookup uses 22 bits at most, so two fit a refill and leave enough for the next index. That is
-// taken before the refill, which then delays nothing.
-INLINE bool read_ac(Reader *r, const AcTables *ac, int shift, const int16_t *values, Block *block) {
-    const uint8_t *advances = block ? ac->pairs.advance : ac->skips.advance;
-    for (size_t k = 0;;) {
-        size_t index = r->bits >> shift, advance = advances[index];
-        refill(r);
-        if (k + advance < 63) {
-            apply(r, ac, index, k, advance, values, block);
-            k += advance;
-            index = r->bits >> shift;
-            advance = advances[index];
-            if (k + advance < 63) {
-                apply(r, ac, index, k, advance, values, block);
-                k += advance;
-                continue;
+// Three steps fit a refill, and leave enough for the next index. That is taken before the refill,
+// which then delays nothing. The DC value counts as the first step.
+INLINE bool read_ac(Reader *r, const AcTables *ac, int shift, Block *block) {
+    const Step *steps = block ? ac->pairs.steps : ac->skips.steps;
+    for (;;) {
+        size_t index;
+        uint32_t step;
+        for (;;) {
+#pragma GCC unroll 3
+            for (int i = 0; i < 3; ++i) {
+                index = r->bits >> shift;
+                step = steps[index];
+                if (i == 2) refill(r);
+                if (__builtin_sub_overflow(r->state, step, &r->state)) goto does_not_fit;
+                apply(r, step, &ac->pairs, index, block);
             }
         }
-        advance &= ~ENDS;
-        if (!RARELY(k + advance > 63)) {
-            apply(r, ac, index, k, advance, values, block);
+    does_not_fit:
+        r->state += ENDS;
+        if ((int32_t)r->state >= 0 && step & ENDS) {  // As most blocks end.
+            apply(r, step, &ac->pairs, index, block);
             return true;
         }
-        const Progress progress = read_one(r, &ac->code, &k, block);
-        if (progress != GOES_ON) return progress == ENDED;
+        r->state += step - ENDS;
+        if (r->state >> 8 == 0) return true;
+        // One symbol the slow way: it has a long code, or the block ends within the step.
+        const uint32_t entry = next_entry(r, &ac->code);
+        if (__builtin_sub_overflow(r->state, entry & (ENDS - 1), &r->state)) return false;
+        const int16_t value = take_value(r, entry, entry >> 16);
+        if (block) block->at[PLACES[r->state >> 8]] = value;
+        refill(r);
+        if (entry & ENDS || r->state >> 8 == 0) return true;
     }
 }
 
@@ -147,16 +142,12 @@ INLINE bool read_blocks(Scan *scan, int count, const uint8_t *end, Block *block)
     Reader r = scan->reader;
     const int shift = 64 - (block ? scan->pair_bits : scan->skip_bits);
     for (const Slot *slot = scan->slots; count; --count, slot = slot->next) {
-        int difference;
-        refill(&r);
-        if (read_symbol(&r, slot->dc, &difference) < 0) return false;
-        *slot->predictor += difference;
-        if (block) block->at[0] = (int16_t)*slot->predictor;
-        if (!read_ac(&r, slot->ac, shift, scan->values, block) || r.next > end + 8) return false;
+        if (!read_dc(&r, slot, block) || !read_ac(&r, slot->ac, shift, block)) return false;
+        if (RARELY(r.next > end + 8)) return false;
         if (block) ++block;
     }
     scan->reader = r;
-    return r.next - r.count / 8 <= end;
+    return r.next - (r.state & 63) / 8 <= end;
 }
 
 static bool skip_blocks(Scan *scan, int count, const uint8_t *end) {
@@ -189,6 +180,7 @@ bool read_mcus(Scan *scan, int first, int count, Block *blocks) {
         if (scan->mcu <= start) {
             scan->mcu = start;
             scan->reader = (Reader){.next = scan->data + scan->starts[number]};
+            refill(&scan->reader);
             memset(scan->predictors, 0, sizeof scan->predictors);
         }
         const uint8_t *end = scan->data + scan->starts[number + 1];
@@ -228,13 +220,13 @@ static bool make_tables(Call *call, Scan *scan, const Frame *frame) {
     AcTables *ac[3];
     for (int c = 0; c < frame->components; ++c) {
         const Component *component = frame->component + c;
-        make_code(scan->dc + c, component->dc);
+        make_code(scan->dc + c, component->dc, true);
         if (c && component->ac == component[-1].ac) {
             ac[c] = ac[c - 1];
             continue;
         }
         if (!(ac[c] = allocate(call, sizeof **ac))) return false;
-        make_code(&ac[c]->code, component->ac);
+        make_code(&ac[c]->code, component->ac, false);
         make_pairs(&ac[c]->pairs, component->ac, scan->pair_bits);
         make_skips(&ac[c]->skips, component->ac, scan->skip_bits);
     }
@@ -243,9 +235,6 @@ static bool make_tables(Call *call, Scan *scan, const Frame *frame) {
         const Slot *next = scan->slots + (i + 1) % scan->blocks_in_mcu;
         scan->slots[i] = (Slot){next, scan->dc + c, ac[c], scan->predictors + c};
     }
-    for (int mask = 0; mask < 1 << LARGEST_AC_SIZE; mask = 2 * mask + 1)
-        for (int bits = 0; bits <= mask; ++bits)
-            scan->values[mask + bits] = (int16_t)signed_value(bits, mask);
     return true;
 }
 

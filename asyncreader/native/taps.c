@@ -88,7 +88,7 @@ Gather *make_gathers(Call *call, const Taps *taps) {
     Gather *gathers = allocate(call, sizeof *gathers * filled / 8);
     for (int i = 0; gathers && i < filled; ++i) {
         Gather *gather = gathers + i / 8;
-        const int offset = gather->offsets[i / 4 % 2] = taps->first[i / 4 * 4];
+        const ptrdiff_t offset = gather->offsets[i / 4 % 2] = taps->first[i / 4 * 4];
         const uint8_t at = (uint8_t)(taps->first[i] - offset), zero = 0x80;
         memcpy(gather->shuffle + i % 8 * 4, (uint8_t[]){at, zero, at + 1, zero}, 4);
     }

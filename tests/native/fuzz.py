@@ -1,0 +1,83 @@
+"""Fuzzes the kernel for memory safety, and for equality with the libraries.
+
+    .ci/native fuzz 1800
+
+That builds the kernel with coverage and AddressSanitizer, and runs this under libFuzzer for so many
+seconds. An input is a byte for the chain, a byte for its draws, and then the file.
+"""
+
+import random
+import sys
+from pathlib import Path
+
+import atheris
+
+from asyncreader import native, ops
+from asyncreader.ops._plan import fuse
+from tests.ops.images import outcome
+
+from . import cases
+from .support import kernel_for
+
+MAX_PIXELS = 40_000
+SEED_BYTES = 2
+
+
+def chain_of(number):
+    pick = random.Random(number)
+    decode = ops.Decode(max_pixels=MAX_PIXELS, order=pick.choice(["rgb", "bgr"]))
+    whole = number % 4 == 0
+    return [decode] if whole else [decode, *cases.geometry(pick, 50), *pick.choice(cases.ENDINGS)]
+
+
+CHAINS = [(chain, fuse(chain)) for chain in map(chain_of, range(256))]
+KERNELS = {path: kernel_for(path) for path in ("avx2", "portable", "libraries")}
+BY_LIBRARIES = ops.Decode._by_libraries
+compared = 0
+
+
+class Declined(Exception):
+    pass
+
+
+def decline(*_):
+    raise Declined
+
+
+def result(path, chain, data, seed):
+    """None for a file that the kernel declines: the libraries are not what is fuzzed here."""
+    native.kernel = lambda: KERNELS[path]
+    ops.Decode._by_libraries = BY_LIBRARIES if path == "libraries" else decline
+    try:
+        return outcome(chain, data, seed)
+    except Declined:
+        return None
+
+
+def test_one(fuzzed):
+    global compared
+    if len(fuzzed) < SEED_BYTES:
+        return
+    (chain, fused), seed, data = CHAINS[fuzzed[0]], fuzzed[1], fuzzed[SEED_BYTES:]
+    ours = result("avx2", fused, data, seed)
+    assert ours == result("portable", fused, data, seed)
+    if ours is not None:
+        assert ours == result("libraries", chain, data, seed)
+        compared += 1
+        if compared % 10_000 == 0:
+            print(f"{compared} inputs were not declined, and equal the libraries'.", flush=True)
+
+
+def main():
+    corpus = Path(sys.argv[1])
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number in range(400):
+        pick = random.Random(number)
+        data = cases.regular_jpeg(pick, pick.choice([24, 24, 60, 130]))
+        (corpus / f"seed-{number}").write_bytes(pick.randbytes(SEED_BYTES) + data)
+    atheris.Setup(sys.argv, test_one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
