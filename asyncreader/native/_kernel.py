@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections.abc import Callable
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import addressof, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,6 +34,7 @@ _REASONS = (
 # `Filter` of resize.h.
 _FILTERS = {None: 0, ("bilinear", False): 1, ("bilinear", True): 2, ("bicubic", True): 3}
 _JOB = struct.Struct("<3q26i")  # `Job` of kernel.c.
+_WARP = struct.Struct("<6dq6i")  # `Warp` of warp.c.
 _NO_TURN = (False, False, False)
 _UINT8 = np.dtype(np.uint8)
 
@@ -46,6 +47,7 @@ class Kernel:
         rest = (c_char_p, c_char_p, c_void_p)
         self._decode = _function(library["ar_decode"], c_int, c_char_p, c_size_t, *rest)
         self._transform = _function(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
+        self._warp = _function(library["ar_warp"], c_bool, c_void_p, c_char_p, c_void_p)
 
     def read_header(self, data: bytes) -> tuple[int, int, int] | str:
         """The stored height and width and whether metadata may turn the image, or why not."""
@@ -74,7 +76,7 @@ class Kernel:
     ) -> str:
         """Fills `out` and returns "", or says why not. Ask `has_filter` first."""
         job = self._job(geometry, format, out, 0, turn, bgr)
-        return _REASONS[self._decode(data, len(data), job, format.packed, out.ctypes.data)]
+        return _REASONS[self._decode(data, len(data), job, format.packed, _address(out))]
 
     def takes(self, image: NDArray[Any]) -> bool:
         """Whether it is uint8 with three channels, and its rows are packed."""
@@ -92,7 +94,17 @@ class Kernel:
         height, width, _ = image.shape
         job = self._job(geometry, format, out, image.strides[0], _NO_TURN, False, order)
         pixels = image.ctypes.data
-        return not self._transform(pixels, height, width, job, format.packed, out.ctypes.data)
+        return not self._transform(pixels, height, width, job, format.packed, _address(out))
+
+    def warp(
+        self, image: NDArray[Any], matrix: Sequence[float], fill: Sequence[int]
+    ) -> NDArray[Any] | None:
+        """Pillow's bicubic affine transform to the same size, or None if it cannot take the image."""
+        if not self.takes(image):
+            return None
+        job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, self.avx2)
+        out = np.empty(image.shape, _UINT8)
+        return out if self._warp(image.ctypes.data, job, _address(out)) else None
 
     def _job(
         self,
@@ -135,6 +147,15 @@ class Kernel:
         return out
 
 
+def _address(out: NDArray[Any]) -> int:
+    try:
+        return addressof(c_char.from_buffer(out))  # Twice as fast, but only for contiguous arrays.
+    except TypeError:
+        if not out.flags.writeable:
+            raise
+        return out.ctypes.data
+
+
 def _function(function: Any, result: Any, *arguments: Any) -> Callable[..., int]:
     function.restype, function.argtypes = result, arguments
     return function  # type: ignore[no-any-return]
@@ -145,7 +166,7 @@ def kernel() -> Kernel | None:
     library, _ = load()
     if library is None:
         return None
-    has_avx2 = _function(library["ar_has_avx2"], ctypes.c_bool)
+    has_avx2 = _function(library["ar_has_avx2"], c_bool)
     return Kernel(library, bool(has_avx2()))
 
 

@@ -32,19 +32,25 @@ enum {
 #define DCT_ODD_2 6437, -11362, 2261, 9633
 #define DCT_ODD_3 2260, -6436, 9633, -11363
 
-// Transforms eight 16-bit values that lie `step` apart, in place.
-ARITHMETIC void inverse_dct_line(int *x, int step, int shift) {
+// An int, or a vector of them for several lines at once.
+#ifndef DCT_VALUE
+#define DCT_VALUE int
+#endif
+
+// Transforms eight 16-bit values in place.
+ARITHMETIC void inverse_dct_line(DCT_VALUE x[8], int shift) {
     const int weights[4][4] = {{DCT_ODD_0}, {DCT_ODD_1}, {DCT_ODD_2}, {DCT_ODD_3}};
-    const int sum = (x[0] + x[4 * step]) * DCT_ONE + (1 << (shift - 1));
-    const int gap = (x[0] - x[4 * step]) * DCT_ONE + (1 << (shift - 1));
-    const int high = x[2 * step] * DCT_EVEN_A + x[6 * step] * DCT_EVEN_B;
-    const int low = x[2 * step] * DCT_EVEN_B + x[6 * step] * DCT_EVEN_C;
-    const int even[4] = {sum + high, gap + low, gap - low, sum - high};
-    const int a = x[step], b = x[3 * step], c = x[5 * step], d = x[7 * step];
+    const DCT_VALUE sum = (x[0] + x[4]) * DCT_ONE + (1 << (shift - 1));
+    const DCT_VALUE gap = (x[0] - x[4]) * DCT_ONE + (1 << (shift - 1));
+    const DCT_VALUE high = x[2] * DCT_EVEN_A + x[6] * DCT_EVEN_B;
+    const DCT_VALUE low = x[2] * DCT_EVEN_B + x[6] * DCT_EVEN_C;
+    const DCT_VALUE even[4] = {sum + high, gap + low, gap - low, sum - high};
+    const DCT_VALUE a = x[1], b = x[3], c = x[5], d = x[7];
     for (int i = 0; i < 4; ++i) {
-        const int *w = weights[i], odd = a * w[0] + b * w[1] + c * w[2] + d * w[3];
-        x[i * step] = (even[i] + odd) >> shift;
-        x[(7 - i) * step] = (even[i] - odd) >> shift;
+        const int *w = weights[i];
+        const DCT_VALUE odd = a * w[0] + b * w[1] + c * w[2] + d * w[3];
+        x[i] = (even[i] + odd) >> shift;
+        x[7 - i] = (even[i] - odd) >> shift;
     }
 }
 

@@ -1,12 +1,13 @@
 // What every file of the library needs.
 #pragma once
 
+#include <float.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "The kernel needs a little-endian processor."
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || FLT_EVAL_METHOD != 0
+#error "The kernel needs a little-endian processor that rounds each operation to its type."
 #endif
 
 // Marks a function that Python calls. All others are hidden.
@@ -19,6 +20,13 @@
 #define INLINE static inline __attribute__((always_inline))
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
+// Picks elements of two of the compiler's portable vectors.
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
+#endif
+
 // A hot function `f` is portable C, and may have a twin `f_avx2` that gives the same result.
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2,bmi,bmi2,movbe")))
@@ -26,6 +34,9 @@
 #else
 #define CHOOSE(avx2, f) ((void)(avx2), f)
 #endif
+
+// libjpeg's limit. It also keeps every offset within a row far from overflowing.
+enum { LONGEST_SIDE = 65500 };
 
 typedef struct {
     int32_t top, left, height, width;

@@ -20,7 +20,7 @@ enum {
     APP15 = 0xEF,
     COM = 0xFE,
 };
-enum { LONGEST_SIDE = 65500, LARGEST_FILE = 1 << 28, LARGEST_DC_SIZE = 11 };
+enum { LARGEST_FILE = 1 << 28, LARGEST_DC_SIZE = 11 };
 
 // What the scan's header will refer to.
 typedef struct {

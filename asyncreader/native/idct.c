@@ -4,9 +4,15 @@
 // the same order. Each pair is then one multiply-add, with no shuffle before the first pass.
 #include <string.h>
 
-#include "arithmetic.h"
 #include "avx2.h"
 #include "jpeg.h"
+
+typedef int32_t Four __attribute__((vector_size(16)));
+typedef uint32_t FourWords __attribute__((vector_size(16)));
+typedef uint16_t Eight __attribute__((vector_size(16)));
+
+#define DCT_VALUE Four
+#include "arithmetic.h"
 
 const uint8_t PLACES[64] = {
     63, 55, 31, 62, 23, 61, 51, 29, 54, 15, 47, 7,  60, 19, 59, 53, 27, 50, 13, 39, 30, 46,
@@ -14,24 +20,52 @@ const uint8_t PLACES[64] = {
     9,  37, 26, 34, 12, 2,  42, 20, 41, 1,  33, 24, 36, 10, 4,  40, 16, 32, 8,  0,
 };
 
-static bool transform(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch) {
-    static const int place[8] = {0, 4, 2, 5, 1, 6, 3, 7};
-    int x[8][8];
-    for (int row = 0; row < 8; ++row) {
-        for (int column = 0; column < 8; ++column) {
-            const int i = place[row] / 2 * 16 + place[column] * 2 + place[row] % 2;
-            x[row][column] = (int16_t)(block->at[i] * quantisation->at[i]);
+INLINE void transpose(const Four in[4], Four out[4]) {
+    for (int i = 0; i < 2; ++i) {
+        const Four a = i ? SHUFFLE(in[0], in[1], 2, 6, 3, 7) : SHUFFLE(in[0], in[1], 0, 4, 1, 5);
+        const Four b = i ? SHUFFLE(in[2], in[3], 2, 6, 3, 7) : SHUFFLE(in[2], in[3], 0, 4, 1, 5);
+        out[2 * i] = SHUFFLE(a, b, 0, 1, 4, 5);
+        out[2 * i + 1] = SHUFFLE(a, b, 2, 3, 6, 7);
+    }
+}
+
+INLINE FourWords to_samples(Four values) {
+    values += 128;
+    return (FourWords)(((values & (values > 0)) | (values > 255)) & 255);
+}
+
+// Four columns at a time, and then four rows.
+INLINE bool transform(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch) {
+    static const int order[8] = {0, 4, 2, 6, 1, 3, 5, 7};
+    Four rows[2][8], sizes = {0};
+    for (int half = 0; half < 2; ++half) {
+        Four columns[8];
+        for (int pair = 0; pair < 4; ++pair) {
+            Eight coefficients, factors;
+            memcpy(&coefficients, block->at + 16 * pair + 8 * half, sizeof coefficients);
+            memcpy(&factors, quantisation->at + 16 * pair + 8 * half, sizeof factors);
+            const FourWords both = (FourWords)(coefficients * factors);
+            columns[order[2 * pair]] = (Four)(both << 16) >> 16;
+            columns[order[2 * pair + 1]] = (Four)both >> 16;
+        }
+        inverse_dct_line(columns, COLUMN_SHIFT);
+        for (int i = 0; i < 8; ++i) sizes |= columns[i] + COLUMN_LIMIT;
+        for (int lower = 0; lower < 2; ++lower) {
+            Four turned[4];
+            transpose(columns + 4 * lower, turned);
+            for (int i = 0; i < 4; ++i) rows[lower][order[4 * half + i]] = turned[i];
         }
     }
     memset(block, 0, sizeof *block);
-    int *all = (int *)x, sizes = 0;
-    for (int column = 0; column < 8; ++column) inverse_dct_line(all + column, 8, COLUMN_SHIFT);
-    for (int i = 0; i < 64; ++i) sizes |= all[i] < 0 ? -all[i] : all[i];
-    if (sizes >= COLUMN_LIMIT) return false;
-    for (int row = 0; row < 8; ++row) inverse_dct_line(x[row], 1, ROW_SHIFT);
-    uint8_t samples[64];
-    for (int i = 0; i < 64; ++i) samples[i] = (uint8_t)clamp(all[i] + 128, 0, 255);
-    for (int row = 0; row < 8; ++row) memcpy(out + row * pitch, samples + 8 * row, 8);
+    if ((sizes[0] | sizes[1] | sizes[2] | sizes[3]) & -2 * COLUMN_LIMIT) return false;
+    for (int lower = 0; lower < 2; ++lower) {
+        inverse_dct_line(rows[lower], ROW_SHIFT);
+        FourWords sides[2] = {{0}};
+        for (int i = 0; i < 8; ++i) sides[i / 4] |= to_samples(rows[lower][i]) << i % 4 * 8;
+        const FourWords packed[2] = {SHUFFLE(sides[0], sides[1], 0, 4, 1, 5),
+                                     SHUFFLE(sides[0], sides[1], 2, 6, 3, 7)};
+        for (int i = 0; i < 4; ++i, out += pitch) memcpy(out, (const uint8_t *)packed + 8 * i, 8);
+    }
     return true;
 }
 
@@ -109,12 +143,13 @@ AVX2 bool inverse_dct_avx2(Block *block, int stride, int count, Target target) {
         transform_lines(pairs, lines, COLUMN_SHIFT, 0);
         for (int i = 0; i < 4; ++i) {
             rows[i] = _mm256_packs_epi32(lines[2 * i], lines[2 * i + 1]);
-            sizes = _mm256_or_si256(sizes, _mm256_abs_epi16(rows[i]));
+            sizes =
+                _mm256_or_si256(sizes, _mm256_add_epi16(rows[i], _mm256_set1_epi16(COLUMN_LIMIT)));
         }
         transpose_pairs(rows, pairs);
         transform_lines(pairs, lines, ROW_SHIFT, 128);
         store_columns(lines, target.out, target.pitch);
     }
-    return _mm256_testz_si256(sizes, _mm256_set1_epi16(-COLUMN_LIMIT));
+    return _mm256_testz_si256(sizes, _mm256_set1_epi16(-2 * COLUMN_LIMIT));
 }
 #endif

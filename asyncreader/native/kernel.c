@@ -4,8 +4,6 @@
 #include "jpeg.h"
 #include "resize.h"
 
-enum { LONGEST_SIDE = 1 << 16 };
-
 // _kernel.py packs it, and `Geometry` there explains the boxes.
 typedef struct {
     int64_t source_pitch, pitch, channel_pitch;

@@ -22,6 +22,20 @@ static void write_packed_bytes(const Row *row, int width, const Format *format, 
     }
 }
 
+INLINE void write_zero_channel(int width, const Format *format, Output out) {
+    if (format->channels == 4) memset(out.start + 3 * out.channel_pitch, 0, sizeof(float) * width);
+}
+
+static void write_float_planes(const Row *row, int width, const Format *format, Output out) {
+    for (int c = 0; c < 3; ++c) {
+        const float scale = format->scale, mean = format->mean[c], std = format->std[c];
+        const uint8_t *in = row->channel[c];
+        float *restrict to = (float *)(out.start + c * out.channel_pitch);
+        for (int x = 0; x < width; ++x) to[x] = (in[x] * scale - mean) / std;
+    }
+    write_zero_channel(width, format, out);
+}
+
 // Any normalised format, through its table. The fourth channel's is all zeros.
 static void write_looked_up(const Row *row, int width, const Format *format, Output out) {
     const ptrdiff_t step = format->planar ? 1 : format->channels;
@@ -76,17 +90,15 @@ AVX2 static void write_float_planes_avx2(const Row *row, int width, const Format
         for (ptrdiff_t x = 0; x < last; x += 32) normalise(in + x, to + x, scale, mean, std);
         normalise(in + last, to + last, scale, mean, std);
     }
-    if (format->channels == 4) memset(out.start + 3 * out.channel_pitch, 0, sizeof(float) * width);
+    write_zero_channel(width, format, out);
 }
 #endif
 
 static Writer *writer_for(const Format *format, bool avx2) {
     if (format->item_size == 1)
         return format->planar ? write_byte_planes : CHOOSE(avx2, write_packed_bytes);
-#ifdef AVX2
-    if (avx2 && format->item_size == 4 && format->planar) return write_float_planes_avx2;
-#endif
-    return write_looked_up;
+    return format->item_size == 4 && format->planar ? CHOOSE(avx2, write_float_planes)
+                                                    : write_looked_up;
 }
 
 bool write_rows(Call *call, Rows *source, const Format *format, Output output) {

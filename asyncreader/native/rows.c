@@ -87,12 +87,13 @@ static Rows *turned(Call *call, Rows rows, Rows *source, Row *held) {
 static void read_mirrored(Rows *rows, int y, const Row *out) {
     const Turned *self = (Turned *)rows;
     self->source->read(self->source, y, self->held);
+    const Row in = *self->held, to = *out;
     for (int c = 0, width = rows->width; c < 3; ++c) {
         for (int x = 0; x < width; x += 8) {
             uint64_t eight;
-            memcpy(&eight, self->held->channel[c] + width - 8 - x, 8);
+            memcpy(&eight, in.channel[c] + width - 8 - x, 8);
             eight = __builtin_bswap64(eight);
-            memcpy(out->channel[c] + x, &eight, 8);
+            memcpy(to.channel[c] + x, &eight, 8);
         }
     }
 }
@@ -137,11 +138,6 @@ static void read_held(Rows *rows, int y, const Row *out) {
 }
 
 typedef uint8_t Sixteen __attribute__((vector_size(16)));
-#ifdef __clang__
-#define SHUFFLE __builtin_shufflevector
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Sixteen){__VA_ARGS__})
-#endif
 
 // Channel `c` of 16 rows from column `x` on, into 16 rows from column `y` on.
 INLINE void transpose_tile(const Row *in, int x, const Row *out, int y, int c) {
@@ -199,8 +195,9 @@ static void read_padded(Rows *rows, int y, const Row *out) {
         self->source->read(self->source, y - place.top, &inside);
     }
     for (int c = 0; c < 3; ++c) {
-        memset(out->channel[c], self->fill[c], left);
-        memset(out->channel[c] + right, self->fill[c], rows->width - right);
+        if (left) memset(out->channel[c], self->fill[c], left);
+        if (right < rows->width)
+            memset(out->channel[c] + right, self->fill[c], rows->width - right);
     }
 }
 

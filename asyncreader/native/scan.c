@@ -20,16 +20,15 @@ typedef struct {
 } Reader;
 
 typedef struct {
-    Code code;
+    Code dc, ac;
     Pairs pairs;
     Skips skips;
-} AcTables;
+} Tables;
 
 // One block's place in the MCU. They form a ring.
 typedef struct Slot {
     const struct Slot *next;
-    const Code *dc;
-    const AcTables *ac;
+    const Tables *tables;
     uint16_t *predictor;
 } Slot;
 
@@ -44,7 +43,6 @@ struct Scan {
     const uint32_t *starts;  // Of each interval in `data`, and then the end.
     uint16_t predictors[3];
     Slot slots[MOST_BLOCKS_IN_MCU];
-    Code dc[3];
 };
 
 // ---- Bits and symbols ----
@@ -82,7 +80,7 @@ INLINE uint32_t next_entry(Reader *r, const Code *code) {
 // ---- Blocks. Without one to fill, these functions only skip ----
 
 INLINE bool read_dc(Reader *r, const Slot *slot, Block *block) {
-    const uint32_t entry = next_entry(r, slot->dc), step = (Step)entry;
+    const uint32_t entry = next_entry(r, &slot->tables->dc), step = (Step)entry;
     if (RARELY(step == NO_STEP)) return false;
     r->state = (63 << 8 | (uint8_t)r->state) - step;
     *slot->predictor += take_value(r, step, entry >> 16);
@@ -104,8 +102,8 @@ INLINE void apply(Reader *r, uint32_t step, const Pairs *pairs, size_t index, Bl
 
 // Three steps fit a refill, and leave enough for the next index. That is taken before the refill,
 // which then delays nothing. The DC value counts as the first step.
-INLINE bool read_ac(Reader *r, const AcTables *ac, int shift, Block *block) {
-    const Step *steps = block ? ac->pairs.steps : ac->skips.steps;
+INLINE bool read_ac(Reader *r, const Tables *tables, int shift, Block *block) {
+    const Step *steps = block ? tables->pairs.steps : tables->skips.steps;
     for (;;) {
         size_t index;
         uint32_t step;
@@ -116,19 +114,19 @@ INLINE bool read_ac(Reader *r, const AcTables *ac, int shift, Block *block) {
                 step = steps[index];
                 if (i == 2) refill(r);
                 if (__builtin_sub_overflow(r->state, step, &r->state)) goto does_not_fit;
-                apply(r, step, &ac->pairs, index, block);
+                apply(r, step, &tables->pairs, index, block);
             }
         }
     does_not_fit:
         r->state += ENDS;
         if ((int32_t)r->state >= 0 && step & ENDS) {  // As most blocks end.
-            apply(r, step, &ac->pairs, index, block);
+            apply(r, step, &tables->pairs, index, block);
             return true;
         }
         r->state += step - ENDS;
         if (r->state >> 8 == 0) return true;
         // One symbol the slow way: it has a long code, or the block ends within the step.
-        const uint32_t entry = next_entry(r, &ac->code);
+        const uint32_t entry = next_entry(r, &tables->ac);
         if (__builtin_sub_overflow(r->state, entry & (ENDS - 1), &r->state)) return false;
         const int16_t value = take_value(r, entry, entry >> 16);
         if (block) block->at[PLACES[r->state >> 8]] = value;
@@ -142,7 +140,7 @@ INLINE bool read_blocks(Scan *scan, int count, const uint8_t *end, Block *block)
     Reader r = scan->reader;
     const int shift = 64 - (block ? scan->pair_bits : scan->skip_bits);
     for (const Slot *slot = scan->slots; count; --count, slot = slot->next) {
-        if (!read_dc(&r, slot, block) || !read_ac(&r, slot->ac, shift, block)) return false;
+        if (!read_dc(&r, slot, block) || !read_ac(&r, slot->tables, shift, block)) return false;
         if (RARELY(r.next > end + 8)) return false;
         if (block) ++block;
     }
@@ -217,23 +215,23 @@ static bool unstuff(const Frame *frame, uint8_t *data, uint32_t *starts, int int
 }
 
 static bool make_tables(Call *call, Scan *scan, const Frame *frame) {
-    AcTables *ac[3];
+    Tables *tables[3];
     for (int c = 0; c < frame->components; ++c) {
         const Component *component = frame->component + c;
-        make_code(scan->dc + c, component->dc, true);
-        if (c && component->ac == component[-1].ac) {
-            ac[c] = ac[c - 1];
+        if (c && component->dc == component[-1].dc && component->ac == component[-1].ac) {
+            tables[c] = tables[c - 1];
             continue;
         }
-        if (!(ac[c] = allocate(call, sizeof **ac))) return false;
-        make_code(&ac[c]->code, component->ac, false);
-        make_pairs(&ac[c]->pairs, component->ac, scan->pair_bits);
-        make_skips(&ac[c]->skips, component->ac, scan->skip_bits);
+        if (!(tables[c] = allocate(call, sizeof **tables))) return false;
+        make_code(&tables[c]->dc, component->dc, true);
+        make_code(&tables[c]->ac, component->ac, false);
+        make_pairs(&tables[c]->pairs, component->ac, scan->pair_bits);
+        if (scan->skip_bits) make_skips(&tables[c]->skips, component->ac, scan->skip_bits);
     }
     for (int i = 0; i < scan->blocks_in_mcu; ++i) {
         const int c = larger(0, i + 1 - frame->h * frame->v);
         const Slot *next = scan->slots + (i + 1) % scan->blocks_in_mcu;
-        scan->slots[i] = (Slot){next, scan->dc + c, ac[c], scan->predictors + c};
+        scan->slots[i] = (Slot){next, tables[c], scan->predictors + c};
     }
     return true;
 }
@@ -262,7 +260,7 @@ Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan
     scan->interval = interval;
     scan->blocks_in_mcu = blocks_in_mcu(frame);
     scan->pair_bits = table_bits(size * decoded / mcus, MOST_PAIR_BITS);
-    scan->skip_bits = table_bits(size * skipped / mcus, MOST_SKIP_BITS);
+    scan->skip_bits = !skipped ? 0 : table_bits(size * skipped / mcus, MOST_SKIP_BITS);
     scan->data = data;
     scan->starts = starts;
     return make_tables(call, scan, frame) ? DONE : TOO_LARGE;

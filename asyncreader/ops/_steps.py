@@ -6,18 +6,21 @@ the rounding is Pillow's, and OpenCV applies it.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageEnhance
 
+from .. import native
 from ._builtin import Array
 from ._pillow import from_picture, to_picture
 
 Colour: TypeAlias = tuple[int, ...]
+Matrix: TypeAlias = tuple[float, float, float, float, float, float]
 
 FILTERS = {
     "nearest": Image.Resampling.NEAREST,
@@ -108,6 +111,10 @@ TONES: dict[str, Callable[[Array, float], Array]] = {
 
 
 def rotate(image: Array, degrees: float, interpolation: str, fill: Colour) -> Array:
+    if degrees % 90 and interpolation == "bicubic":  # Pillow does right angles in another way.
+        turned = _by_kernel(image, _rotation(degrees, *image.shape[:2]), fill)
+        if turned is not None:
+            return turned
     return from_picture(to_picture(image).rotate(degrees, FILTERS[interpolation], fillcolor=fill))
 
 
@@ -115,46 +122,37 @@ def slide(
     image: Array, vertical: bool, shear: float, shift: float, interpolation: str, fill: Colour
 ) -> Array:
     """Pixel (x, y) reads (x + shear * y + shift, y) or, if `vertical`, the same turned over."""
-    if interpolation == "bicubic":
-        slid = _slide_rows(cv2.transpose(image) if vertical else image, shear, shift, fill)
-        if slid is not None:
-            return cv2.transpose(slid) if vertical else slid
-    picture = to_picture(image)
     matrix = (1, 0, 0, shear, 1, shift) if vertical else (1, shear, shift, 0, 1, 0)
-    resample = FILTERS[interpolation]
+    if interpolation == "bicubic" and (slid := _by_kernel(image, matrix, fill)) is not None:
+        return slid
+    picture, resample = to_picture(image), FILTERS[interpolation]
     affine = Image.Transform.AFFINE
     return from_picture(picture.transform(picture.size, affine, matrix, resample, fillcolor=fill))
 
 
-def _slide_rows(image: Array, shear: float, shift: float, fill: Colour) -> Array | None:
-    """Pillow's bicubic map reads 16 pixels for each, but along a row 12 of them have no weight.
+def _rotation(degrees: float, height: int, width: int) -> Matrix:
+    """About the centre, and rounded as Pillow's is."""
+    radians = -math.radians(degrees % 360)
+    cos, sin = round(math.cos(radians), 15), round(math.sin(radians), 15)
+    x, y = width / 2, height / 2
+    return cos, sin, -(cos * x + sin * y) + x, -sin, cos, (sin * x - cos * y) + y
 
-    The doubles are Pillow's, operation for operation, since the result is truncated. None if
-    their rounding moves some pixels of a row further than others.
+
+def _by_kernel(image: Array, matrix: Matrix, fill: Colour) -> Array | None:
+    kernel = native.kernel()
+    return kernel.warp(image, matrix, fill) if kernel and _warps_as_pillow(kernel) else None
+
+
+@functools.cache
+def _warps_as_pillow(kernel: native.Kernel) -> bool:
+    """A build of Pillow with fused multiply-adds rounds otherwise.
+
+    That shows where an exact result is a whole number, as it often is at these angles.
     """
-    height, width = image.shape[:2]
-    columns, rows = np.arange(width), np.arange(height)
-    source = columns + 0.5 + shear * (rows[: height if shear else 1, None] + 0.5) + shift
-    outside = (source < 0) | (source >= width)
-    source -= 0.5
-    whole = np.floor(source)
-    moves = whole[:, 0].astype(np.intp)
-    reach = int(np.abs(moves).max()) + 2
-    if reach > width or (whole - columns != whole[:, :1]).any():
-        return None
-    fraction = source - whole
-    planes, value = [], np.empty((height, width))
-    for plane, colour in zip(cv2.split(image), fill, strict=True):
-        padded = cv2.copyMakeBorder(plane, 0, 0, reach, reach, cv2.BORDER_REPLICATE)
-        taps = sliding_window_view(padded, width + 3, 1)[rows, moves + reach - 1].astype(np.int16)
-        a, b, c, d = (taps[:, start : start + width] for start in range(4))
-        fall = a - b
-        cubic = d - c - fall
-        value[...] = cubic
-        for coefficient in (fall - cubic, c - a, b):
-            value *= fraction
-            value += coefficient
-        result = value.astype(np.int16).clip(0, 255).astype(np.uint8)
-        np.copyto(result, np.uint8(colour), where=outside)
-        planes.append(result)
-    return cv2.merge(planes)
+    image = np.random.default_rng(0).integers(0, 4, (48, 40, 3), np.uint8) * np.uint8(75)
+    for degrees in 17, math.degrees(math.atan2(3, 4)), math.degrees(math.atan2(-4, 3)):
+        ours = kernel.warp(image, _rotation(degrees, *image.shape[:2]), (0, 0, 0))
+        theirs = from_picture(to_picture(image).rotate(degrees, FILTERS["bicubic"]))
+        if ours is None or not np.array_equal(ours, theirs):
+            return False
+    return True

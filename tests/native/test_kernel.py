@@ -2,6 +2,7 @@
 
 import io
 import os
+import platform
 import random
 from collections import Counter
 
@@ -12,7 +13,7 @@ from PIL import Image
 
 from asyncreader import Context, SampleError, native, ops
 from asyncreader.native import _filters
-from asyncreader.ops import _resample
+from asyncreader.ops import _resample, _steps
 from asyncreader.ops._plan import fuse
 from tests.ops.images import assert_fusion_is_exact, jpeg, noise, outcome, run, saved, segment
 
@@ -137,6 +138,26 @@ def test_a_library_that_rounds_otherwise_keeps_the_resize(monkeypatch):
     assert_fusion_is_exact(chain, data)
     assert (run(fuse(chain), data) & 1).all()
     assert declined(chain, data) == ""
+
+
+@each_kernel
+def test_bicubic_warps_are_pillows(path):
+    if platform.machine() == "x86_64":  # Elsewhere Pillow may round otherwise, and keep the work.
+        assert _steps._warps_as_pillow(kernel_for(path))
+    for seed in range(CASES // 2):
+        pick = random.Random(seed)
+        image, fill = cases.picture(pick, 60)[:: pick.choice([1, -1])], (1, 20, 255)
+        degrees = pick.choice([30, 45, -90, pick.uniform(-180, 180)])
+        shear = pick.choice([0, 0.3, 0.5, pick.uniform(-1, 1)])
+        shift = pick.choice([0, 0.5, 3, 1e300, pick.uniform(-30, 30)])
+        results = []
+        for way in path, "libraries":
+            with using(way):
+                turned = _steps.rotate(image, degrees, "bicubic", fill)
+                results.append(
+                    [turned, _steps.slide(image, seed % 2, shear, shift, "bicubic", fill)]
+                )
+        assert np.array_equal(*results), seed
 
 
 PLAIN = jpeg(noise(64, 64))
