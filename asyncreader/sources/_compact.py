@@ -8,10 +8,12 @@ from __future__ import annotations
 import bisect
 import hashlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+_RUN = 2048
 
 
 class Strings:
@@ -49,9 +51,11 @@ class Strings:
         data = np.frombuffer(self.blob, np.uint8).take(places).tobytes()
         return data.decode("utf-8", "surrogatepass")
 
-    def run(self, start: int, stop: int) -> list[str]:
-        data = self.blob[self.bounds[start] : self.bounds[min(stop, len(self))]]
-        return data.decode("utf-8", "surrogatepass").split("\0")[:-1]
+    def runs(self) -> Iterator[tuple[int, str]]:
+        """All strings, many at a time: the first one's index, and each followed by a NUL."""
+        for start in range(0, len(self), _RUN):
+            data = self.blob[self.bounds[start] : self.bounds[min(start + _RUN, len(self))]]
+            yield start, data.decode("utf-8", "surrogatepass")
 
 
 class LineNumbers:

@@ -20,7 +20,6 @@ from ._compact import LineNumbers, Strings, fingerprint
 from ._urls import redact
 
 MAX_LINE_BYTES = 1 << 24
-_RUN = 2048
 
 # Not `3.000`: one locale's three is another's three thousand.
 _NUMBER = re.compile(r"[+-]?(?![1-9]\d{0,2}\.000$)\d{1,40}(\.\d{0,40})?([eE][+-]?\d{1,2})?")
@@ -69,6 +68,10 @@ def line_error(path: str, number: int, line: str, reason: object) -> ConfigError
     return ConfigError(redact(f"{path}:{number}: {reason} The line is {excerpt(line)}."))
 
 
+def runs_of(lines: Lines) -> Iterator[tuple[int, str]]:
+    return lines._strings.runs()
+
+
 class Lines(Sequence[str]):
     """The non-blank lines of a text file, kept compactly. Only the line endings are removed."""
 
@@ -96,8 +99,8 @@ class Lines(Sequence[str]):
         return self._strings.get(self._range[index])
 
     def __iter__(self) -> Iterator[str]:
-        for start in range(0, len(self), _RUN):
-            yield from self._strings.run(start, start + _RUN)
+        for _, run in self._strings.runs():
+            yield from run.split("\0")[:-1]
 
     def __repr__(self) -> str:
         return f"<Lines: {len(self):,} of {self.path}>"

@@ -4,8 +4,8 @@ from .._text import as_path, decode_pieces, excerpt, warn
 from ._formats import PassedOver, is_media
 from ._image_list import ListFile
 from ._images import Columns
-from ._layout import JOINED, BadLine, Layout, cells, split_fields
-from ._lines import whole_number
+from ._layout import JOINED, BadLine, Layout, split_fields
+from ._lines import read_pieces, runs_of, whole_number
 from ._roots import wrong_name
 
 __all__ = [
@@ -16,10 +16,11 @@ __all__ = [
     "ListFile",
     "PassedOver",
     "as_path",
-    "cells",
     "decode_pieces",
     "excerpt",
     "is_media",
+    "read_pieces",
+    "runs_of",
     "split_fields",
     "warn",
     "whole_number",

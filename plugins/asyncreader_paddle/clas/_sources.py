@@ -21,8 +21,8 @@ from asyncreader.sources.listing import (
     BadLine,
     Columns,
     PassedOver,
-    cells,
     is_media,
+    split_fields,
     whole_number,
     wrong_name,
 )
@@ -88,8 +88,8 @@ class MultiLabelList(_Records):
         if not lines:
             raise ConfigError(f"{path} lists no images.")
         values, classes = array("f"), 0
-        for index in range(len(lines)):
-            row = self._parse(index)
+        for index, line in enumerate(lines):
+            row = self._parse(index, line)
             classes = classes or len(row)
             if len(row) != classes:
                 first = lines.line_number(0)
@@ -99,26 +99,26 @@ class MultiLabelList(_Records):
         self._ratio = self.labels.mean(0, np.float64).astype(np.float32) if with_ratio else None
         probes = range(0, len(lines), -(-len(lines) // _PROBES))
         if "://" not in root and not any(os.path.exists(self._path(index)) for index in probes):
-            if cause := wrong_name(self._root, self._fields(0)[0]):
+            if cause := wrong_name(self._root, self._name(0)):
                 raise lines.error(0, cause)
             raise ConfigError(
                 f"{root} is not the root of {path}: none of the {len(probes)} listed files that "
                 f"were tried is there, such as {self._path(0)!r} ({lines.locate(0)})."
             )
 
-    def _fields(self, index: int) -> list[str]:
+    def _name(self, index: int) -> str:
+        return split_fields(self._lines[index].strip(), "\t")[0].strip()
+
+    def _parse(self, index: int, line: str) -> list[float]:
         try:
-            return cells(self._lines[index].strip(), "\t")
+            fields = split_fields(line.strip(), "\t")
         except BadLine as error:
             raise self._lines.error(index, str(error)) from None
-
-    def _parse(self, index: int) -> list[float]:
-        fields = self._fields(index)
         if fields[2:] and is_media(fields[1]):
             raise self._lines.error(index, JOINED)
         if len(fields) < 2:
             raise self._lines.error(index, "expected a path, a tab and labels such as 1,0,1.")
-        if fields[2:] and all(field in ("0", "1") for field in fields[1:]):
+        if fields[2:] and all(field.strip() in ("0", "1") for field in fields[1:]):
             raise self._lines.error(index, "the labels are separated by tabs. Use commas: 1,0,1.")
         row: list[Any] = list(map(_whole_number, fields[1].split(",")))
         if None in row:
@@ -126,7 +126,7 @@ class MultiLabelList(_Records):
         return row
 
     def _path(self, index: int) -> str:
-        name = self._fields(index)[0]
+        name = self._name(index)
         return name if "://" in name else os.path.join(self._root, name.replace("\\", "/"))
 
     def _record(self, index: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import io
 import itertools
 import json
 import os
+import re
 import unicodedata
 from array import array
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from asyncreader import ConfigError, Context, SampleError, sources
 from asyncreader.sources.listing import (
     BadLine,
     is_media,
+    runs_of,
     split_fields,
     warn,
     whole_number,
@@ -30,8 +32,7 @@ from asyncreader.sources.listing import (
 from ._operator import Array, Op, Sample
 
 _PROBES = 64
-_RUN = 4096
-_LISTED = ("[", '"[')
+_LISTED = re.compile(r'\0"?\[')
 
 
 class LabelFiles:
@@ -40,7 +41,8 @@ class LabelFiles:
     def __init__(self, files: Sequence[sources.Lines], root: str, delimiter: str) -> None:
         self._files, self._root, self._delimiter = files, root, delimiter
         self._starts = [0, *itertools.accumulate(map(len, files))]
-        self.has_alternatives = any(line.startswith(_LISTED) for lines in files for line in lines)
+        runs = (run for lines in files for _, run in runs_of(lines))
+        self.has_alternatives = any("[" in run and _LISTED.search("\0" + run) for run in runs)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -62,7 +64,7 @@ class LabelFiles:
 
     def aspect_ratios(self) -> Array:
         """Width over height, from each line's third and fourth field."""
-        ratios, number = array("d"), functools.lru_cache(_RUN)(whole_number)
+        ratios, number = array("d"), functools.cache(whole_number)
         for lines in self._files:
             for place, line in enumerate(lines):
                 fields = self._fields(line)
@@ -97,14 +99,12 @@ class LabelFiles:
 
     def _warn(self, lines: sources.Lines) -> None:
         """Once for each kind of line that is read as PaddleOCR reads it, but may not be meant."""
-        delimiter, said, rest = self._delimiter, set(), iter(lines)
-        for start in range(0, len(lines), _RUN):
-            run = list(itertools.islice(rest, _RUN))
-            text = "\n".join([*run, ""])
-            spaced = delimiter + " " in text or " \n" in text
-            if not spaced and text.count(delimiter) == len(run) and _is_as_it_looks(text):
+        delimiter, said = self._delimiter, set()
+        for start, run in runs_of(lines):
+            spaced = delimiter + " " in run or " \0" in run
+            if not spaced and run.count(delimiter) == run.count("\0") and _is_as_it_looks(run):
                 continue
-            for place, line in enumerate(run, start):
+            for place, line in enumerate(run.split("\0")[:-1], start):
                 if (doubt := _doubt(self._fields(line))) and doubt not in said:
                     said.add(doubt)
                     warn(f"{lines.error(place, doubt)} Later lines may be like it.")

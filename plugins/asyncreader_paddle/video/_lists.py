@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from typing import Any
 
 import numpy as np
 
-from asyncreader import ConfigError, sources
+from asyncreader import ConfigError
 from asyncreader.config import Section
-from asyncreader.sources.listing import Layout, ListFile, as_path
+from asyncreader.sources.listing import Layout, ListFile, as_path, read_pieces
 
 from ._frames import FRAME_PATTERN
+
+
+def _fingerprint(path: str) -> str:
+    """That of `sources.Lines`, which saved states hold, without keeping the lines."""
+    digest = hashlib.sha256()
+    for lines, _ in read_pieces(path):
+        digest.update("\0".join([*lines, ""]).encode())
+    return digest.hexdigest()[:32]
 
 
 class _List:
@@ -23,7 +32,7 @@ class _List:
         exists = None if "://" in self._prefix else lambda name: os.path.exists(self._path(name))
         with config.blame("file_path"):
             self._file = as_path(path, "A list")
-            self._fingerprint = sources.Lines(path).fingerprint()
+            self._fingerprint = _fingerprint(self._file)
             listed = ListFile(self._file, Layout(None, numbers, exists=exists))
             if not listed.names:
                 raise ConfigError(f"{path} lists nothing.")
