@@ -7,7 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/with-core native
 	$(BIN)/asyncreader demo
 
+# Compiled first: where Python writes no bytecode, each worker would compile the package again.
 test: $(VENV)/with-test native
+	$(BIN)/python -m compileall -q asyncreader plugins
 	$(BIN)/pytest -q --ignore tests/conformance --ignore tests/gpu
 
 lint: $(VENV)/with-test $(VENV)/with-lint

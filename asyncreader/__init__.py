@@ -4,12 +4,13 @@ from . import config, feed, ops, sources
 from ._batch import Batch
 from ._batcher import Batcher
 from ._context import Context
-from ._errors import ConfigError, ReaderError, SampleError
+from ._epoch import Epoch
+from ._errors import ConfigError, QueueFull, ReaderError, SampleError
+from ._failures import Failures
 from ._reader import Reader
+from ._stats import StageStats, Stats
 from .config import from_config, register_operator
-from .engine import Stats
-from .engine._desk import QueueFull
-from .order import Step, WeightedSampler
+from .order import Sampler, Step, WeightedSampler
 from .pool import Pool
 
 __all__ = [
@@ -17,11 +18,15 @@ __all__ = [
     "Batcher",
     "ConfigError",
     "Context",
+    "Epoch",
+    "Failures",
     "Pool",
     "QueueFull",
     "Reader",
     "ReaderError",
     "SampleError",
+    "Sampler",
+    "StageStats",
     "Stats",
     "Step",
     "WeightedSampler",

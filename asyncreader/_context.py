@@ -16,6 +16,7 @@ from ._errors import ReaderError, SampleError
 Sample: TypeAlias = dict[str, Any]
 Transform: TypeAlias = Callable[[Sample, "Context"], Sample | None]
 Mix: TypeAlias = Callable[[dict[str, Any], "Context"], Mapping[str, Any]]
+Collate: TypeAlias = Callable[[list[Sample]], Mapping[str, Any]]
 
 
 def digest(*key: int | str) -> bytes:
@@ -76,7 +77,7 @@ class Context:
         """An uninitialised C-ordered array for `field`: where possible, its row of the batch."""
         return np.empty(shape, dtype)
 
-    def reject(self, reason: str) -> None:
+    def reject(self, reason: str) -> Any:
         """`return ctx.reject("too short")` is `return None` with a reason for the log."""
         self._rejection = reason
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,13 +11,13 @@ from typing import Self
 from ._batch import Batch
 from ._errors import ReaderError, SampleError
 from ._failures import KEPT, Failures
-from ._threads import running_loop
+from ._threads import Loop
 from .engine import Meter, Outbox
 from .order import Cursor
 
 
 @dataclass
-class Progress:
+class Delivered:
     """What the consumer has been given. Batches that are only prefetched do not count."""
 
     epoch: int = 0
@@ -29,20 +28,23 @@ class Progress:
 
 
 class Epoch:
-    """A pass over an async source has yet to `start`: how it is iterated decides on which loop."""
+    """The batches of one pass. `Reader.epoch` makes it.
+
+    A pass over an async source has yet to `start`: how it is iterated decides on which loop.
+    """
 
     def __init__(
         self,
         reader: object,
-        progress: Progress,
+        delivered: Delivered,
         outbox: Outbox,
-        start: Callable[[asyncio.AbstractEventLoop | None], None] | None,
-        entered_on: asyncio.AbstractEventLoop | None,
+        start: Callable[[Loop | None], None] | None,
+        entered_on: Loop | None,
     ) -> None:
         self._reader = reader  # It would shut down if it were collected.
-        self._progress, self._outbox = progress, outbox
+        self._delivered, self._outbox = delivered, outbox
         self._start, self._entered_on = start, entered_on
-        self._home: asyncio.AbstractEventLoop | None = None
+        self._source_loop: Loop | None = None
         self._ended = False
         self._first = True
         self._last_at = time.monotonic()
@@ -54,22 +56,24 @@ class Epoch:
         if self._start is not None:
             # Plain code blocks its own thread's loop, as in a notebook, so that one will not do.
             loop = self._entered_on
-            self._begin(loop if loop and loop.is_running() and loop is not running_loop() else None)
+            self._begin(
+                loop if loop and loop.is_running() and not loop.is_on_this_thread() else None
+            )
         return self
 
     def __aiter__(self) -> Self:
         if self._start is not None:
-            self._begin(running_loop())
+            self._begin(Loop.current())
         return self
 
-    def _begin(self, home: asyncio.AbstractEventLoop | None) -> None:
-        start, self._start, self._home = self._start, None, home
+    def _begin(self, loop: Loop | None) -> None:
+        start, self._start, self._source_loop = self._start, None, loop
         if start is not None and self._outbox.current:
-            start(home)
+            start(loop)
 
     def __next__(self) -> Batch:
         iter(self)
-        if self._home is not None and running_loop() is self._home:
+        if self._source_loop is not None and Loop.current() == self._source_loop:
             raise ReaderError("This pass's async source runs on this loop: go on with `async for`.")
         asked_at = time.monotonic()
         while (batch := self._take(asked_at, StopIteration)) is None:
@@ -87,20 +91,20 @@ class Epoch:
     def _take(self, asked_at: float, stop: type[Exception]) -> Batch | None:
         if (delivery := self._outbox.take()) is None:
             return None
-        progress = self._progress
+        delivered = self._delivered
         if not self._ended:
-            progress.failures._add(delivery.failures, len(delivery.rejected))
+            delivered.failures._add(delivery.failures, len(delivery.rejected))
         if delivery.last:
             if delivery.error is None and not self._ended and self._outbox.current:
-                progress.epoch, progress.cursor, progress.begun = (
-                    progress.epoch + 1,
+                delivered.epoch, delivered.cursor, delivered.begun = (
+                    delivered.epoch + 1,
                     Cursor(),
                     False,
                 )
             self._ended = True
             raise stop() if delivery.error is None else delivery.error
         if delivery.after is not None:
-            progress.cursor = delivery.after
+            delivered.cursor = delivery.after
         if (batch := delivery.batch) is None:
             self._failures += delivery.failures
             self._rejected += delivery.rejected
@@ -110,7 +114,7 @@ class Epoch:
         self._failures.clear()
         self._rejected.clear()
         now = time.monotonic()
-        progress.meter.delivered(
+        delivered.meter.delivered(
             len(batch.indices), now - self._last_at, now - asked_at, self._first
         )
         self._last_at, self._first = now, False

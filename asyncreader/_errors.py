@@ -16,8 +16,8 @@ class ConfigError(ReaderError, ValueError):
 class SampleError(ReaderError):
     """One sample could not be read, transformed or batched.
 
-    `stage` is "read", "transform" or "batch". `origin` is the list line that named the sample,
-    and `traceback` is the worker's, as text.
+    `stage` is "read", "transform", "batch" or "mix". `origin` is the list line that named the
+    sample, and `traceback` is the worker's, as text.
     """
 
     def __init__(
@@ -49,6 +49,14 @@ class SampleError(ReaderError):
         return type(self), (self.reason,), self.__dict__
 
 
+class NothingLeft(ReaderError):
+    """Every sample of a whole pass failed or was rejected."""
+
+
+class QueueFull(ReaderError):
+    """A Batcher with `when_full="refuse"` already has `max_pending` records."""
+
+
 def name_sample(path: str | None, index: int | None, origin: str | None = None) -> str:
     """How every message refers to a sample: `a.jpg (sample 3, list.txt:4)`."""
     number = None if index is None else f"sample {index}"
@@ -58,6 +66,26 @@ def name_sample(path: str | None, index: int | None, origin: str | None = None) 
 
 def explain(error: BaseException) -> str:
     """An exception in one line. Our own messages need no class name in front."""
-    if isinstance(error, ReaderError):
-        return str(error)
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    try:
+        text = str(error)
+    except BaseException:  # Its __str__ is user code too.
+        text = ""
+    if isinstance(error, ReaderError) and text:
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def as_exception(error: BaseException, who: str) -> Exception:
+    """What can be raised in a caller without ending its loop, its iteration or its task."""
+    if isinstance(error, Exception) and not isinstance(error, StopIteration | StopAsyncIteration):
+        return error
+    plain = ReaderError(f"{who} raised {explain(error)}.")
+    plain.__cause__ = error
+    return plain
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Callers get a plain exception, not a task group's."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

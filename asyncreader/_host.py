@@ -1,4 +1,4 @@
-"""What the machine, its cgroups and the job's launcher allow."""
+"""What the machine and its cgroups allow."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ._errors import ConfigError
+from ._launcher import ranks_on_this_host
 
 LINUX = sys.platform == "linux"
 """Elsewhere there is no memfd and no parent-death signal."""
@@ -17,60 +17,14 @@ LINUX = sys.platform == "linux"
 POSIX = os.name == "posix"
 """Elsewhere no descriptor can be passed to a child, so workers are threads."""
 
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-)
-
-
-def launcher_rank() -> tuple[int, int]:
-    """Rank and world size. The innermost launcher wins: torchrun often runs under Slurm."""
-    for rank_name, size_name in _RANK_VARIABLES:
-        if rank_name in os.environ and size_name in os.environ:
-            rank, size = os.environ[rank_name].strip(), os.environ[size_name].strip()
-            if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
-                raise ConfigError(
-                    f"{rank_name}={rank!r} and {size_name}={size!r} are not a rank and a larger "
-                    "world size."
-                )
-            return int(rank), int(size)
-    return 0, 1
-
 
 def default_workers(root: Path = Path("/")) -> int:
     """This rank's share of the CPUs that affinity and cgroup quotas leave."""
     total = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
-    ranks = _launcher_ranks_here()
-    if ranks is None:
-        # Slurm usually binds each task to CPUs of its own, which need no more dividing.
-        ranks = _slurm_tasks_here()
-        share = min(allowed, total / ranks)
-    else:
-        share = allowed / ranks
+    ranks, bound = ranks_on_this_host()
+    share = min(allowed, total / ranks) if bound else allowed / ranks
     return max(1, int(min(share, _cpu_quota(root) / ranks)))
-
-
-def _launcher_ranks_here() -> int | None:
-    for name in ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE"):
-        if os.environ.get(name, "").isdecimal():
-            return max(1, int(os.environ[name]))
-    if endpoint := os.environ.get("PADDLE_CURRENT_ENDPOINT"):
-        peers = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
-        return max(
-            1, [peer.rpartition(":")[0] for peer in peers].count(endpoint.rpartition(":")[0])
-        )
-    return None
-
-
-def _slurm_tasks_here() -> int:
-    # The form is "4(x2),3": four tasks on each of two nodes, then three.
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
-    node = os.environ.get("SLURM_NODEID", "0")
-    return max(1, counts[int(node)]) if node.isdecimal() and int(node) < len(counts) else 1
 
 
 def _cpu_quota(root: Path) -> float:

@@ -1,51 +1,59 @@
-"""Blocks that run on an engine loop, and are entered and left from anywhere."""
+"""Blocks that run on an engine loop, and are entered and left from any thread or loop."""
 
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
+import logging
+import math
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-from ._errors import ReaderError
-from ._threads import post, start_thread, until_done
+import anyio
+
+from ._errors import ReaderError, first_error
+from ._threads import Loop, Notifier, in_thread, start_thread
 
 T = TypeVar("T")
+Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[T]]
+
+logger = logging.getLogger("asyncreader")
 
 _CLOSE_SECONDS = 5.0  # A backstop: every clean-up step has a much shorter deadline of its own.
+
+
+class _EngineLoop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        """For aiofiles: asyncio's own threads are joined at exit, even if a read is stuck."""
+        return self.create_task(in_thread(func, *args))
 
 
 class Lifetime(Generic[T]):
     """Holds an async block open on an engine loop, for callers on any thread or loop.
 
-    The block runs on `loop`, or on a new loop in a thread of its own. Its clean-up runs there
-    too, so nothing that happens to the caller can interrupt it. It also ends when `owner` is
-    collected or the program exits.
+    The block runs inside `outer`'s, or on a new loop in a thread of its own. Its clean-up runs
+    there too, so nothing that happens to the caller can interrupt it. It also ends when `owner`
+    is collected or the program exits.
     """
 
-    def __init__(
-        self,
-        owner: object,
-        block: Callable[[], AbstractAsyncContextManager[T]],
-        loop: asyncio.AbstractEventLoop | None = None,
-    ) -> None:
-        self.loop = loop or asyncio.SelectorEventLoop()
+    def __init__(self, owner: object, block: Opener[T], outer: Lifetime[Any] | None = None) -> None:
+        self._block: Opener[T] | None = block
         self._pid = os.getpid()
-        self._opened: concurrent.futures.Future[T] = concurrent.futures.Future()
-        self._closed: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self._task: asyncio.Task[None] | None = None
-        self._stopping = False
-        self._thread: threading.Thread | None = None
+        self._changed = Notifier()
+        self._loop: Loop | None = None
+        self._values: list[T] = []
+        self._error: BaseException | None = None
+        self._stopping = self._closed = False
+        self._inner: deque[Lifetime[Any]] = deque()  # Waiting to be started on our loop.
+        self._thread = start_thread("engine", self._run_loop) if outer is None else None
         self._finalizer = weakref.finalize(owner, self._abandon)
-        if not post(self.loop, self._begin, block, loop is None):
-            self._end()
-        elif loop is None:
-            self._thread = start_thread("engine", self._run_loop)
+        if outer is not None:
+            outer._admit(self)
 
     @property
     def forked(self) -> bool:
@@ -53,39 +61,47 @@ class Lifetime(Generic[T]):
 
     def wait_open(self) -> T:
         try:
-            return self._opened.result()
+            self._changed.wait(self._has_begun)
+            return self._value()
         except BaseException:
             self.close()
             raise
 
     async def await_open(self) -> T:
         try:
-            await until_done(self._opened)
-            return self._opened.result()
+            await self._changed.until(self._has_begun)
+            return self._value()
         except BaseException:
             await self.aclose()
             raise
 
     def close(self) -> None:
         if self._request_stop():
-            concurrent.futures.wait([self._closed], _CLOSE_SECONDS)
+            self._changed.wait(lambda: self._closed, _CLOSE_SECONDS)
             self._join()
 
     async def aclose(self) -> None:
         """Returns or raises only once all is closed, however often it is cancelled."""
         if not self._request_stop():
             return
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + _CLOSE_SECONDS
-        cancelled = None
-        while not self._closed.done() and clock() < deadline:
+        deadline, cancelled = anyio.current_time() + _CLOSE_SECONDS, None
+        while not self._closed and anyio.current_time() < deadline:
             try:
-                await until_done(self._closed, deadline - clock())
-            except asyncio.CancelledError as error:
+                with anyio.CancelScope(deadline=deadline, shield=True):
+                    await self._changed.until(lambda: self._closed)
+            except asyncio.CancelledError as error:  # Task.cancel() passes through a shield.
                 cancelled = error
         self._join()
         if cancelled is not None:
             raise cancelled
+
+    def _has_begun(self) -> bool:
+        return bool(self._values) or self._closed
+
+    def _value(self) -> T:
+        if self._values:
+            return self._values[0]
+        raise self._error or ReaderError("The pool was closed during start-up.")
 
     def _abandon(self) -> None:
         # The collector may run on any thread, so only an exiting program waits.
@@ -96,47 +112,75 @@ class Lifetime(Generic[T]):
 
     def _request_stop(self) -> bool:
         self._finalizer.detach()
-        return not self.forked and (post(self.loop, self._cancel) or self._thread is not None)
+        if self.forked:
+            return False
+        self._stopping = True
+        if self._loop is not None:
+            self._loop.post(self._changed.notify)
+        return True
 
     def _join(self) -> None:
-        if self._thread is not None and self._closed.done():
+        if self._thread is not None and self._closed:
             self._thread.join()
 
+    def _admit(self, inner: Lifetime[Any]) -> None:
+        self._inner.append(inner)
+        self._changed.notify()
+        if self._closed:
+            self._refuse_inner()
+
+    def _refuse_inner(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._inner.popleft()._end()
+
+    def _end(self) -> None:
+        self._block, self._closed = None, True
+        self._refuse_inner()
+        self._changed.notify()
+
     def _run_loop(self) -> None:
+        async def main() -> None:
+            # Whoever uses threads sets its own limit, such as `read_concurrency`.
+            anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
+            await self._hold()
+
         try:
-            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-                runner.get_loop().run_forever()
+            anyio.run(main, backend_options={"loop_factory": _EngineLoop})
+        except Exception as error:
+            self._error = error
         finally:
             self._end()
 
-    def _begin(self, block: Callable[[], AbstractAsyncContextManager[T]], own_loop: bool) -> None:
-        self._task = self.loop.create_task(self._hold(block))
-        self._task.add_done_callback(lambda _: self.loop.stop() if own_loop else self._end())
-
-    async def _hold(self, block: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    async def _run_inside(self) -> None:
         try:
-            async with block() as value:
-                self._opened.set_result(value)
-                await self.loop.create_future()
+            await self._hold()
+        finally:
+            self._end()
+
+    async def _hold(self) -> None:
+        self._loop = Loop()
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_open)
+                await self._changed.until(lambda: self._stopping)
+                tasks.cancel_scope.cancel()
         except Exception as error:
-            with contextlib.suppress(concurrent.futures.InvalidStateError):
-                self._opened.set_exception(error)
-                return
-            raise
+            self._error = first_error(error)
+            if self._values:
+                logger.error("The engine has stopped.", exc_info=error)
 
-    def _cancel(self) -> None:
-        if self._task is not None and not self._stopping:
-            self._stopping = True
-            self._task.cancel()
-
-    def _end(self) -> None:
-        self._task = None
-        if not self._opened.done():
-            self._opened.set_exception(ReaderError("The pool was closed during start-up."))
-        self._closed.set_result(None)
+    async def _keep_open(self) -> None:
+        assert self._block is not None
+        async with self._block() as value, anyio.create_task_group() as inner:
+            self._values.append(value)
+            self._changed.notify()
+            while True:
+                await self._changed.until(lambda: self._inner)
+                inner.start_soon(self._inner.popleft()._run_inside)
 
 
-class Block(Generic[T]):
+class Openable(Generic[T]):
     """A context manager of both kinds, over a `Lifetime`. It can be entered again after exit."""
 
     _lifetime: Lifetime[T] | None = None

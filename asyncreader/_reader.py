@@ -1,26 +1,26 @@
-"""The front door."""
+"""The front door for training and evaluation."""
 
 from __future__ import annotations
 
-import asyncio
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _host
-from ._checks import byte_count, seconds, whole
-from ._context import Mix, Transform
-from ._epoch import Epoch, Progress
+from ._checks import byte_count, whole
+from ._context import Collate, Mix, Transform
+from ._epoch import Delivered, Epoch
 from ._errors import ConfigError, ReaderError
 from ._failures import Failures
-from ._lifetime import Block, Lifetime
-from ._threads import post, running_loop
-from ._workforce import Workforce
-from .engine import Engine, Options, Outbox, Source, Stats
-from .engine._engine import closed_error
-from .engine._options import Collate, callables
-from .feed._slots import Slot, SlotCollate
-from .ops._plan import split_head
+from ._front_door import FrontDoor
+from ._launcher import launcher_rank
+from ._lifetime import Lifetime
+from ._options import Options
+from ._stats import Stats
+from ._threads import Loop
+from .engine import Outbox, Passes, PassRequest, open_passes
+from .feed import Slot
+from .feed.internal import SlotCollate
+from .ops.internal import split_head
 from .order import (
     BuiltInOrder,
     Cursor,
@@ -35,10 +35,10 @@ from .order import (
 )
 from .pool import Pool
 from .sources import Storage
-from .sources._protocol import MAX_FILE_BYTES
+from .sources.internal import MAX_FILE_BYTES, Source
 
 
-class Reader(Block[Engine]):
+class Reader(FrontDoor[Passes]):
     """Streams batches of transformed records. docs/reader.md describes every option.
 
     Enter it with `async with` or `with`, then iterate it, or `epoch(n)`, with `async for` or
@@ -76,47 +76,42 @@ class Reader(Block[Engine]):
         storage: Storage | None = None,
         max_file_bytes: int | str = MAX_FILE_BYTES,
     ) -> None:
-        self._source = Source(source)
-        seed = whole("seed", seed)
+        source, seed = Source(source), whole("seed", seed)
         rank, world_size = _place(rank, world_size, shard)
         if batch_size is not None:
             batch_size = whole("batch_size", batch_size, 1)
         self._order = _order(
-            self._source.size, sampler, shuffle, drop_last, seed, rank, world_size, batch_size
+            source.size, sampler, shuffle, drop_last, seed, rank, world_size, batch_size
         )
-        if on_error not in ("raise", "skip", "replace"):
-            raise ConfigError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}.")
         if max_errors is None:
             max_errors = max(10, self._order.samples // 100) if self._order else math.inf
         if slots is not None and collate is not None:
             raise ConfigError("Give slots= or collate=, not both: slots do the collating.")
-        if collate is not None and not callable(collate):
-            raise ConfigError(f"collate must be a function of a list of samples, not {collate!r}.")
-        self._options = Options(
-            transforms=callables("transforms", transforms),
+        options = Options(
+            transforms=transforms,  # type: ignore[arg-type]
             batch_size=batch_size or 1,
-            mix=callables("mix", mix),
+            mix=mix,  # type: ignore[arg-type]
             collate=collate if slots is None else SlotCollate(slots),
             seed=seed,
             drop_last=bool(drop_last),
-            prefetch=whole("prefetch", prefetch, 1),
-            read_concurrency=whole("read_concurrency", read_concurrency, 1),
+            prefetch=prefetch,
+            read_concurrency=read_concurrency,
             ordered=bool(ordered),
-            max_wait=seconds("max_wait", max_wait, zero=True),
+            max_wait=max_wait,
             rank=rank,
             world_size=world_size,
             on_error=on_error,
-            max_errors=max_errors if max_errors == math.inf else whole("max_errors", max_errors),
-            sample_timeout=seconds("sample_timeout", sample_timeout),
+            max_errors=max_errors,
+            sample_timeout=sample_timeout,
             cache_bytes=0 if cache is None else byte_count("cache", cache),
             fuse=bool(fuse),
-            device=None if device == "cpu" else device,
+            device=device,
             storage=storage,
-            max_file_bytes=byte_count("max_file_bytes", max_file_bytes),
+            max_file_bytes=max_file_bytes,  # type: ignore[arg-type]
         )
-        _check_together(self._source, self._options)
-        self._workforce = Workforce(workers, pool, self._options)
-        self._progress = Progress()
+        _check_together(source, options)
+        super().__init__(source, options, workers, pool)
+        self._delivered = Delivered()
         self._outbox: Outbox | None = None
 
     @property
@@ -126,11 +121,11 @@ class Reader(Block[Engine]):
     @property
     def current_epoch(self) -> int:
         """The epoch under way; once its iterator has ended, the next."""
-        return self._progress.epoch
+        return self._delivered.epoch
 
     @property
     def failures(self) -> Failures:
-        return self._progress.failures
+        return self._delivered.failures
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch."""
@@ -148,50 +143,47 @@ class Reader(Block[Engine]):
         return self._next_epoch().__aiter__()
 
     def _next_epoch(self) -> Epoch:
-        return self.epoch(self._progress.epoch + self._progress.begun)
+        return self.epoch(self._delivered.epoch + self._delivered.begun)
 
     def epoch(self, number: int) -> Epoch:
         """Start that epoch, or go on with it after `load_state_dict`, abandoning any other pass."""
-        number, engine, progress = whole("The epoch", number), self._entered(), self._progress
+        number, passes, delivered = whole("The epoch", number), self._entered(), self._delivered
         self._abandon("This pass was abandoned when another was started.")
-        if progress.begun or number != progress.epoch:
-            progress.cursor = Cursor()
-        progress.epoch, progress.begun = number, True
+        if delivered.begun or number != delivered.epoch:
+            delivered.cursor = Cursor()
+        delivered.epoch, delivered.begun = number, True
         self._outbox = outbox = Outbox()
-        order, cursor = self._order, progress.cursor
+        request = PassRequest(self._order, number, delivered.cursor, outbox)
 
-        def start(home: asyncio.AbstractEventLoop | None) -> None:
-            if not post(engine.loop, engine.start, order, number, cursor, outbox, home):
-                outbox.abandon(closed_error())
+        def start(loop: Loop | None) -> None:
+            request.loop = loop
+            passes.start(request)
 
         if self._source.may_be_async:
-            post(engine.loop, engine.stop)
-            return Epoch(self, progress, outbox, start, self._entered_on)
+            return Epoch(self, delivered, outbox, start, self._entered_on)
         start(None)
-        return Epoch(self, progress, outbox, None, None)
+        return Epoch(self, delivered, outbox, None, None)
 
     def stats(self) -> Stats:
-        return self._progress.meter.snapshot()
+        return self._delivered.meter.snapshot()
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer is, as JSON-ready values. It is the same on every rank."""
-        progress = self._progress
+        delivered = self._delivered
         return dump_state(
-            self._resumable(), self._source.fingerprint, progress.epoch, progress.cursor
+            self._resumable(), self._source.fingerprint, delivered.epoch, delivered.cursor
         )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass over `current_epoch` begins at the first batch not yet delivered."""
         epoch, cursor = load_state(state, self._resumable(), self._source.fingerprint)
         self._abandon("This pass was abandoned when a state was loaded.")
-        if self._inside is not None:
-            post(self._inside.loop, self._inside.stop)
-        self._progress.epoch, self._progress.cursor, self._progress.begun = epoch, cursor, False
+        self._delivered.epoch, self._delivered.cursor, self._delivered.begun = epoch, cursor, False
 
     def _resumable(self) -> Order:
         if self._order is None:
             raise ReaderError("A reader of a stream has no state: a stream cannot be rewound.")
-        if self._options.by_sample:
+        if self._options.by_arrival:
             raise ReaderError(
                 "A reader with ordered=False or max_wait has no state: timing forms its batches."
             )
@@ -201,13 +193,13 @@ class Reader(Block[Engine]):
         if self._outbox is not None:
             self._outbox.abandon(ReaderError(why))
 
-    def _open(self) -> Lifetime[Engine]:
-        self._entered_on: asyncio.AbstractEventLoop | None = running_loop()
-        return self._workforce.open(self, self._source, self._options, self._progress.meter)
+    def _open(self) -> Lifetime[Passes]:
+        self._entered_on: Loop | None = Loop.current()
+        return self._open_engine(self._delivered.meter, open_passes)
 
 
 def _place(rank: int | None, world_size: int | None, shard: bool) -> tuple[int, int]:
-    found_rank, found_size = _host.launcher_rank() if shard else (0, 1)
+    found_rank, found_size = launcher_rank() if shard and None in (rank, world_size) else (0, 1)
     rank = found_rank if rank is None else whole("rank", rank)
     world_size = found_size if world_size is None else whole("world_size", world_size, 1)
     if rank >= world_size:

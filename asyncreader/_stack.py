@@ -10,6 +10,7 @@ import numpy as np
 from ._errors import ReaderError
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_CHEAP_COPY_BYTES = 1 << 20
 
 
 class RowError(ReaderError):
@@ -52,9 +53,43 @@ def stack_column(name: str, values: Sequence[Any]) -> Any:
     kinds = set(map(type, values))
     if any(issubclass(kind, np.ndarray) for kind in kinds):
         check_shapes(name, [shape_of(value) for value in values])
-        return np.array(values)
-    if all(issubclass(kind, _NUMBERS) for kind in kinds):
-        column = np.array(values)
-        if column.dtype != object:
-            return column
-    return list(values)
+        masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
+        column = np.ma.stack(values) if masked else np.array(values)
+        if (row := _first_rounded(column, values)) is not None:
+            raise RowError(
+                f"{name!r} cannot be stacked: as {column.dtype}, which the other samples need, its "
+                "integers would be rounded. Give all samples one dtype",
+                (row, 0) if row else (0, len(values) - 1),
+            )
+        return column
+    if not all(issubclass(kind, _NUMBERS) for kind in kinds):
+        return list(values)
+    column = np.array(values)
+    if column.dtype.kind == "f" and all(issubclass(kind, int | np.integer) for kind in kinds):
+        # NumPy rounds them if some are beyond int64.
+        whole = [int(value) for value in values]
+        return np.array(whole, np.uint64) if min(whole) >= 0 else list(values)
+    exact = column.dtype != object and (len(kinds) == 1 or _first_rounded(column, values) is None)
+    return column if exact else list(values)
+
+
+def _first_rounded(column: Any, values: Sequence[Any]) -> int | None:
+    """The first row whose integers did not survive being stacked with floats."""
+    if column.dtype.kind in "fc":
+        for row, value in enumerate(map(np.asarray, values)):
+            wide = value.dtype.kind in "iu" and value.itemsize == 8
+            if wide and value.tolist() != np.asarray(column[row]).tolist():
+                return row
+    return None
+
+
+def on_cache_line(value: Any) -> Any:
+    """JAX adopts an array without a copy only if it starts on a 64-byte boundary."""
+    if type(value) is not np.ndarray or value.dtype.hasobject or value.nbytes > _CHEAP_COPY_BYTES:
+        return value
+    if value.__array_interface__["data"][0] % 64 == 0:
+        return value
+    room = np.empty(value.nbytes + 64, np.uint8)
+    copy = np.ndarray(value.shape, value.dtype, room, -room.__array_interface__["data"][0] % 64)
+    copy[...] = value
+    return copy

@@ -13,8 +13,8 @@ from .. import _host
 from .._context import Context, Sample, Transform
 from .._errors import ConfigError, ReaderError
 from .._reader import Reader
-from ..engine._load import path_of
-from ..engine._program import _apply
+from ..sources.internal import path_of
+from ..worker import apply
 from ._pixels import Viewer
 from ._run import report_failures
 from ._sheet import Card, contact_sheet, lacks_glyphs, load_font
@@ -92,7 +92,7 @@ class _KeepText:
                 text = ""
             elif isinstance(sample.get("label"), str):
                 text = sample["label"]
-            if (result := _apply([op], sample, ctx)) is None:
+            if (result := apply([op], sample, ctx)) is None:
                 return None
             sample = result
         return {**sample, _TEXT: text}

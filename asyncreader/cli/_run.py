@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._batch import Batch, _summarise
-from .._errors import ConfigError
+from .._errors import ConfigError, NothingLeft
 from .._reader import Reader
 from ._shapes import SIZE, write_shapes
 from ._target import Target
@@ -43,13 +43,13 @@ class _Timing:
 
 
 def run(terminal: Terminal, reader: Reader, pace: Pace) -> int:
-    size, workers = reader._source.size, reader._workforce.pool.workers
+    size, workers = reader._source.size, reader._pool.workers
     if size and not len(reader):
         raise ConfigError(
             f"No batch can be filled from {counted(size, 'sample')}. Lower --batch-size."
         )
-    crew = counted(workers, "worker") if workers else "one thread"
-    terminal.say(f"Reading {'a stream' if size is None else counted(size, 'sample')} with {crew}.")
+    where = counted(workers, "worker") if workers else "one thread"
+    terminal.say(f"Reading {'a stream' if size is None else counted(size, 'sample')} with {where}.")
     terminal.say(("Transforms   ", "dim"), ", ".join(map(_named, reader._options.transforms)))
     if reader._options.mix:
         terminal.say(("Mix          ", "dim"), ", ".join(map(_named, reader._options.mix)))
@@ -128,7 +128,8 @@ def _stream(terminal: Terminal, reader: Reader, pace: Pace) -> _Timing:
 def _batches(reader: Reader, pace: Pace) -> Iterator[Batch]:
     for epoch in itertools.islice(itertools.count(), pace.epochs):
         before = reader.stats().batches
-        yield from reader.epoch(epoch)
+        with contextlib.suppress(NothingLeft):  # The report says so, and lists the samples.
+            yield from reader.epoch(epoch)
         if reader.stats().batches == before:  # Or no other limit would ever be reached.
             return
 
@@ -157,6 +158,8 @@ def _report(terminal: Terminal, reader: Reader, timing: _Timing, step_ms: float)
     header = ["stage", "samples", "per second", "starved", "blocked"]
     terminal.table([header, *rows], "<>>>>", header=True)
     terminal.say()
+    if decoding := stats._decoding():
+        terminal.say(("Decoding: ", "bold"), f"{decoding}.")
     verdict = stats.verdict
     if stats.bottleneck == "consumer" and not step_ms:  # It did no work, so it is not to blame.
         verdict = "no bottleneck showed: after an epoch's first, each batch was ready in time"

@@ -20,13 +20,12 @@ from .._batch import Batch
 from .._context import Context, Sample, Transform
 from .._errors import ConfigError, SampleError, name_sample
 from .._reader import Reader
-from ..engine import Source
-from ..engine._load import path_of
-from ..engine._program import _apply
 from ..ops._decode import probe
 from ..ops._operator import uses_globals
 from ..ops._plan import fuse
 from ..order import Cursor, Step
+from ..sources.internal import Source, path_of
+from ..worker import apply
 
 _PROBES = 256  # Spread over the source and taken first, so that a wrong root shows at once.
 
@@ -98,7 +97,7 @@ class _Inspect(ops.Operator):
             return contents
 
         ctx.read, ctx.source_size = noting, self._size  # type: ignore[method-assign]
-        result = _apply(self._chain, sample, ctx)
+        result = apply(self._chain, sample, ctx)
         images = [self._image(path, data, ctx) for path, data in files if _is_image(data)]
         if result is None:
             return {"facts": _Facts(ctx.index, rejection=ctx._rejection or "rejected")}

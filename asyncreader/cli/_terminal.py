@@ -122,6 +122,8 @@ class _Warnings(logging.Handler):
     def __init__(self, terminal: Terminal) -> None:
         super().__init__(logging.WARNING)
         self._terminal = terminal
+        # The commands list lost samples in their reports.
+        self.addFilter(lambda record: record.name != "asyncreader.samples")
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(ClosedPipe):

@@ -1,19 +1,21 @@
-"""The stages, their queues and their statistics."""
+"""The pipeline: a file for each stage, and what the stages share."""
 
 from ._engine import Engine, open_engine
-from ._options import Options
-from ._outbox import Delivery, Outbox
-from ._source import Source
-from ._stats import Meter, StageStats, Stats
+from ._outbox import Outbox
+from ._pass import PassRequest
+from ._passes import Passes, open_passes
+from ._service import Service, ServiceOptions, open_service
+from ._stats import Meter
 
 __all__ = [
-    "Delivery",
     "Engine",
     "Meter",
-    "Options",
     "Outbox",
-    "Source",
-    "StageStats",
-    "Stats",
+    "PassRequest",
+    "Passes",
+    "Service",
+    "ServiceOptions",
     "open_engine",
+    "open_passes",
+    "open_service",
 ]

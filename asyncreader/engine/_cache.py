@@ -1,78 +1,77 @@
 """Keeps the output of the deterministic head of the transforms, by index, within a budget.
 
-Each job borrows one *lane* of memory and appends entries to it. An entry is indexed only when
+Each job borrows one region of memory and appends entries to it. An entry is indexed only when
 its worker has answered, so a worker killed mid-write leaves nothing but free space. Nothing is
 evicted: an epoch visits every sample once, so no policy could do better.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from dataclasses import dataclass
-
 import numpy as np
 
+from .._threads import in_thread
+from ..core.chunk import Chunk
+from ..core.columns import Space
 from ..memory import Arena, Lease, size_class
-from ._messages import Space, Span, Transformed
-from ._rows import take
+from ..worker import Transformed, read_cache_entry
 
-_LANE_BYTES = 32 << 20
-
-
-@dataclass(slots=True)
-class Loan:
-    """Goes back when nothing refers to it, which is when its worker has answered or died."""
-
-    lane: Space
-    home: deque[Space]
-
-    def __del__(self) -> None:
-        self.home.append(self.lane)
+_REGION_BYTES = 32 << 20
 
 
 class Cache:
     def __init__(self, arena: Arena, size: int, budget: int, borrowers: int) -> None:
         self._arena, self._unspent = arena, budget
-        self._lane_bytes = min(_LANE_BYTES, budget // (2 * borrowers))
+        self._region_bytes = min(_REGION_BYTES, budget // (2 * borrowers))
         self._offsets = np.zeros(size, np.int64)
         self._lengths = np.zeros(size, np.uint32)
         self._leases: list[Lease] = []
-        self._returned: deque[Space] = deque()
-        self._lanes: list[Space] = []
+        self._regions: list[Space] = []
         self._largest = 0
         self._typical = 1.0
 
-    def find(self, index: int) -> Span | None:
-        length = self._lengths.item(index)
-        return (self._offsets.item(index), length) if length else None
+    def split(self, chunk: Chunk) -> list[Chunk]:
+        """The rows that are cached, with their entries, and the others."""
+        lengths = self._lengths[chunk.indices]
+        if not (places := np.flatnonzero(lengths).tolist()):
+            return [chunk]
+        spans = np.stack([self._offsets[chunk.indices[places]], lengths[places]], 1)
+        return [chunk.take(places, spans=spans, cached=True), *chunk.without(places)]
 
-    async def borrow(self, entries: int) -> Loan | None:
-        while self._returned:
-            self._lanes.append(self._returned.popleft())
-        self._lanes = [lane for lane in self._lanes if _room(lane) >= self._typical]
-        self._lanes.sort(key=_room)
+    def path(self, chunk: Chunk, place: int) -> str | None:
+        assert chunk.spans is not None
+        return read_cache_entry(tuple(chunk.spans[place].tolist()), self._arena.memory)[0]
+
+    async def borrow(self, entries: int) -> Space | None:
+        """A region that will probably hold that many, or the roomiest that is left."""
+        self._regions = [region for region in self._regions if region.room >= self._typical]
+        self._regions.sort(key=lambda region: region.room)
         need = 2 * entries * self._largest
-        if not self._lanes or _room(self._lanes[-1]) < need:
-            nbytes = min(size_class(max(need, self._lane_bytes)), self._affordable())
+        if not self._regions or self._regions[-1].room < need:
+            nbytes = min(size_class(max(need, self._region_bytes)), self._affordable())
             if nbytes >= self._typical:
                 self._unspent -= nbytes
                 try:
-                    self._leases.append(lease := await take(self._arena, nbytes))
+                    self._leases.append(await in_thread(self._arena.take, nbytes, True))
                 except BaseException:
                     self._unspent += nbytes
                     raise
-                return Loan(Space(lease.offset, lease.offset + nbytes), self._returned)
-        return Loan(self._lanes.pop(), self._returned) if self._lanes else None
+                return Space(self._leases[-1].offset, self._leases[-1].offset + nbytes)
+        return self._regions.pop() if self._regions else None
 
-    def commit(self, loan: Loan, result: Transformed) -> None:
-        used, loan.lane.offset = result.cache_offset - loan.lane.offset, result.cache_offset
-        for index, offset, length in result.entries:
-            self._offsets[index], self._lengths[index] = offset, length
-        self._largest = max(int(self._largest * 0.98), result.entry_bytes)
-        if result.entries:
-            self._typical = used / len(result.entries)
-        elif result.entry_bytes:  # It did not fit, so expect more of the next lane.
-            self._typical = min(result.entry_bytes, _room(loan.lane) + 1, 2 * self._typical + 4096)
+    def give_back(self, region: Space, result: object) -> None:
+        """Once no worker can write to it any more."""
+        self._regions.append(region)
+        if not isinstance(result, Transformed):
+            return
+        writes = result.cache
+        used, region.offset = writes.end - region.offset, writes.end
+        self._largest = max(int(self._largest * 0.98), writes.largest)
+        if writes.entries:
+            indices, offsets, lengths = np.array(writes.entries).T
+            self._offsets[indices], self._lengths[indices] = offsets, lengths
+            self._typical = used / len(writes.entries)
+        elif writes.largest:  # It did not fit, so expect more of the next region.
+            self._typical = min(writes.largest, region.room + 1, 2 * self._typical + 4096)
 
     def _affordable(self) -> int:
         """The arena rounds sizes up, and the budget is for what it really takes."""
@@ -80,7 +79,3 @@ class Cache:
         while nbytes and size_class(nbytes) > self._unspent:
             nbytes = nbytes * 15 // 16
         return size_class(nbytes) if nbytes else 0
-
-
-def _room(lane: Space) -> int:
-    return lane.end - lane.offset

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import anyio
+
 from .._batch import Batch
 from .._errors import SampleError
-from .._threads import post, resolve
+from .._threads import Notifier
 from ..order import Cursor
 
 
@@ -22,20 +23,20 @@ class Delivery:
     failures: Sequence[SampleError] = ()
     rejected: Sequence[int] = ()
     after: Cursor | None = None
-    samples: int = 0  # Its share of the window.
+    rows: int = 0  # The credits that taking it frees.
     error: BaseException | None = None
     last: bool = False
 
 
 class Outbox:
-    """Waiting and taking are separate, so a cancelled wait loses nothing. The window bounds it."""
+    """Waiting and taking are separate, so a cancelled wait loses nothing. Credits bound it."""
 
     def __init__(self) -> None:
         self.on_taken: Callable[[int], object] | None = None
         self.current = True
         self._lock = threading.Lock()
         self._deliveries: deque[Delivery] = deque()
-        self._waiters: set[Callable[[], object]] = set()
+        self._changed = Notifier()
         self._sealed = False
 
     def put(self, delivery: Delivery) -> None:
@@ -44,7 +45,7 @@ class Outbox:
                 return
             self._sealed = delivery.last
             self._deliveries.append(delivery)
-        self._wake()
+        self._changed.notify()
 
     def abandon(self, error: BaseException) -> None:
         """Drop the waiting batches, and say why in their place."""
@@ -53,7 +54,7 @@ class Outbox:
             if not (self._deliveries and self._deliveries[0].last):
                 self._deliveries = deque([Delivery(error=error, last=True)])
             self._sealed = True
-        self._wake()
+        self._changed.notify()
 
     def take(self) -> Delivery | None:
         """The last delivery stays, so that a pass that failed never seems to have just ended."""
@@ -64,44 +65,16 @@ class Outbox:
                 return self._deliveries[0]
             delivery, on_taken = self._deliveries.popleft(), self.on_taken
         if on_taken is not None:
-            on_taken(delivery.samples)
+            on_taken(delivery.rows)
         return delivery
 
     def wait(self) -> None:
-        woken = threading.Event()
-        wake = woken.set
-        try:
-            if self._enlist(wake):
-                while not woken.wait(1.0):  # On Windows, Ctrl-C cannot break an endless wait.
-                    pass
-        finally:
-            self._withdraw(wake)
+        self._changed.wait(lambda: self._deliveries)
 
     async def await_one(self) -> None:
-        loop = asyncio.get_running_loop()
-        woken = loop.create_future()
+        if self._deliveries:  # Or a consumer that never has to wait would starve its loop.
+            await anyio.lowlevel.checkpoint()
+        await self._changed.until(lambda: self._deliveries)
 
-        def wake() -> None:
-            post(loop, resolve, woken)
-
-        try:
-            # Always yield, or a consumer that never has to wait would starve its loop.
-            await (woken if self._enlist(wake) else asyncio.sleep(0))
-        finally:
-            self._withdraw(wake)
-
-    def _wake(self) -> None:
-        with self._lock:
-            waiters = list(self._waiters)
-        for wake in waiters:
-            wake()
-
-    def _enlist(self, wake: Callable[[], object]) -> bool:
-        with self._lock:
-            if not self._deliveries:
-                self._waiters.add(wake)
-            return not self._deliveries
-
-    def _withdraw(self, wake: Callable[[], object]) -> None:
-        with self._lock:
-            self._waiters.discard(wake)
+    async def await_abandoned(self) -> None:
+        await self._changed.until(lambda: not self.current)

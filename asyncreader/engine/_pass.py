@@ -1,238 +1,224 @@
-"""One pass over the source: starts steps as the window allows, and delivers them in order."""
+"""A Reader's pipeline: one pass over the source, from its order to the consumer's outbox."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import itertools
-from collections.abc import AsyncGenerator, Coroutine
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from .._batch import Batch
 from .._errors import ReaderError
-from .._threads import all_of, cancel_all, post
-from ..order import Cursor, Order, draw
-from ._conveyor import Conveyor, nothing_read
-from ._forecast import GROUP_ROWS
-from ._gather import Gatherer
+from .._threads import Loop, Notifier
+from ..core.chunk import Chunk, Holds, OpenStep
+from ..core.credits import Credits
+from ..core.failure import Loss
+from ..core.grouping import ByArrival, ByStep, Group, Grouper
+from ..core.limits import FirstReads, Losses
+from ..order import Cursor, Order, Planned, draw
+from ._batch import BatchStage
+from ._engine import Engine
+from ._mix import Assembly
 from ._outbox import Delivery, Outbox
-from ._parts import Parts
-from ._rows import Row, Sheet
-from ._steps import sequence_steps, stream_steps
-from ._window import Window
+from ._pipeline import Inbox, Outlet, put, run_stages
+from ._plan import Steps, sequence_steps, stream_steps
+from ._work import WorkStage
+
+logger = logging.getLogger("asyncreader.samples")
 
 _MOST_FILLER_TRIES = 2048
 
-_Made = tuple[list[Row], Batch | Exception | None]
+
+@dataclass
+class PassRequest:
+    order: Order | None  # None for a stream.
+    epoch: int
+    start: Cursor
+    outbox: Outbox
+    loop: Loop | None = None  # Of an async source.
 
 
 class Pass:
-    def __init__(
-        self,
-        parts: Parts,
-        order: Order | None,
-        epoch: int,
-        start: Cursor,
-        outbox: Outbox,
-        home: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        self._parts, self._outbox = parts, outbox
-        self._options = options = parts.options
-        self._conveyor = Conveyor(parts, give_up=True)
-        self._window = Window(parts)
+    def __init__(self, engine: Engine, request: PassRequest) -> None:
+        self._engine, self._request, self._resources = engine, request, engine.resources
+        self._options = options = engine.resources.options
+        self._holds, self._changed = Holds(), Notifier()
+        workers, error_for = engine.transformer.session.workers, engine.resources.error_for
+        self._credits = Credits(options.prefetch, workers, options.read_concurrency)
+        self._losses = Losses(options.on_error, options.max_errors, error_for, logger.log)
         # A stream has no other sample to choose, so the next ones fill the batch.
-        self._refills = order is None and options.on_error == "replace"
-        self._gathers = options.by_sample or self._refills
-        self._trickles = order is None and self._gathers and options.world_size == 1
-        self._whole_epoch = order is not None and start == Cursor() and options.world_size == 1
-        self._steps: AsyncGenerator[list[Row], None] = (
-            stream_steps(parts, epoch, home, trickle=self._trickles)
-            if order is None
-            else sequence_steps(order, epoch, start)
-        )
-        self._made: asyncio.Queue[asyncio.Task[_Made] | Delivery] = asyncio.Queue()
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._errors = 0
-        self._last_error: Exception | None = None
-        self._last_good: tuple[int, Any] | None = None
+        self._refills = request.order is None and options.on_error == "replace"
+        self._whole_steps = not (options.by_arrival or self._refills)
+        self._as_they_come = not (request.order or self._whole_steps or options.world_size > 1)
+        self._plan_error: Exception | None = None
+        self._any_batch = False
+        self._last_good: list[tuple[int, Any]] = []
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._outbox.on_taken = functools.partial(post, loop, self._window.release)
-        self._gatherer = Gatherer(self._options.max_wait, self._emit)
+        engine, changed, outbox = self._engine, self._changed, self._request.outbox
+        outbox.on_taken = functools.partial(Loop().post, self._give_credit)
+        work = WorkStage(engine.producers, engine.transformer, changed, self._admits)
+        work.whole_steps = self._whole_steps
+        work.first_reads = None if self._options.on_error == "raise" else FirstReads()
+        batch = BatchStage(self._grouper(), changed)
         try:
-            with self._parts.meter.busy("pass"):
-                self._spawn(self._conveyor.serve())
-                self._spawn(self._feed())
-                while not (delivery := await self._next()).last:
-                    self._outbox.put(delivery)
-                    del delivery  # Only the consumer may keep a batch alive.
-                self._outbox.put(delivery)
+            with self._resources.meter.busy("pass"):
+                stages = self._plan, engine.producers.stage, work, batch, engine.mix
+                ending = await run_stages(*stages, last=self._deliver)
         except Exception as error:
-            self._outbox.put(Delivery(error=error, last=True))
+            ending = Delivery(error=error, last=True)
         finally:
-            self._gatherer.drain()
-            await cancel_all(self._tasks)
-            del self._gatherer  # It refers to us, and a cycle would hold memory.
-            while not self._made.empty():
-                self._made.get_nowait()
+            self._holds.release_all()
+            self._losses.log_total("In this pass")
+        ending.error = ending.error or self._plan_error or self._error_if_empty()
+        outbox.put(ending)
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
+    async def _plan(self, outlet: Outlet[Chunk]) -> None:
+        """The first stage: a chunk for each step, as fast as credits come back."""
 
-    def _reap(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._made.put_nowait(Delivery(error=error, last=True))
+        def has_credit(capacity: int) -> bool:
+            return self._credits.may_plan(capacity, self._engine.transformer.job_rows())
 
-    async def _feed(self) -> None:
-        ending = Delivery(last=True)
-        gathering: set[asyncio.Task[None]] = set()
-        previous = None
-        priorities = itertools.count()
         try:
-            async with contextlib.aclosing(self._steps) as steps:
-                async for rows in steps:
-                    capacity, priority = rows[0].plan.capacity, next(priorities)
-                    admitted = self._window.issue(len(rows), capacity)
-                    if not self._gathers:
-                        self._made.put_nowait(self._spawn(self._step(rows, admitted, priority)))
-                    else:
-                        for group in _split(rows, 1 if self._options.by_sample else GROUP_ROWS):
-                            task = self._spawn(self._gather(group, admitted, priority, previous))
-                            gathering.add(task)
-                            task.add_done_callback(gathering.discard)
-                            previous = task if self._options.ordered else None
-                    del rows
-                    await self._window.room(capacity)
-        except Exception as error:
-            ending.error = error
-        if gathering:
-            await asyncio.wait(gathering)
-        for rows in self._gatherer.drain():
-            dropped = self._trickles and self._options.drop_last
-            self._emit([row for row in rows if not (dropped and row.good)])
-        self._made.put_nowait(ending)
+            async with contextlib.aclosing(self._steps()) as steps:
+                async for step in steps:
+                    step.first = self._credits.issue(rows := len(step.plan.indices))
+                    step.hold = self._holds.add(rows) if self._whole_steps else None
+                    await put(outlet, step.chunk())
+                    await self._changed.until(functools.partial(has_credit, step.plan.capacity))
+        except Exception as error:  # Of the sampler or the source. It waits for its turn.
+            self._plan_error = error
 
-    async def _prepare(
-        self, rows: list[Row], sheet: Sheet | None, admitted: asyncio.Event, priority: int
-    ) -> None:
-        await self._conveyor.load(rows)
-        await admitted.wait()
-        await self._conveyor.settle(rows, sheet, priority)
-
-    async def _step(self, rows: list[Row], admitted: asyncio.Event, priority: int) -> _Made:
-        direct = self._parts.shares_memory and self._parts.finisher.collate is None
-        sheet = Sheet(len(rows)) if direct else None
-        try:
-            groups = _split(rows, GROUP_ROWS)
-            await all_of([self._prepare(group, sheet, admitted, priority) for group in groups])
-        except Exception as error:
-            return rows, error
-        return await self._batch(rows, sheet, priority)
-
-    async def _gather(
-        self,
-        rows: list[Row],
-        admitted: asyncio.Event,
-        priority: int,
-        previous: asyncio.Task[None] | None,
-    ) -> None:
-        await self._prepare(rows, None, admitted, priority)
-        if previous is not None and not previous.done():
-            await asyncio.wait([previous])
-        for row in rows:
-            if self._refills and not row.good:
-                self._emit([row])
-            else:
-                self._gatherer.add(row, row.plan.kind)
-
-    def _emit(self, rows: list[Row]) -> None:
-        if rows:
-            self._made.put_nowait(self._spawn(self._batch(rows, None, 0)))
-
-    async def _batch(self, rows: list[Row], sheet: Sheet | None, priority: int) -> _Made:
-        if self._options.on_error == "raise" and any(row.error for row in rows):
-            return rows, None
-        try:
-            return rows, await self._conveyor.batch(rows, sheet, priority)
-        except Exception as error:
-            return rows, error
-        finally:
-            for row in rows:
-                row.keep = row.scratch = None
-
-    async def _next(self) -> Delivery:
-        made = await self._made.get()
-        if isinstance(made, Delivery):
-            # However few they are: no policy should turn a wrong root into an empty epoch.
-            hopeless = self._whole_epoch and self._conveyor.nothing_was_read
-            if made.error is None and hopeless and self._last_error:
-                made.error = nothing_read(self._errors, self._last_error)
-            return made
-        rows, batch = await made
-        failures = [row.error for row in rows if row.error is not None]
-        rejected = [row.rejected for row in rows if row.rejected is not None]
-        error = self._verdict(failures) or (batch if isinstance(batch, Exception) else None)
-        if error is not None or isinstance(batch, Exception):
-            return Delivery(None, failures, rejected, error=error, last=True)
-        if self._options.world_size > 1:
-            good = next((row for row in rows if row.good), None)
-            if good is None:
-                batch = await self._filler(rows[0])
-            else:
-                self._last_good = good.index, good.key
-        return Delivery(batch, failures, rejected, rows[-1].plan.after, len(rows))
-
-    def _verdict(self, failures: list[Any]) -> Exception | None:
-        if not failures:
-            return None
-        self._errors, self._last_error = self._errors + len(failures), failures[-1]
-        if self._options.on_error == "raise":
-            first: Exception = failures[0]
-            return first
-        if self._errors <= self._options.max_errors:
-            return None
-        error = ReaderError(
-            f"{self._errors} samples have failed in this epoch, more than max_errors="
-            f"{self._options.max_errors:.0f}. The last was {failures[-1]}"
+    def _steps(self) -> Steps:
+        request, holds, pickles = (
+            self._request,
+            self._holds,
+            self._engine.transformer.session.pickles,
         )
-        error.__cause__ = failures[-1]
-        return error
+        if request.order is not None:
+            return sequence_steps(request.order, request.epoch, request.start, holds, pickles)
+        return stream_steps(self._resources, request.epoch, holds, request.loop, self._as_they_come)
 
-    async def _filler(self, empty: Row) -> Batch:
+    def _grouper(self) -> Grouper:
+        if self._whole_steps:
+            return ByStep()
+        return ByArrival(
+            lambda chunk: chunk.step.kind,
+            self._options.max_wait,
+            in_order=self._options.ordered,
+            refills=self._refills,
+            drop_last=self._as_they_come and self._options.drop_last,
+        )
+
+    def _admits(self, step: OpenStep) -> bool:
+        return self._credits.may_work(
+            step.first, step.plan.capacity, self._engine.transformer.job_rows()
+        )
+
+    def _give_credit(self, rows: int) -> None:
+        self._credits.consumed += rows
+        self._changed.notify()
+
+    async def _deliver(self, inbox: Inbox[Assembly]) -> Delivery:
+        """The last stage. Returns the last delivery."""
+        async for assembly in inbox:
+            await assembly.done.wait()
+            if ending := await self._deliver_one(assembly):
+                return ending
+        return Delivery(last=True)
+
+    async def _deliver_one(self, assembly: Assembly) -> Delivery | None:
+        chunks, error_for = assembly.chunks, self._resources.error_for
+        rows, losses = sum(map(len, chunks)), _losses_in(chunks)
+        failures = [error_for(loss) for loss in losses if not loss.failure.rejected]
+        rejected = [loss.index for loss in losses if loss.failure.rejected]
+        if error := self._losses.add(rows, losses) or assembly.error:
+            return Delivery(None, failures, rejected, error=error, last=True)
+        batch = assembly.take_batch()
+        if self._options.world_size > 1:
+            good = min((c for c in chunks if c.is_good), key=lambda c: c.start, default=None)
+            if good is None:
+                batch = await self._filler(min(chunks, key=lambda chunk: chunk.start))
+            elif good.step.records is not None:
+                self._last_good = [(int(good.indices[0]), good.step.records[good.rows[0]])]
+        self._any_batch |= batch is not None
+        self._request.outbox.put(
+            Delivery(batch, failures, rejected, chunks[-1].step.plan.after, rows)
+        )
+        return None
+
+    def _error_if_empty(self) -> Exception | None:
+        whole = self._request.start == Cursor() and self._options.world_size == 1
+        return self._losses.nothing_delivered() if whole and not self._any_batch else None
+
+    async def _filler(self, empty: Chunk) -> Batch:
         """One invalid row of any sample that works, so that this rank takes the step too."""
-        plan, size, seed = empty.plan, self._parts.source.size, self._options.seed
-        if size is None:
-            keys = iter([self._last_good, *plan.others] if self._last_good else plan.others)
-        else:
-            first = draw(size, "filler", seed, plan.epoch, empty.position)
-            stride = max(1, size // _MOST_FILLER_TRIES)
-            indices = ((first + n * stride) % size for n in range(min(size, _MOST_FILLER_TRIES)))
-            keys = ((index, index) for index in indices)
-        attempts, count = itertools.count(1), 1
-        while rows := [
-            Row(plan, 0, index, key, empty.position, padding=True)
-            for index, key in itertools.islice(keys, count)
-        ]:
-            for row in rows:
-                row.attempt = next(attempts)  # Other draws, in case rejection is random.
-            await self._conveyor.load(rows, urgent=True)
-            await self._conveyor.settle(rows, None, 0)
-            batch = await self._conveyor.batch([row for row in rows if row.good][:1], None, 0)
+        candidates, count = self._filler_candidates(empty), 1
+        while tried := list(itertools.islice(candidates, count)):
+            batch = None
+            for chunk in sorted(await self._engine.settle(tried), key=lambda chunk: chunk.attempt):
+                if batch is None:
+                    batch = (
+                        assembly := await self._engine.mix.complete(Assembly([chunk]))
+                    ).take_batch()
+                    if assembly.error is not None:
+                        raise assembly.error
+                else:
+                    chunk.release()
             if batch is not None:
                 return batch
-            count = min(GROUP_ROWS, count * 2)
+            count = min(128, 2 * count)
+        latest = self._losses.latest
         raise ReaderError(
-            "A step was left empty, and no sample that was tried gives a row to keep the ranks "
-            f"in step. The last error was: {self._last_error or 'none, all were rejected'}"
+            "A step was left empty, and no sample that was tried gives a row to keep the ranks in "
+            f"step. The last was {self._resources.error_for(latest) if latest else 'padding'}"
         )
 
+    def _filler_candidates(self, empty: Chunk) -> Iterator[Chunk]:
+        step, size = empty.step, self._resources.source.size
+        position = step.plan.positions[empty.rows[:1]]
+        samples: Any = [*self._last_good, *step.others]
+        if size is not None:
+            first = draw(size, "filler", self._options.seed, step.epoch, int(position[0]))
+            stride = max(1, size // _MOST_FILLER_TRIES)
+            samples = (
+                ((first + n * stride) % size, None) for n in range(min(size, _MOST_FILLER_TRIES))
+            )
+        for attempt, (index, record) in enumerate(samples, 1):
+            plan = Planned(
+                np.array([index], np.int64),
+                position,
+                np.ones(1, bool),
+                1,
+                settings=step.plan.settings,
+            )
+            records = None if record is None else [record]
+            one = OpenStep(
+                plan,
+                self._holds,
+                step.epoch,
+                step.first,
+                records,
+                settings=step.settings,
+                kind=step.kind,
+            )
+            yield one.chunk().take(
+                slice(None), attempt=attempt
+            )  # Other draws: rejection may be random.
 
-def _split(rows: list[Row], most: int) -> list[list[Row]]:
-    size = -(-len(rows) // -(-len(rows) // most))
-    return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+def _losses_in(chunks: Group) -> list[Loss]:
+    """In the order of their rows."""
+    found = [
+        (chunk.step.first + row, loss)
+        for chunk in chunks
+        if chunk.losses
+        for row, loss in zip(chunk.rows.tolist(), chunk.losses, strict=True)
+        if loss is not None
+    ]
+    return [loss for _, loss in sorted(found, key=lambda pair: pair[0])]

@@ -1,203 +1,157 @@
-"""The read stage: as many threads as the storage's latency calls for, and no more.
-
-One thread reads cached files fastest, since several would fight over the GIL. So the stage
-starts with one, doubles while a backlog queues behind reads that wait for storage, and halves
-when they no longer do.
-"""
+"""The read stage: from a chunk's indices to its records, and its files in the arena."""
 
 from __future__ import annotations
 
-import asyncio
-import logging
-import threading
-import time
-from collections import deque
-from collections.abc import Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
-from .._errors import name_sample
-from .._threads import frozen_seconds, post, resolve, start_thread, wait_until
-from ..pool import stall_seconds
-from ._load import Attempt, Loaded, Loader
-from ._messages import Failure
+import anyio
+from anyio.abc import TaskGroup
 
-logger = logging.getLogger("asyncreader")
+from .._threads import in_thread
+from ..core.chunk import Chunk
+from ..core.retries import retry_reads
+from ..core.sizing import ReadSizer
+from ..core.stalls import Stall
+from ..memory import Packer
+from ..worker import RecordPacker
+from ._downloads import Downloader
+from ._pipeline import Inbox, Outlet, put
+from ._resources import Resources
+from ._thread_reads import FileRead, Needs, RecordRead, ThreadRead
+from ._watchdog import Watchdog
 
-_TICK_SECONDS = 0.01
-_IDLE_SECONDS = 5.0
-_WAIT_SECONDS = 0.00015  # A read that is off the CPU for longer has waited.
-_WIDEN_BELOW = 0.6  # Shares of one CPU.
-_NARROW_ABOVE = 0.3
-
-
-class _Gauge:
-    """Tells waiting for storage from waiting for a CPU or the GIL, over a stretch of reads."""
-
-    def __init__(self) -> None:
-        self.since = time.monotonic()
-        self._cpu_seconds = 0.0
-        self._reads = self._waits = 0
-
-    def add(self, seconds: float, cpu_seconds: float) -> None:
-        self._cpu_seconds += cpu_seconds
-        self._reads += 1
-        self._waits += seconds - cpu_seconds > _WAIT_SECONDS
-
-    def storage_is_slow(self, cpu_share: float) -> bool:
-        # On a busy host a few reads are preempted; and with many threads, all wait for the GIL.
-        idle = self._cpu_seconds < cpu_share * (time.monotonic() - self.since)
-        return idle and self._waits * 8 >= self._reads
+_DOWNLOAD_ROWS = 32
 
 
-class _Group:
-    def __init__(self, size: int, future: asyncio.Future[list[Loaded]]) -> None:
-        self.results: list[Any] = [None] * size
-        self.left = size
-        self.future = future
+class Producers:
+    """What all the reads of an open reader share. Up to `read_concurrency` run at once."""
+
+    def __init__(self, resources: Resources, packing: RecordPacker) -> None:
+        self.resources, options = resources, resources.options
+        self.packer, self.watchdog = Packer(resources.arena), Watchdog(options.sample_timeout)
+        self.slots = anyio.Semaphore(options.read_concurrency, fast_acquire=True)
+        self.downloader = Downloader(resources, self.packer, self.watchdog, self.slots)
+        self.records = _Kind(functools.partial(RecordRead, packing=packing), ReadSizer())
+        self.files = _Kind(FileRead, ReadSizer())
+
+    async def stage(self, inbox: Inbox[Chunk], outlet: Outlet[Chunk]) -> None:
+        async with anyio.create_task_group() as tasks:
+            reads = Reads(self, tasks, functools.partial(put, outlet))
+            async for chunk in inbox:
+                await reads.start(chunk)
 
 
-class _Hand:
-    """One thread's read in progress."""
-
-    __slots__ = ("abandoned", "attempt", "group", "place", "since", "warn_after")
-
-    def __init__(self, attempt: Attempt, group: _Group, place: int) -> None:
-        self.attempt, self.group, self.place = attempt, group, place
-        self.since = time.monotonic()
-        self.warn_after = 0.0
-        self.abandoned = False
+@dataclass
+class _Kind:
+    make: Callable[..., ThreadRead]
+    sizer: ReadSizer
 
 
 class Reads:
-    def __init__(self, loader: Loader, concurrency: int, timeout: float | None) -> None:
-        self._loader, self._most, self._timeout = loader, concurrency, timeout
-        self._loop = asyncio.get_running_loop()
-        self._lock = threading.Lock()
-        self._work = threading.Condition(self._lock)
-        self._queue: deque[tuple[Any, _Group, int]] = deque()
-        self._hands: set[_Hand] = set()
-        self._threads: list[threading.Thread] = []
-        self._serving = 0
-        self._width = 1
-        self._gauge = _Gauge()
-        self._tick: asyncio.TimerHandle | None = None
+    """Runs reads in `tasks`. Each row goes to `then` once, in a chunk that is read or failed."""
 
-    def fetch(self, keys: Sequence[Any], *, urgent: bool) -> asyncio.Future[list[Loaded]]:
-        """Load records, or indices of the source. Urgent ones pass the queue."""
-        group = _Group(len(keys), self._loop.create_future())
-        work = [(key, group, place) for place, key in enumerate(keys)]
-        with self._lock:
-            if not self._queue and not self._hands:
-                self._gauge = _Gauge()
-            (self._queue.extendleft if urgent else self._queue.extend)(work)
-        self._wake()
-        if self._tick is None:
-            self._tick = self._loop.call_later(_TICK_SECONDS, self._watch)
-        return group.future
+    def __init__(
+        self, producers: Producers, tasks: TaskGroup, then: Callable[[Chunk], Awaitable[None]]
+    ) -> None:
+        self._producers, self._tasks, self._then = producers, tasks, then
+        self._resources, self._options = producers.resources, producers.resources.options
 
-    async def close(self) -> None:
-        """A thread stuck in the kernel is left behind, holding the lease on its buffer."""
-        with self._lock:
-            self._loader.closed.set()
-            self._queue.clear()
-            self._work.notify_all()
-        if self._tick is not None:
-            self._tick.cancel()
-        await wait_until(lambda: not any(thread.is_alive() for thread in self._threads), 0.1)
+    async def start(self, chunk: Chunk) -> None:
+        """Reads only what is neither read nor cached, nor for the workers to index."""
+        source, cache = self._resources.source, self._resources.cache
+        if chunk.records is not None or chunk.cached or source.in_workers:
+            await self._then(chunk)
+            return
+        for part in [chunk] if cache is None else cache.split(chunk):
+            self._resources.meter.cache_hits += len(part) if part.cached else 0
+            await (self._then(part) if part.cached else self.start_anew(part))
 
-    def _wake(self) -> None:
-        with self._lock:
-            wanted = min(self._width, len(self._hands) + len(self._queue))
-            self._work.notify(max(0, wanted - len(self._hands)))
-            missing = max(0, wanted - self._serving)
-            self._serving += missing
-        if missing:
-            self._threads = [thread for thread in self._threads if thread.is_alive()]
-            self._threads += [start_thread("read", self._serve) for _ in range(missing)]
+    async def start_anew(self, chunk: Chunk) -> None:
+        kind = self._producers.records
+        if chunk.step.records is None and (
+            columns := self._resources.source.columns(chunk.indices)
+        ):
+            kind, chunk.records, chunk.paths = self._producers.files, columns, columns["path"]
+        await self._spread(kind, chunk)
 
-    def _serve(self) -> None:
-        cpu = time.thread_time()
-        while hand := self._next():
-            result: Loaded | BaseException
-            try:
-                result = self._loader.load(hand.attempt)
-            except BaseException as error:
-                result = error
-            cpu, before = time.thread_time(), cpu
-            with self._lock:
-                if hand.abandoned:
-                    return
-                self._gauge.add(time.monotonic() - hand.since, cpu - before)
-                self._hands.remove(hand)
-                if not (self._queue or self._hands or self._gauge.storage_is_slow(_NARROW_ABOVE)):
-                    self._width = max(1, self._width // 2)
-                done = self._record(hand, result)
-            if done:
-                post(self._loop, self._finish, hand.group)
-            del hand, result  # An idle thread must hold no memory.
+    async def _spread(self, kind: _Kind, chunk: Chunk | None) -> None:
+        """Each run is sized when a slot is free, by what is known of the storage by then."""
+        while chunk is not None:
+            await self._producers.slots.acquire()
+            # A whole batch is awaited anyway, so runs need be no shorter than fills the slots.
+            least = -(-chunk.step.plan.capacity // self._options.read_concurrency)
+            run, chunk = chunk.split(kind.sizer.rows(1 if self._options.by_arrival else least))
+            read = kind.make(run, self._resources, self._producers.packer, kind.sizer)
+            self._tasks.start_soon(self._run, kind, read)
 
-    def _next(self) -> _Hand | None:
-        with self._lock:
-            while not self._loader.closed.is_set():
-                if not self._queue or len(self._hands) >= self._width:
-                    if not self._work.wait(_IDLE_SECONDS) and not self._queue:
-                        self._serving -= 1
-                        break
-                elif self._queue[0][1].future.done():
-                    self._queue.popleft()
-                else:
-                    key, group, place = self._queue.popleft()
-                    self._hands.add(hand := _Hand(Attempt(key), group, place))
-                    return hand
-        return None
+    async def _run(self, kind: _Kind, read: ThreadRead) -> None:
+        chunk, progress, source = read.chunk, read.progress, self._resources.source
+        watchdog, meter = self._producers.watchdog, self._resources.meter
+        start, stop = 0, len(chunk)  # The rows that are this task's.
 
-    def _record(self, hand: _Hand, result: Loaded | BaseException) -> bool:
-        hand.group.results[hand.place] = result
-        hand.group.left -= 1
-        return hand.group.left == 0
+        def look(stall: Stall, now: float) -> str | None:
+            nonlocal start, stop
+            stall.look((progress.begun, read.waits_for_turn and source.turns), now)
+            overdue = stall.seconds > (watchdog.timeout or math.inf)
+            if read.waits_for_turn and overdue:
+                source.abandon_turn()
+            if read.waits_for_turn or progress.begun < 0 or read.cpu_seconds is not None:
+                return None
+            if stop - start > 1 and (overdue or kind.sizer.is_slow(len(chunk), stall.age)):
+                # Rows that are done go on now, and those not begun are read by others.
+                progress.stop = True
+                start, stop = (begun := progress.begun), begun + 1
+                kind.sizer.learn(stop, stall.age)
+                self._tasks.start_soon(self._pass_on, kind, read.results(0, start))
+                if stop < len(chunk):
+                    self._tasks.start_soon(self._spread, kind, chunk.take(slice(stop, None)))
+            return self._resources.name(chunk, start)
 
-    def _finish(self, group: _Group) -> None:
-        results, group.results = group.results, []
-        error = next((result for result in results if type(result) is not Loaded), None)
-        resolve(group.future, results, error)
+        try:
+            with meter.busy("read"), watchdog.watch(look) as watch:
+                await in_thread(read.run)
+            if watch.cancelled_caught:
+                results = [(Needs.RETRY, chunk.take([start], failures=[watchdog.failure]))]
+            else:
+                meter.add_read_cpu(read.cpu_seconds or 0)
+                results = read.results(start, min(stop, read.done))
+                if read.done < stop:  # It saw the stop just before it began that row.
+                    self._tasks.start_soon(self._spread, kind, chunk.take([start]))
+        except Exception as error:
+            results = [(Needs.NOTHING, chunk.take(slice(start, stop), error=error))]
+        finally:
+            progress.stop, read.leases = True, None
+            self._producers.slots.release()
+        await self._pass_on(kind, results)
 
-    def _watch(self) -> None:
-        now = time.monotonic()
-        frozen = frozen_seconds(now - self._tick.when()) if self._tick else 0.0
-        with self._lock:
-            for hand in self._hands:
-                hand.since = min(now, hand.since + frozen)
-            backlog = self._queue and len(self._hands) >= self._width
-            if backlog and now - self._gauge.since >= _TICK_SECONDS / 2:
-                if self._gauge.storage_is_slow(_WIDEN_BELOW):
-                    self._width = min(self._most, self._width * 2)
-                self._gauge = _Gauge()
-            stalled = [
-                hand for hand in list(self._hands) if self._is_stalled(hand, now - hand.since)
-            ]
-            busy = bool(self._queue or self._hands)
-        for hand in stalled:
-            key = hand.attempt.key
-            name = name_sample(hand.attempt.path, key if type(key) is int else None)
-            logger.warning("The read stage has spent %.0f s on %s.", now - hand.since, name)
-        self._wake()
-        self._tick = self._loop.call_later(_TICK_SECONDS, self._watch) if busy else None
+    async def _pass_on(self, kind: _Kind, results: list[tuple[Needs, Chunk]]) -> None:
+        for need, chunk in results:
+            rest: Chunk | None = chunk
+            if need is Needs.FILE:
+                await self._spread(self._producers.files, chunk)
+                continue
+            while need is Needs.DOWNLOAD and rest is not None:
+                run, rest = rest.split(1 if self._options.by_arrival else _DOWNLOAD_ROWS)
+                self._tasks.start_soon(self._download, run)
+            if need is Needs.RETRY:
+                again, seconds, rest = retry_reads(chunk)
+                if again is not None:
+                    self._tasks.start_soon(self._retry, kind, again, seconds)
+            if rest is not None:
+                self._resources.meter.count("read", len(rest))
+                await self._then(rest)
 
-    def _is_stalled(self, hand: _Hand, waited: float) -> bool:
-        """Whether to warn of it. Past a timeout, its thread is written off instead."""
-        if self._timeout is None:
-            if waited < max(stall_seconds(), hand.warn_after):
-                return False
-            hand.warn_after = waited * 3
-            return True
-        if waited > self._timeout:
-            hand.abandoned = True
-            self._hands.remove(hand)
-            self._serving -= 1
-            if self._record(hand, Loaded(hand.attempt.path, timed_out(self._timeout), [])):
-                self._loop.call_soon(self._finish, hand.group)
-        return False
+    async def _retry(self, kind: _Kind, chunk: Chunk, seconds: float) -> None:
+        with self._resources.meter.busy("read"):
+            await anyio.sleep(seconds)
+        await self._spread(kind, chunk)
 
-
-def timed_out(timeout: float) -> Failure:
-    return Failure(f"reading it was stuck for over {timeout:g} s (sample_timeout)", "read")
+    async def _download(self, chunk: Chunk) -> None:
+        with self._resources.meter.busy("read"):
+            parts = await self._producers.downloader.fetch(chunk)
+        # Only a long file's failure is ever transient: a URL has been retried already.
+        results = [(Needs.RETRY if part.failures else Needs.NOTHING, part) for part in parts]
+        await self._pass_on(self._producers.files, results)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._context import Context, Mix, Sample, Transform
+from .._options import Options
 
 _Fields: TypeAlias = dict[str, Any]
 
@@ -67,3 +68,11 @@ def _select(fields: _Fields, rows: Any, count: int) -> _Fields:
         return value
 
     return {name: select(value) for name, value in fields.items()}
+
+
+def open_device(options: Options, arena: object) -> DeviceStage:
+    from .cuda import open_stage  # Importing asyncreader loads no CUDA.
+
+    return open_stage(
+        options.device, options.transforms, options.collate, options.mix, arena, options.fuse
+    )

@@ -1,6 +1,7 @@
 """Shared arenas and the leases on them."""
 
-from ._arena import Arena, Lease, OutOfMemory, Packer, aligned, open_file, size_class
+from ._arena import Arena, Lease, OutOfMemory, Packer, aligned, size_class
+from ._descriptors import duplicate, open_file, socket_pair
 from ._mapping import Memory, nbytes_of
 
 __all__ = [
@@ -10,7 +11,9 @@ __all__ = [
     "OutOfMemory",
     "Packer",
     "aligned",
+    "duplicate",
     "nbytes_of",
     "open_file",
     "size_class",
+    "socket_pair",
 ]

@@ -1,8 +1,7 @@
 """An allocator over one unnamed shared file.
 
 A lease lasts exactly as long as something refers to it: a batch's array, a job that a worker
-has not answered, a thread in the middle of a read. So memory is never reused under its user,
-and nobody has to remember to give it back.
+has not answered, a thread in the middle of a read. So memory is never reused under its user.
 """
 
 from __future__ import annotations
@@ -10,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import tempfile
 import threading
 import time
 from collections import defaultdict, deque
@@ -23,11 +21,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _host
 from .._errors import ReaderError
+from ._descriptors import duplicate, open_file
 from ._mapping import Memory, interface, libc, segment_of
 
 _IDLE_SECONDS = 5.0
 _HEADROOM_BYTES = 64 << 20
 _PAGE_BYTES = 2 << 20
+_SLACK = 1.25  # The arena may be this much larger than the most that was in use at once.
 
 
 class OutOfMemory(ReaderError):
@@ -101,7 +101,7 @@ class Arena:
         self._unchecked_bytes = _HEADROOM_BYTES
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._end = 0
+        self._end = self._peak_bytes = 0
         self._closed = False
         self._committed: set[_Extent] = set()
         # Leases end wherever the collector runs, even under our lock, so they only queue here.
@@ -114,18 +114,24 @@ class Arena:
         with self._lock:
             return sum(extent.bytes.size for extent in self._committed)
 
-    def reuse(self, nbytes: int) -> Lease | None:
-        """Memory that is ready at once, if there is any."""
+    def reuse(self, nbytes: int, exactly: bool = False) -> Lease | None:
+        """Memory that is ready at once, if there is any. It may be half as large again."""
         with self._lock:
             self._collect()
-            warm = self._warm.get(size_class(nbytes))
+            size = size_class(nbytes)
+            if not (exactly or self._warm.get(size)):
+                roomy = (s for s, warm in self._warm.items() if warm and size < s <= 1.5 * size)
+                size = min(roomy, default=size)
+            warm = self._warm.get(size)
             return Lease(self, warm.pop()) if warm else None
 
-    def take(self, nbytes: int) -> Lease:
+    def take(self, nbytes: int, exactly: bool = False) -> Lease:
         """May have to find pages, which is slow: not for an event loop."""
-        if lease := self.reuse(nbytes):
+        if lease := self.reuse(nbytes, exactly):
             return lease
         size = size_class(nbytes)
+        for extent in self._surplus(size):
+            self._retire(extent)
         try:
             self._check_headroom(size)
             with self._lock:
@@ -134,7 +140,7 @@ class Arena:
                 cold = self._cold[size]
                 extent = cold.pop() if cold else self._extend(size)
                 # A descriptor of our own, since the arena may close while we wait for pages.
-                fd = None if self.memory.fd is None or self._lazy else os.dup(self.memory.fd)
+                fd = None if self.memory.fd is None or self._lazy else duplicate(self.memory.fd)
                 self._committed.add(extent)
             if fd is not None:
                 self._commit(fd, extent)
@@ -180,6 +186,21 @@ class Arena:
         for extent in unused:
             self._discard(extent)
         self._discard_released()
+
+    def _surplus(self, size: int) -> list[_Extent]:
+        """Unused memory to give back before growing, or sizes that vary would each keep some."""
+        with self._lock:
+            unused = [extent for warm in self._warm.values() for extent in warm]
+            unused.sort(key=lambda extent: -extent.released_at)
+            spare = sum(extent.bytes.size for extent in unused)
+            needed = sum(extent.bytes.size for extent in self._committed) - spare + size
+            self._peak_bytes = max(self._peak_bytes, needed)
+            surplus = []
+            while unused and needed + spare > _SLACK * self._peak_bytes + _PAGE_BYTES:
+                surplus.append(extent := unused.pop())
+                self._warm[extent.bytes.size].remove(extent)
+                spare -= extent.bytes.size
+            return surplus
 
     def _check_headroom(self, size: int) -> None:
         """Asking takes 2 ms, so small requests are checked several at a time."""
@@ -253,15 +274,6 @@ def _is_idle(extent: _Extent) -> bool:
     return time.monotonic() - extent.released_at > _IDLE_SECONDS
 
 
-def open_file() -> int:
-    """A file with no name, so nothing can be left behind. A memfd is not bound by /dev/shm."""
-    if _host.LINUX:
-        with contextlib.suppress(OSError, AttributeError):  # Old sandboxes and builds lack it.
-            return os.memfd_create("asyncreader")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
 class Packer:
     """Carves many small buffers out of a few leases. Safe to use from any thread."""
 
@@ -271,8 +283,8 @@ class Packer:
         self._page: Lease | None = None
         self._used = 0
 
-    def take(self, nbytes: int) -> tuple[Lease, int, memoryview]:
-        """The lease to keep, the offset in the arena, and the bytes to fill."""
+    def take(self, nbytes: int) -> tuple[Lease, int, NDArray[np.uint8]]:
+        """The lease, the offset in the arena, and the bytes to fill, which keep the lease too."""
         if nbytes > _PAGE_BYTES // 2:
             # Powers of two, so that files of many sizes can reuse each other's memory.
             lease, start = self._arena.take(1 << (nbytes - 1).bit_length()), 0
@@ -282,4 +294,4 @@ class Packer:
                     self._page, self._used = self._arena.take(_PAGE_BYTES), 0
                 lease, start = self._page, self._used
                 self._used += aligned(nbytes)
-        return lease, lease.offset + start, lease.buffer[start : start + nbytes]
+        return lease, lease.offset + start, np.asarray(lease)[start : start + nbytes]

@@ -1,16 +1,21 @@
 """The project's C code, and its binding. Internal: everything works without it, more slowly."""
 
+from ._files import NOT_A_FILE, TOO_LARGE, FileRun, ReadProgress
 from ._job import PACKED_BYTES, PLANAR_BYTES, Filter, Format, Geometry
 from ._kernel import Kernel, Turn, kernel, why_absent
 from ._library import library
 
 __all__ = [
+    "NOT_A_FILE",
     "PACKED_BYTES",
     "PLANAR_BYTES",
+    "TOO_LARGE",
+    "FileRun",
     "Filter",
     "Format",
     "Geometry",
     "Kernel",
+    "ReadProgress",
     "Turn",
     "kernel",
     "library",

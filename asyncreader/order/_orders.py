@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import ConfigError
+from .._values import owned_record
 from ._hashing import draw
 from ._step import Sampler, Step
 
 _BLOCK_SAMPLES = 4096  # Steps are planned this many samples at a time, off the event loop.
+_BLOCK_STEPS = 256
 
 
 class Cursor(NamedTuple):
@@ -27,13 +29,21 @@ class Cursor(NamedTuple):
 
 @dataclass(slots=True)
 class Planned:
-    indices: list[int]
-    positions: Sequence[int]
-    padding: list[bool]
-    after: Cursor
+    """One step of one rank, with a row in each array for each of its samples."""
+
+    indices: NDArray[np.int64]
+    positions: NDArray[np.int64]  # In the epoch, over all ranks. Random draws follow from them.
+    padding: NDArray[np.bool_]
     capacity: int  # The rows of a full batch.
-    spare: Callable[[int, int], int]  # From a position and an attempt to another index.
+    after: Cursor | None = None
+    spare: Callable[[int, int], int] | None = None  # From a position and an attempt to an index.
     settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, indices: Sequence[int], capacity: int) -> Planned:
+        """Of samples outside any order, each at the position of its index."""
+        numbers = np.array(indices, np.int64)
+        return cls(numbers, numbers, np.zeros(len(numbers), bool), capacity)
 
 
 class GlobalSequence(abc.ABC):
@@ -101,25 +111,20 @@ class BuiltInOrder(Order):
     def blocks(self, epoch: int, start: Cursor) -> Iterator[list[Planned]]:
         starts = self._starts(start.position)
         spare = functools.partial(self._spare, epoch)
-        per_block = -(-_BLOCK_SAMPLES // self._batch_size)
+        per_block = min(_BLOCK_STEPS, -(-4 * _BLOCK_SAMPLES // self._batch_size))
         for first in range(0, len(starts), per_block):
-            runs = []
+            runs, ends = [], []
             for begin in starts[first : first + per_block]:
-                end = min(begin + starts.step, self.samples)
-                share = share_of(end - begin, self._rank, self._world_size)
-                runs.append((range(begin + share.start, begin + share.stop), end))
-            positions = np.array([position for run, _ in runs for position in run], np.int64)
-            indices = iter(self._at(positions % self.samples, epoch).tolist())
+                ends.append(min(begin + starts.step, self.samples))
+                share = share_of(ends[-1] - begin, self._rank, self._world_size)
+                runs.append(np.arange(begin + share.start, begin + share.stop, dtype=np.int64))
+            indices = self._at(np.concatenate(runs) % self.samples, epoch)
+            size = self._batch_size  # Only an epoch's last step is shorter.
             yield [
                 Planned(
-                    [next(indices) for _ in run],
-                    run,
-                    [position >= end for position in run],
-                    Cursor(end),
-                    self._batch_size,
-                    spare,
+                    indices[n * size : (n + 1) * size], run, run >= end, size, Cursor(end), spare
                 )
-                for run, end in runs
+                for n, (run, end) in enumerate(zip(runs, ends, strict=True))
             ]
 
     def _starts(self, position: int) -> range:
@@ -173,12 +178,12 @@ class SamplerOrder(Order):
         for step in self._steps(epoch):
             indices, padding, settings = self._check(step, cursor.steps)
             first = cursor.position * self._world_size + self._rank
-            positions = range(first, first + len(indices) * self._world_size, self._world_size)
+            positions = first + self._world_size * np.arange(len(indices), dtype=np.int64)
             cursor = Cursor(cursor.position + len(indices), cursor.steps + 1)
-            chosen += indices
+            chosen += indices.tolist()
             if cursor.steps > start.steps:
                 block.append(
-                    Planned(indices, positions, padding, cursor, len(indices), spare, settings)
+                    Planned(indices, positions, padding, len(indices), cursor, spare, settings)
                 )
             elif cursor.steps == start.steps:
                 self._check_resumed(cursor, start)
@@ -205,7 +210,9 @@ class SamplerOrder(Order):
     def _spare(self, chosen: list[int], epoch: int, position: int, attempt: int) -> int:
         return chosen[draw(len(chosen), "spare", self._seed, epoch, position, attempt)]
 
-    def _check(self, step: Any, number: int) -> tuple[list[int], list[bool], Mapping[str, Any]]:
+    def _check(
+        self, step: Any, number: int
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_], Mapping[str, Any]]:
         where = f"Step {number} of {type(self._sampler).__name__}"
         if not isinstance(step, Step):
             is_triple = isinstance(step, tuple) and len(step) <= 3 and step and np.ndim(step[0])
@@ -224,4 +231,5 @@ class SamplerOrder(Order):
             raise ConfigError(
                 f"{where} has {len(indices)} indices but {len(padding)} padding flags."
             )
-        return indices.tolist(), padding.astype(bool).tolist(), dict(step.settings or {})
+        # Copies, since the sampler may fill the same arrays again.
+        return indices.astype(np.int64), padding.astype(bool), owned_record(step.settings or {})

@@ -65,7 +65,7 @@ class WeightedSampler(GlobalSequence):
     ) -> Iterator[Step]:
         order = BuiltInOrder(self, size, seed, rank, world_size, batch_size, drop_last=False)
         for block in order.blocks(epoch, Cursor()):
-            yield from (Step(step.indices, step.padding) for step in block)
+            yield from (Step(step.indices.tolist(), step.padding.tolist()) for step in block)
 
     def _length(self, size: int) -> int:
         if size != len(self._cumulative):

@@ -3,26 +3,18 @@
 The worker protocol, which docs/scale-out.md describes, is provisional.
 """
 
+from ..core.sharing import IDLE, INSTALLING, Progress
 from ..memory import Memory
+from ..worker import JobError, Runtime
+from ._job import Job, Session
 from ._pool import Pool
-from ._seat import stall_seconds
-from ._session import Session, WorkerLost
 from ._supervisor import Supervisor
-from ._worker import (
-    IDLE,
-    INSTALLING,
-    JobError,
-    Listener,
-    Progress,
-    Runtime,
-    Station,
-    Withdrawn,
-    Worker,
-)
+from ._worker import Listener, Worker
 
 __all__ = [
     "IDLE",
     "INSTALLING",
+    "Job",
     "JobError",
     "Listener",
     "Memory",
@@ -30,10 +22,6 @@ __all__ = [
     "Progress",
     "Runtime",
     "Session",
-    "Station",
     "Supervisor",
-    "Withdrawn",
     "Worker",
-    "WorkerLost",
-    "stall_seconds",
 ]

@@ -1,4 +1,4 @@
-"""The parent's end of a worker's socket. Unlike an asyncio transport, it can pass descriptors."""
+"""The host's end of a worker's socket. Unlike an asyncio transport, it can pass descriptors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
-from ._wire import HEADER, Kind
+from ..memory import duplicate
+from ..worker import HEADER, Frame
 
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _PIECE_BYTES = 1 << 16
@@ -33,14 +34,19 @@ class Channel:
         self._loop.add_reader(end, self.receive)
 
     def send(
-        self, kind: Kind, key: int, number: int = 0, payload: bytes = b"", fd: int | None = None
+        self, kind: Frame, key: int, number: int = 0, payload: bytes = b"", fd: int | None = None
     ) -> None:
         if self._closed:
             return
         header = HEADER.pack(kind, key, number, len(payload))
         first, *rest = [header + payload] if len(payload) < _PIECE_BYTES else [header, payload]
-        # A copy of the descriptor, since its owner may close it before the worker reads this.
-        self._outgoing.append((memoryview(first), None if fd is None else os.dup(fd)))
+        if fd is not None:
+            # Sent at once, it needs no copy, for which the process may have no descriptor left.
+            with contextlib.suppress(OSError):
+                if not self._outgoing:
+                    first, fd = first[self._send(first, fd) :], None
+            fd = None if fd is None else duplicate(fd)  # Its owner may close it meanwhile.
+        self._outgoing.append((memoryview(first), fd))
         self._outgoing.extend((memoryview(part), None) for part in rest)
         self._flush()
 
@@ -80,8 +86,7 @@ class Channel:
         try:
             while self._outgoing:
                 data, fd = self._outgoing[0]
-                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd or 0]))
-                sent = self._socket.sendmsg([data], [] if fd is None else [rights], _NO_SIGPIPE)
+                sent = self._send(data, fd)
                 self._outgoing.popleft()
                 if fd is not None:
                     os.close(fd)
@@ -99,6 +104,12 @@ class Channel:
         elif self._waiting_to_write and not self._outgoing:
             self._loop.remove_writer(self._socket)
         self._waiting_to_write = bool(self._outgoing)
+
+    def _send(self, data: bytes | memoryview, fd: int | None) -> int:
+        if fd is None:
+            return self._socket.send(data, _NO_SIGPIPE)
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd])
+        return self._socket.sendmsg([data], [rights], _NO_SIGPIPE)
 
     def _drop_outgoing(self) -> None:
         while self._outgoing:

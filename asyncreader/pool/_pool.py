@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any
-
-import cloudpickle
 
 from .. import _host
 from .._checks import whole
-from .._lifetime import Block, Lifetime
+from .._lifetime import Lifetime, Openable
+from .._values import dumps
 from ._process import ProcessWorker, search_path
-from ._supervisor import Supervisor
+from ._supervisor import Supervisor, open_supervisor
 from ._thread import ThreadWorker
 from ._worker import Listener, Worker
 
 
-class Pool(Block[Supervisor]):
+class Pool(Openable[Supervisor]):
     """Warm workers that any number of readers and batchers share fairly.
 
     `workers` defaults to this rank's share of the usable CPUs; 0 means one thread in this
@@ -49,16 +47,12 @@ class Pool(Block[Supervisor]):
         """The program in the form that this pool's workers take. May be slow."""
         if self._threaded:
             return program
-        return pickle.dumps((search_path(), cloudpickle.dumps(program)))
+        return pickle.dumps((search_path(), dumps(program)))
 
     def _open(self) -> Lifetime[Supervisor]:
         return Lifetime(self, self._supervise)
 
-    @contextlib.asynccontextmanager
-    async def _supervise(self) -> AsyncIterator[Supervisor]:
-        supervisor = Supervisor(self.start_worker, can_kill=not self._threaded)
-        try:
-            await supervisor.start(max(1, self.workers))
-            yield supervisor
-        finally:
-            await supervisor.stop()
+    def _supervise(self) -> AbstractAsyncContextManager[Supervisor]:
+        return open_supervisor(
+            self.start_worker, max(1, self.workers), not self._threaded, self.shares_memory
+        )

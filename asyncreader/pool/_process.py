@@ -6,36 +6,26 @@ import asyncio
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
-import cloudpickle
+import anyio
 
 from .. import _host
 from .._threads import wait_until
-from ..memory import Memory, open_file
+from ..core.sharing import IDLE, Progress
+from ..memory import Memory, open_file, socket_pair
+from ..worker import BOOT, PAGE_BYTES, PROGRESS, WORD, Frame, JobError, withdrawal_word
 from ._channel import Channel
-from ._wire import BOARD_BYTES, PROGRESS, WORD, Kind, withdrawal_word
-from ._worker import IDLE, JobError, Listener, Progress, Worker
+from ._worker import Listener, Worker
 
-# An import error goes to the board, so that the caller gets one message, not one per worker.
-_BOOT = """\
-import os, sys  # asyncreader worker
-numbers, sys.path[:], sys.argv[1:] = [int(n) for n in sys.argv[1:5]], sys.argv[5:], []
-try:
-    from asyncreader.pool._child import main
-except BaseException:
-    import traceback
-    os.write(numbers[1], traceback.format_exc().encode())
-    os._exit(1)
-main(*numbers)
-"""
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Without these, glibc gives each image's memory back to the kernel and faults it in again.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(128 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+# Otherwise `hash("cat")`, and the order of a set of strings, would differ from worker to worker.
+_SAME_HASHES = {"PYTHONHASHSEED": "0"}
 
 
 def search_path() -> list[str]:
@@ -43,6 +33,8 @@ def search_path() -> list[str]:
 
 
 class ProcessWorker(Worker):
+    _may_recover = True
+
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._loop = asyncio.get_running_loop()
@@ -50,18 +42,18 @@ class ProcessWorker(Worker):
         self._ended = False
         self._reaping: asyncio.TimerHandle | None = None
         with ExitStack() as on_failure:
-            self._board = open_file()
-            on_failure.callback(os.close, self._board)
-            os.write(self._board, PROGRESS.pack(*self._last).ljust(BOARD_BYTES, b"\0"))
-            ours, theirs = socket.socketpair()
+            self._page = open_file()
+            on_failure.callback(os.close, self._page)
+            os.write(self._page, PROGRESS.pack(*self._last).ljust(PAGE_BYTES, b"\0"))
+            ours, theirs = socket_pair()
             on_failure.callback(ours.close)
             with theirs:
-                numbers = (theirs.fileno(), self._board, os.getpid(), int(_host.LINUX))
+                numbers = (theirs.fileno(), self._page, os.getpid(), int(_host.LINUX))
                 self._process = subprocess.Popen(
-                    [sys.executable, "-u", "-c", _BOOT, *map(str, numbers), *search_path()],
+                    [sys.executable, "-u", "-c", BOOT, *map(str, numbers), *search_path()],
                     stdin=subprocess.DEVNULL,
                     pass_fds=numbers[:2],
-                    env={**_KEEP_HEAP, **os.environ, **dict.fromkeys(_ONE_THREAD, "1")},
+                    env=_KEEP_HEAP | _SAME_HASHES | os.environ | dict.fromkeys(_ONE_THREAD, "1"),
                     # Ctrl-C is for the host to handle. Not a new session, to which Linux's
                     # autogroups would give as much CPU as to the whole host.
                     process_group=0,
@@ -70,21 +62,21 @@ class ProcessWorker(Worker):
         self._channel = Channel(ours, self._on_frame, self._on_hangup)
 
     def install(self, key: int, program: Any, memory: Memory) -> None:
-        self._channel.send(Kind.INSTALL, key, payload=program, fd=memory.fd)
+        self._channel.send(Frame.INSTALL, key, payload=program, fd=memory.fd)
 
     def forget(self, key: int) -> None:
-        self._channel.send(Kind.FORGET, key)
+        self._channel.send(Frame.FORGET, key)
 
     def submit(self, key: int, number: int, job: Any) -> None:
-        self._channel.send(Kind.JOB, key, number, cloudpickle.dumps(job))
+        self._channel.send(Frame.JOB, key, number, pickle.dumps(job, 5))
 
     def withdraw(self, number: int) -> None:
         if not self._ended:
-            os.pwrite(self._board, WORD.pack(number), withdrawal_word(number) * WORD.size)
+            os.pwrite(self._page, WORD.pack(number), withdrawal_word(number) * WORD.size)
 
     def progress(self) -> Progress:
         if not self._ended:
-            self._last = Progress(*PROGRESS.unpack(os.pread(self._board, PROGRESS.size, 0)))
+            self._last = Progress(*PROGRESS.unpack(os.pread(self._page, PROGRESS.size, 0)))
             # Something that the worker forked may hold the socket open after its death.
             if self._process.poll() is not None:
                 self._loop.call_soon(self._reap)
@@ -95,8 +87,8 @@ class ProcessWorker(Worker):
             return ""
         self._take_text()
         self._process.send_signal(signal.SIGUSR1)
-        await wait_until(lambda: self._ended or os.fstat(self._board).st_size > BOARD_BYTES, 0.2)
-        await asyncio.sleep(0.02)  # It is written a word at a time.
+        await wait_until(lambda: self._ended or os.fstat(self._page).st_size > PAGE_BYTES, 0.2)
+        await anyio.sleep(0.02)  # It is written a word at a time.
         return "" if self._ended else self._take_text()
 
     def kill(self) -> None:
@@ -107,13 +99,22 @@ class ProcessWorker(Worker):
     def ended(self) -> bool:
         return self._ended
 
+    def is_suspended(self) -> bool:
+        if self._ended or not hasattr(os, "waitid"):
+            return False
+        with suppress(ChildProcessError):
+            return bool(
+                os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+            )
+        return False
+
     def _on_frame(self, kind: int, payload: bytearray) -> None:
-        if kind == Kind.READY:
+        if kind == Frame.READY:
             self._listener.ready()
             return
         try:
             answer = pickle.loads(payload)
-        except Exception as error:
+        except BaseException as error:
             answer = JobError.of(error)
         self._listener.answered(answer)
 
@@ -134,13 +135,13 @@ class ProcessWorker(Worker):
         self.progress()
         stack = self._take_text()
         self._ended = True
-        os.close(self._board)
+        os.close(self._page)
         self._listener.lost(_describe(status), stack=stack, hopeless=status >= 0)
 
     def _take_text(self) -> str:
-        text = os.pread(self._board, 1 << 14, BOARD_BYTES)
-        os.ftruncate(self._board, BOARD_BYTES)
-        os.lseek(self._board, BOARD_BYTES, os.SEEK_SET)  # The worker shares this position.
+        text = os.pread(self._page, 1 << 14, PAGE_BYTES)
+        os.ftruncate(self._page, PAGE_BYTES)
+        os.lseek(self._page, PAGE_BYTES, os.SEEK_SET)  # The worker shares this position.
         return text.decode(errors="replace").strip()
 
 

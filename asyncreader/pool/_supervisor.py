@@ -1,152 +1,146 @@
-"""Shares workers fairly among sessions, and owns their lives.
-
-A ticket holds its job's memory until the worker has answered or died, whatever has become of
-the task that waited for it.
-"""
+"""Owns a pool's workers, and shares them among its sessions."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import heapq
 import itertools
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+import anyio
+
 from .._errors import ReaderError
-from .._threads import resolve, wait_until
+from .._threads import SHORTAGE_SECONDS, Notifier
+from ..core.sharing import Scheduler
 from ..memory import Memory
-from ._seat import Seat
-from ._session import Session, Ticket
+from ._job import Job, Session
+from ._slot import WorkerSlot
 from ._worker import Listener, Worker
 
-_TICK_SECONDS = 0.1
 _LEAVE_GRACE_SECONDS = 0.4
 _CANCEL_GRACE_SECONDS = 5.0  # Longer: a new worker may have to import a framework again.
-_QUIET_SECONDS = 2.0
 
 
 class Supervisor:
-    def __init__(self, start_worker: Callable[[Listener], Worker], can_kill: bool) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._start_worker, self._can_kill = start_worker, can_kill
-        self._seats: list[Seat] = []
-        self._sessions: list[Session] = []
+    def __init__(
+        self,
+        start_worker: Callable[[Listener], Worker],
+        workers: int,
+        can_kill: bool,
+        shares_memory: bool,
+    ) -> None:
+        self.start_worker, self.can_kill, self.shares_memory = start_worker, can_kill, shares_memory
+        self.scheduler: Scheduler[Job] = Scheduler()
+        self.slots = [WorkerSlot(self) for _ in range(workers)]
+        self.scope = anyio.CancelScope()  # Of the slots' tasks.
         self._keys = itertools.count()
-        self._fair_share = 0.0
-        self._error: ReaderError | None = None
-        self._started = asyncio.Event()
-        self._tick: asyncio.TimerHandle | None = None
+        self._changed = Notifier()
+        self._started = False
+        self._error: str | None = None
 
-    async def start(self, workers: int) -> None:
-        for _ in range(workers):
-            if self._error is None:
-                self._seats.append(Seat(self._start_worker, self._dispatch, self._fail))
-                await asyncio.sleep(0)
-        self._started.clear()
-        self._dispatch()
-        if self._error is None:
-            await self._started.wait()
-        if self._error is not None:
-            raise self._error
+    async def started(self) -> None:
+        await self._changed.until(lambda: self._error or all(slot.is_ready for slot in self.slots))
+        self._raise_if_failed()
+        self._started = True
 
-    def kill(self) -> None:
-        self._fail(ReaderError("The pool has been closed."))
-
-    async def stop(self) -> None:
-        self.kill()
-        workers = [seat.worker for seat in self._seats if seat.worker is not None]
-        await wait_until(lambda: all(w.ended() for w in workers), 0.6 if self._can_kill else 0.2)
-
-    @contextlib.asynccontextmanager
-    async def session(
-        self, program: Any, memory: Memory, *, pipelined: bool
-    ) -> AsyncIterator[Session]:
-        if self._error is not None:
-            raise ReaderError(str(self._error))
-        key = next(self._keys)
-        session = Session(key, program, memory, pipelined, self._submitted, self._cancelled)
-        self._set_sessions([*self._sessions, session])
+    @contextlib.contextmanager
+    def session(
+        self, program: Any, memory: Memory, on_worker_lost: Callable[[], None], may_queue: bool
+    ) -> Iterator[Session]:
+        self._raise_if_failed()
+        session = Session(self, next(self._keys), program, memory, on_worker_lost, may_queue)
+        self.scheduler.shares.append(session.share)
         try:
             yield session
         finally:
-            self._set_sessions([other for other in self._sessions if other is not session])
-            session.queue.clear()
-            for seat in self._seats:
-                seat.forget(session)
-                for ticket in seat.tickets:
-                    if ticket.session is session:
-                        self._withdraw(seat, ticket, _LEAVE_GRACE_SECONDS)
+            self.scheduler.shares.remove(session.share)
+            for slot in self.slots:
+                slot.forget(session)
+                for job in slot.jobs:
+                    if job.session is session:
+                        slot.withdraw(job, _LEAVE_GRACE_SECONDS)
 
-    def _set_sessions(self, sessions: list[Session]) -> None:
-        self._sessions = sessions
-        for session in sessions:
-            session.crowded = len(sessions) > 1
+    async def run(self, job: Job) -> Any:
+        """The job's result, a JobError or WorkerLost. Cancelling withdraws the job."""
+        try:
+            self._raise_if_failed()
+            self.enqueue(job)
+            await job.answered.wait()
+        except BaseException:
+            self._withdraw(job)
+            raise
+        if isinstance(job.result, ReaderError):
+            raise ReaderError(str(job.result))
+        return job.result
 
-    def _submitted(self, session: Session) -> None:
+    def enqueue(self, job: Job) -> None:
+        self.scheduler.submit(job.session.share, job, job.priority, time.monotonic())
+        self.dispatch()
+
+    def dispatch(self) -> None:
+        self._changed.notify()
+        ready = [slot for slot in self.slots if slot.is_ready and self._error is None]
+        while any(share.waiting for share in self.scheduler.shares):
+            loads = [
+                [None if job.answered.is_set() else job.session.share for job in slot.jobs]
+                for slot in ready
+            ]
+            if (chosen := self.scheduler.assign(loads, time.monotonic())) is None:
+                return
+            ready[chosen[0]].send(chosen[1])
+
+    def cannot_start(self, message: str, may_pass: bool, seconds: float) -> None:
+        """A slot has had no worker for that long. If the cause may pass, it goes on trying."""
+        overdue = seconds > SHORTAGE_SECONDS
+        if not may_pass or (overdue and not self._started):
+            self.fail(message)
+        elif overdue and not any(slot.is_ready for slot in self.slots):
+            self._fail_waiting(message)
+
+    def fail(self, message: str) -> None:
+        """Ends every worker and job, for good."""
+        self._error = self._error or message
+        self._fail_waiting(self._error)
+        for slot in self.slots:
+            for job in slot.jobs:
+                job.answer(ReaderError(self._error))
+        self.scope.cancel()
+        self._changed.notify()
+
+    def _fail_waiting(self, message: str) -> None:
+        for share in self.scheduler.shares:
+            while share.waiting:
+                share.waiting.pop()[-1].end(ReaderError(message))
+
+    def _raise_if_failed(self) -> None:
         if self._error is not None:
-            self._fail(self._error)
-            return
-        # Time spent idle earns no credit, or a reader could save up and starve the others.
-        session.served_seconds = max(session.served_seconds, self._fair_share)
-        session.last_submit = self.loop.time()
-        self._dispatch()
+            raise ReaderError(self._error)
 
-    def _cancelled(self, ticket: Ticket) -> None:
-        for seat in self._seats:
-            if any(ticket is other for other in seat.tickets):
-                self._withdraw(seat, ticket, _CANCEL_GRACE_SECONDS)
+    def _withdraw(self, job: Job) -> None:
+        if slot := next((slot for slot in self.slots if job in slot.jobs), None):
+            slot.withdraw(job, _CANCEL_GRACE_SECONDS)
+        else:
+            self.scheduler.remove(job.session.share, job)
+            job.end(None)
 
-    def _withdraw(self, seat: Seat, ticket: Ticket, grace_seconds: float) -> None:
-        ticket.future.cancel()
-        ticket.evict_at = min(ticket.evict_at, self.loop.time() + grace_seconds)
-        if seat.worker is not None:
-            seat.worker.withdraw(ticket.number)
 
-    def _dispatch(self) -> None:
-        if self._error is not None:
-            return
-        ready = [seat for seat in self._seats if seat.is_ready]
-        if len(ready) == len(self._seats):
-            self._started.set()
-        while ready and (waiting := [session for session in self._sessions if session.has_work()]):
-            session = min(waiting, key=lambda s: (s.running, s.served_seconds))
-            seat = min(ready, key=lambda s: len(s.tickets))
-            if seat.tickets and not self._may_queue(session, seat):
-                break
-            self._fair_share = max(self._fair_share, min(s.served_seconds for s in waiting))
-            seat.send(heapq.heappop(session.queue))
-        self._keep_watch()
+@contextlib.asynccontextmanager
+async def open_supervisor(
+    start_worker: Callable[[Listener], Worker], workers: int, can_kill: bool, shares_memory: bool
+) -> AsyncIterator[Supervisor]:
+    supervisor = Supervisor(start_worker, workers, can_kill, shares_memory)
 
-    def _may_queue(self, session: Session, seat: Seat) -> bool:
-        """A second job hides the round trip, but would make other readers wait twice as long."""
-        if not session.pipelined or len(seat.tickets) > 1 or seat.tickets[0].future.done():
-            return False
-        quiet_since = self.loop.time() - _QUIET_SECONDS
-        return seat.tickets[0].session is session and all(
-            other is session or other.last_submit < quiet_since for other in self._sessions
-        )
+    async def supervise() -> None:
+        with supervisor.scope:
+            async with anyio.create_task_group() as slots:
+                for slot in supervisor.slots:
+                    slots.start_soon(slot.supervise)
 
-    def _keep_watch(self) -> None:
-        if self._tick is None and any(seat.tickets or not seat.is_ready for seat in self._seats):
-            self._tick = self.loop.call_later(_TICK_SECONDS, self._watch)
-
-    def _watch(self) -> None:
-        self._tick = None
-        for seat in self._seats:
-            if self._error is None:
-                seat.watch(self._can_kill)
-        if self._error is None:
-            self._keep_watch()
-
-    def _fail(self, error: ReaderError) -> None:
-        self._error = self._error or error
-        self._started.set()
-        tickets = [ticket for seat in self._seats for ticket in seat.tickets]
-        for session in self._sessions:
-            tickets += session.queue
-            session.queue.clear()
-        for ticket in tickets:
-            resolve(ticket.future, error=ReaderError(str(self._error)))
-        for seat in self._seats:
-            seat.retire()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(supervise)
+        try:
+            await supervisor.started()
+            yield supervisor
+        finally:
+            supervisor.fail("The pool has been closed.")

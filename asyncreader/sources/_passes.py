@@ -1,26 +1,24 @@
 """Runs a stream that is made of other sources, blocking or async alike.
 
-Such a stream is written once, as a plan: a generator that does no I/O. It yields a record to
+Such a stream is written once, as `Pulls`: a generator that does no I/O. It yields a record to
 deliver it, or an `Input` to be sent that input's next record. The input's end is thrown into the
-plan as `Ended`, and its errors as they are.
+generator as `Ended`, and its errors as they are.
 """
 
 from __future__ import annotations
 
 import abc
-import asyncio
 import contextlib
 import inspect
-import queue
-import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 from .._context import Context, Sample
 from .._errors import ConfigError, ReaderError
+from .._threads import OwnThread, open_thread, until_done
 
-Plan: TypeAlias = Generator["Input | Sample", Any, None]
+Pulls: TypeAlias = Generator["Input | Sample", Any, None]
 
 
 class Ended(Exception):
@@ -34,13 +32,16 @@ def is_sequence(source: Any) -> bool:
     return hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
 
 
-class Source:
+def is_stream(source: Any) -> bool:
+    return any(hasattr(source, name) for name in ("at_epoch", "__aiter__", "__iter__"))
+
+
+class Member:
     """A user's source, and whether an earlier pass has had it."""
 
     def __init__(self, source: Any) -> None:
-        streams = any(hasattr(source, name) for name in ("at_epoch", "__aiter__", "__iter__"))
         self.indexed = is_sequence(source)
-        if isinstance(source, str | bytes | Mapping) or not (streams or self.indexed):
+        if isinstance(source, str | bytes | Mapping) or not (is_stream(source) or self.indexed):
             raise ConfigError(
                 "A source here must be a sequence, an iterable or an async iterable of dicts, "
                 f"not {type(source).__name__}."
@@ -65,7 +66,7 @@ class Input:
     """One source during one pass. It is opened by the first pull."""
 
     def __init__(
-        self, source: Source, epoch: int, seed: int, shuffle_key: Sequence[int | str] | None = None
+        self, source: Member, epoch: int, seed: int, shuffle_key: Sequence[int | str] | None = None
     ) -> None:
         self._source = source
         self._epoch = epoch
@@ -134,81 +135,64 @@ class Input:
 
 
 class _OnThread:
-    """A blocking input in an async pass. One daemon thread makes all its calls, in order."""
+    """A blocking input in an async pass. One thread makes all its calls, in order."""
 
     def __init__(self, blocking: Input) -> None:
         self._input = blocking
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-        self._thread: threading.Thread | None = None
+        self._thread: OwnThread | None = None
         self._pull: Future[Any] | None = None
 
-    def _serve(self) -> None:
-        call = None
-        while call != self._input.close:
-            call, future = self._calls.get()
-            try:
-                future.set_result(call())
-            except BaseException as error:
-                future.set_exception(error)
-
-    def _submit(self, call: Callable[[], Any]) -> Future[Any]:
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="asyncreader-source")
-            self._thread.daemon = True
-            self._thread.start()
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # A cancelled wait must not cancel the call.
-        self._calls.put((call, future))
-        return future
-
     async def apull(self) -> Any:
-        pull = self._pull = self._pull or self._submit(self._input.pull)
-        with contextlib.suppress(Exception):
-            await asyncio.wrap_future(pull)
+        self._thread = self._thread or await open_thread("source")
+        pull = self._pull = self._pull or self._thread.submit(self._input.pull)
+        await until_done(pull)
         self._pull = None
         return pull.result()
 
     async def aclose(self) -> None:
-        closed = self._submit(self._input.close)
+        thread = self._thread or await open_thread("source")
+        closed = thread.submit(self._input.close)
+        thread.stop()
         # A pull may block for ever. The thread closes the source if it ever returns.
         if self._pull is None or self._pull.done():
-            await asyncio.wrap_future(closed)
+            await until_done(closed)
+            closed.result()
 
 
 class _BlockingPass(Iterator[Sample]):
     """Not a generator, as closing one that has not started would leave its inputs open."""
 
-    def __init__(self, plan: Plan, inputs: Sequence[Input]) -> None:
-        self._plan = plan
+    def __init__(self, pulls: Pulls, inputs: Sequence[Input]) -> None:
+        self._pulls = pulls
         self._open = contextlib.ExitStack()
         for each in inputs:
             self._open.callback(each.close)
 
     def __next__(self) -> Sample:
         try:
-            step = next(self._plan)
+            step = next(self._pulls)
             while isinstance(step, Input):
                 try:
                     record = step.pull()
                 except Exception as error:
-                    step = self._plan.throw(error)
+                    step = self._pulls.throw(error)
                 else:
-                    step = self._plan.send(record)
+                    step = self._pulls.send(record)
         except BaseException:
             self.close()
             raise
         return step
 
     def close(self) -> None:
-        self._plan.close()
+        self._pulls.close()
         self._open.close()
 
 
 class _AsyncPass(AsyncIterator[Sample]):
     """A cancelled wait loses nothing here: the next one takes up the same pull."""
 
-    def __init__(self, plan: Plan, inputs: Sequence[Input]) -> None:
-        self._plan = plan
+    def __init__(self, pulls: Pulls, inputs: Sequence[Input]) -> None:
+        self._pulls = pulls
         self._awaited: Input | None = None
         self._pullers = {each: each if each.is_async else _OnThread(each) for each in inputs}
         self._open = contextlib.AsyncExitStack()
@@ -217,15 +201,15 @@ class _AsyncPass(AsyncIterator[Sample]):
 
     async def __anext__(self) -> Sample:
         try:
-            step = self._awaited or next(self._plan)
+            step = self._awaited or next(self._pulls)
             while isinstance(step, Input):
                 self._awaited = step
                 try:
                     record = await self._pullers[step].apull()
                 except Exception as error:
-                    step = self._plan.throw(error)
+                    step = self._pulls.throw(error)
                 else:
-                    step = self._plan.send(record)
+                    step = self._pulls.send(record)
         except StopIteration:
             await self.aclose()
             raise StopAsyncIteration from None
@@ -237,26 +221,26 @@ class _AsyncPass(AsyncIterator[Sample]):
 
     async def aclose(self) -> None:
         self._awaited = None
-        self._plan.close()
+        self._pulls.close()
         await self._open.aclose()
 
 
 class Composite(abc.ABC):
     """A stream over other sources: async if any of them is, and blocking otherwise."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[Member]) -> None:
         inner = [each.source._depth for each in sources if isinstance(each.source, Composite)]
         # Part of every random key, or nested streams with one seed would make the same draws.
         self._depth: int = 1 + max(inner, default=0)
 
     @abc.abstractmethod
-    def _prepare(self, epoch: int, seed: int) -> tuple[Plan, list[Input]]: ...
+    def _prepare(self, epoch: int, seed: int) -> tuple[Pulls, list[Input]]: ...
 
     def at_epoch(self, epoch: int, seed: int) -> Iterator[Sample] | AsyncIterator[Sample]:
         """One pass. Closing it closes the iterators of the sources inside."""
-        plan, inputs = self._prepare(epoch, seed)
+        pulls, inputs = self._prepare(epoch, seed)
         kind = _AsyncPass if any(each.is_async for each in inputs) else _BlockingPass
-        return kind(plan, inputs)
+        return kind(pulls, inputs)
 
     def __iter__(self) -> Iterator[Sample]:
         records = self.at_epoch(0, 0)

@@ -15,6 +15,7 @@ iterable for that pass.
 from __future__ import annotations
 
 import abc
+from typing import Self
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -25,3 +26,7 @@ class Read(abc.ABC):
     @abc.abstractmethod
     def read(self) -> bytes:
         """Blocks until the bytes are there. Called from several threads at once."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A reader copies records, but not this, which may hold a connection."""
+        return self

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import copy
 import itertools
 import math
 import numbers
@@ -12,7 +11,8 @@ from typing import Any, Literal
 
 from .._context import Context, Sample
 from .._errors import ConfigError, ReaderError
-from ._passes import Composite, Ended, Input, Plan, Source
+from .._values import owned_record
+from ._passes import Composite, Ended, Input, Member, Pulls
 
 _ENDINGS = ("continue", "stop", "restart")
 
@@ -40,23 +40,23 @@ class ShuffleBuffer(Composite):
     def __init__(self, source: Any, size: int, *, seed: int = 0) -> None:
         if not isinstance(size, numbers.Integral) or size < 1:
             raise ConfigError(f"A shuffle buffer's size must be 1 or more records: {size!r}")
-        self._source: Source = Source(source)
+        self._source: Member = Member(source)
         super().__init__([self._source])
         self._size: int = size
         self._seed: int = seed
 
-    def _prepare(self, epoch: int, seed: int) -> tuple[Plan, list[Input]]:
+    def _prepare(self, epoch: int, seed: int) -> tuple[Pulls, list[Input]]:
         source = Input(self._source, epoch, seed)
         draws = _draws("buffer", self._depth, self._seed, seed, epoch)
         return self._shuffle(source, draws), [source]
 
-    def _shuffle(self, source: Input, draws: Iterator[float]) -> Plan:
+    def _shuffle(self, source: Input, draws: Iterator[float]) -> Pulls:
         held: list[Sample] = []
         end = None
         while True:
             while end is None and len(held) < self._size:
                 try:
-                    held.append(copy.copy((yield source)))  # The source may fill it again.
+                    held.append(owned_record((yield source)))  # The source may fill it again.
                 except Exception as error:
                     end = error
             if not held:
@@ -96,7 +96,7 @@ class Mixture(Composite):
         on_end: Literal["continue", "stop", "restart"] = "continue",
         shuffle: bool = False,
     ) -> None:
-        self._sources = [Source(source) for source in sources]
+        self._sources = [Member(source) for source in sources]
         super().__init__(self._sources)
         self._weights = list(weights)
         if len(self._sources) != len(self._weights):
@@ -115,7 +115,7 @@ class Mixture(Composite):
         self._on_end = on_end
         self._shuffle = shuffle
 
-    def _prepare(self, epoch: int, seed: int) -> tuple[Plan, list[Input]]:
+    def _prepare(self, epoch: int, seed: int) -> tuple[Pulls, list[Input]]:
         inputs = {}
         for number, source in enumerate(self._sources):
             if self._weights[number]:
@@ -124,7 +124,7 @@ class Mixture(Composite):
         draws = _draws("mixture", self._depth, self._seed, seed, epoch)
         return self._mix(inputs, draws), list(inputs.values())
 
-    def _mix(self, inputs: dict[int, Input], draws: Iterator[float]) -> Plan:
+    def _mix(self, inputs: dict[int, Input], draws: Iterator[float]) -> Pulls:
         live = list(inputs)
         while live:
             bounds = list(itertools.accumulate(float(self._weights[number]) for number in live))

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -17,7 +19,7 @@ def warm_pool():
 def pool(warm_pool):
     """No test leaves a worker stuck or starting, which the next would see being replaced."""
     yield warm_pool
-    wait_for(lambda: all(seat.is_ready and not seat.tickets for seat in warm_pool._inside._seats))
+    wait_for(lambda: all(slot.is_ready and not slot.jobs for slot in warm_pool._inside.slots))
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +32,13 @@ def photos(tmp_path_factory):
         Image.fromarray(pixels).save(folder / f"{n}.jpg", quality=90)
     (folder / "list.txt").write_text("".join(f"{n}.jpg {n % 5}\n" for n in range(24)))
     return folder / "list.txt"
+
+
+@pytest.fixture
+def launcher(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(
+            ("SLURM_", "PADDLE_", "LOCAL_", "OMPI_", "PMI_", "NODE_RANK", "RANK", "WORLD_")
+        ):
+            monkeypatch.delenv(name)
+    return lambda variables: [monkeypatch.setenv(*pair.split("=")) for pair in variables.split()]

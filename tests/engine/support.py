@@ -3,6 +3,9 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -73,6 +76,20 @@ def hang_in(folder):
     return hang
 
 
+def script(tmp_path, body):
+    """With no __main__ guard, as users write them."""
+    path = tmp_path / "script.py"
+    head = "import asyncio, ctypes, os, sys, time, asyncreader as ar\n"
+    path.write_text(head + textwrap.dedent(body))
+    return [sys.executable, str(path)]
+
+
+def run(tmp_path, body):
+    done = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
 def restore_ctrl_c():
     """For a child: a shell's background jobs inherit SIGINT ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -100,7 +117,7 @@ def resources():
 
 def is_idle(reader):
     """Whether every stage has stopped for want of room, judged by the engine's own gauges."""
-    active = reader._progress.meter._active
+    active = reader._delivered.meter._active
     stages = ("source", "read", "transform", "batch", "mix")
     return active["pass"] and not any(active[name] for name in stages)
 

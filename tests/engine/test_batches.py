@@ -94,7 +94,7 @@ def test_memory_is_reused_and_labels_do_not_hold_pixels(pool):
 
     with ar.Reader(records(800), large, batch_size=4, pool=pool) as reader:
         labels = [batch["label"] for batch in reader]
-        committed = reader._inside.parts.arena.committed_bytes
+        committed = reader._inside.engine.resources.arena.committed_bytes
     assert np.concatenate(labels)[:, 0].tolist() == list(range(800))
     assert committed < 800 * (1 << 16) / 4
 

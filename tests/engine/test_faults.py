@@ -158,7 +158,8 @@ def test_imports_do_not_count_towards_sample_timeout(pool, tmp_path, monkeypatch
 def test_a_frozen_worker_is_replaced_without_blaming_a_sample(pool):
     with ar.Reader(records(8), paint, batch_size=4, sample_timeout=1, pool=pool) as reader:
         expected = list(map(snapshot, reader.epoch(0)))
-        workers()[0].suspend()
+        for worker in workers():
+            worker.suspend()
         assert list(map(snapshot, reader.epoch(0))) == expected
 
 
@@ -182,7 +183,7 @@ def test_sample_timeout_abandons_a_stuck_read(pool):
 
 
 def test_a_stall_is_logged_with_its_stage_and_file(pool, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("asyncreader.pool._seat._STALL_SECONDS", 0.3)
+    monkeypatch.setattr("asyncreader.core.stalls.WARN_SECONDS", 0.3)
 
     def slow(sample, ctx):
         while not (tmp_path / "go").exists():

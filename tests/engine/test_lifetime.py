@@ -5,8 +5,6 @@ import gc
 import os
 import signal
 import subprocess
-import sys
-import textwrap
 import threading
 import time
 
@@ -26,6 +24,8 @@ from .support import (
     records,
     resources,
     restore_ctrl_c,
+    run,
+    script,
     signed_in,
     wait_for,
 )
@@ -225,14 +225,6 @@ def test_the_fallbacks_of_other_platforms(absent, monkeypatch, clean):
     clean()
 
 
-def script(tmp_path, body):
-    """With no __main__ guard, as users write them."""
-    path = tmp_path / "script.py"
-    head = "import asyncio, ctypes, os, sys, time, asyncreader as ar\n"
-    path.write_text(head + textwrap.dedent(body))
-    return [sys.executable, str(path)]
-
-
 HANG = """
     ar._host.LINUX = {linux}
     def hang(sample, ctx):
@@ -313,12 +305,6 @@ def test_time_spent_suspended_is_no_timeout(tmp_path):
         time.sleep(seconds)  # The passing of time is what is tested.
     (tmp_path / "go").touch()
     assert process.communicate(timeout=60)[0] == b"2\n"
-
-
-def run(tmp_path, body):
-    done = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 def test_a_good_guest_in_a_daemonic_process_beside_its_own_modules(tmp_path):

@@ -278,14 +278,6 @@ def test_a_balanced_sampler_evens_out_classes():
     assert [step.indices[0] for step in sampler.steps(1000, 0, 0, 0, 1)] == drawn
 
 
-@pytest.fixture
-def launcher(monkeypatch):
-    for name in list(_host.os.environ):
-        if name.startswith(("SLURM_", "PADDLE_", "LOCAL_")) or name in ("RANK", "WORLD_SIZE"):
-            monkeypatch.delenv(name)
-    return lambda variables: [monkeypatch.setenv(*pair.split("=")) for pair in variables.split()]
-
-
 @pytest.mark.parametrize(
     "variables",
     [
@@ -313,6 +305,7 @@ def test_shard_follows_the_launcher(launcher, variables):
         ("PADDLE_CURRENT_ENDPOINT=a:1 PADDLE_TRAINER_ENDPOINTS=a:1,a:2,b:1", {}, 8),
         ("SLURM_STEP_TASKS_PER_NODE=2(x2),8 SLURM_NODEID=2", {}, 4),
         ("SLURM_STEP_TASKS_PER_NODE=2", {}, 16),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE=4", {}, 8),
         ("", {"job/cpu.max": "650000 100000", "job/step/cpu.max": "max 100000"}, 6),
         ("LOCAL_WORLD_SIZE=2", {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"}, 2),
         ("", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),

@@ -1,11 +1,12 @@
 import time
 
 import pytest
+from PIL import Image
 
 import asyncreader as ar
-from asyncreader import sources
+from asyncreader import ops, sources
 
-from .support import records, settle
+from .support import epoch_of, records, settle
 
 
 class SlowRead(sources.Read):
@@ -35,3 +36,27 @@ def test_the_verdict_names_the_bottleneck(slow):
     if slow != "workers":
         assert (transform.starved_seconds > transform.blocked_seconds) == (slow == "storage")
     assert stats.verdict in str(stats)
+
+
+def test_the_verdict_blames_a_source_that_computes_in_the_host():
+    def computed():
+        for record in records(16):
+            until = time.thread_time() + 0.03
+            while time.thread_time() < until:
+                pass
+            yield record
+
+    reader = ar.Reader(computed(), batch_size=2, workers=0)
+    epoch_of(reader)
+    stats = reader.stats()
+    assert stats.bottleneck == "host" and "move work from the source" in stats.verdict
+
+
+def test_the_statistics_say_which_files_the_native_kernel_took(pool, photos, tmp_path):
+    Image.new("RGB", (40, 40)).save(tmp_path / "a.jpg", progressive=True)
+    source = [*sources.ImageList(photos)[:3], {"path": tmp_path / "a.jpg", "label": 0}]
+    reader = ar.Reader(source, [ops.Decode(), ops.Resize(8)], batch_size=4, pool=pool)
+    epoch_of(reader)
+    stats = reader.stats()
+    assert (stats.native_samples, stats.declined) == (3, {"progressive": 1})
+    assert "decoded 75% of 4 files; declined: progressive 1" in str(stats)

@@ -20,8 +20,7 @@ async def outcomes(batcher, records):
 
 async def lined_up(batcher, count):
     """Wait until that many records are transformed, and in no batch yet."""
-    lanes = batcher._inside._lanes
-    await await_for(lambda: sum(map(len, list(lanes.values()))) == count)
+    await await_for(lambda: batcher._inside._grouper.waiting_rows == count)
 
 
 class Gated:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import asyncreader as ar
-from asyncreader.engine._rows import Row
+from asyncreader.core.chunk import Chunk
 from asyncreader.memory import Lease
 from tests.engine.support import await_for, hang_in, paint, records, resources, signed_in
 from tests.service.support import NEVER, Gated, echo, lined_up, outcomes, start
@@ -142,7 +142,7 @@ async def test_a_batch_that_nobody_waits_for_is_dropped(pool):
         [first] = start(batcher, [0])
         await model.called()
         [gone] = start(batcher, [1])
-        await await_for(lambda: batcher._inside._batches == 2)
+        await await_for(lambda: batcher._inside._grouper.busy == 2)
         gone.cancel()
         await asyncio.wait([gone])
         model.gate.set()
@@ -269,19 +269,19 @@ async def test_a_storm_of_requests_leaves_nothing_behind(pool, caplog):
 
     async def storm(batcher):
         await asyncio.gather(*(client(batcher, range(first, 600, 24)) for first in range(24)))
-        await await_for(lambda: len(batcher._inside._tasks) == 2)
+        await await_for(lambda: not batcher._inside._holds)
 
     def census():
         """Of what a request makes. Read threads and the arena's peak vary with the load."""
         gc.collect()
-        kinds = (asyncio.Future, BaseException, Row, Lease)
+        kinds = (asyncio.Future, BaseException, Chunk, Lease)
         return sum(issubclass(type(one), kinds) for one in gc.get_objects())
 
     async with ar.Batcher(model, paint, batch_size=4, max_wait=0.001, pool=pool) as batcher:
         before = census()
         for _ in range(3):
             await storm(batcher)
-        assert batcher.pending == 0 and not batcher._inside._lanes
+        assert batcher.pending == 0 and not batcher._inside._grouper.waiting_rows
         # One leak for each failed or cancelled request would be hundreds.
         await await_for(lambda: census() - before < 20)
     assert not caplog.records

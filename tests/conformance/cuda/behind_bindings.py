@@ -89,7 +89,7 @@ def exercise(double):
         double.refuse["cuEventCreate"] = "OUT_OF_MEMORY"
         for batch in batches:
             gpu.tensor(batch["image"])
-        batches._inside.parts.arena.trim()
+        batches._inside.engine.resources.arena.trim()
 
 
 def main(folder):

@@ -80,7 +80,9 @@ def test_abandoned_batch_keeps_its_memory_until_its_copy_ends(gpu, double):
             double.at_gate.wait()
             until(lambda done=done: batches.stats().stages["batch"].samples >= done + 10)
         gc.collect()  # The cancelled tasks may still hold what they were given.
-        free = list(iter(lambda: batches._inside.parts.arena.reuse(5 * 21 * 30 * 3), None))
+        free = list(
+            iter(lambda: batches._inside.engine.resources.arena.reuse(5 * 21 * 30 * 3), None)
+        )
         for lease in free:  # As the next batches would.
             np.asarray(lease)[:] = 0
         double.gate.set()

@@ -1,0 +1,52 @@
+"""What a Reader and a Batcher have in common: an engine on their own pool or a shared one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TypeVar
+
+from ._errors import ConfigError
+from ._lifetime import Lifetime, Openable
+from ._options import Options
+from .engine import Engine, Meter, open_engine
+from .pool import Pool
+from .sources.internal import Source
+
+T = TypeVar("T")
+
+
+class FrontDoor(Openable[T]):
+    def __init__(
+        self, source: Source, options: Options, workers: int | None, pool: Pool | None
+    ) -> None:
+        if pool is not None and workers is not None:
+            raise ConfigError("Give workers= or pool=, not both: a pool has its own workers.")
+        if pool is not None and not isinstance(pool, Pool):
+            raise ConfigError(f"pool must be an asyncreader.Pool, not {pool!r}.")
+        self._source, self._options = source, options
+        self._pool, self._pool_is_shared = Pool(workers) if pool is None else pool, pool is not None
+        if options.sample_timeout is not None and self._pool._threaded:
+            raise ConfigError(
+                "sample_timeout needs worker processes, since a thread cannot be stopped. "
+                "Set workers to 1 or more."
+            )
+        if options.cache_bytes and not self._pool.shares_memory:
+            raise ConfigError("cache needs workers on this machine, which share its memory.")
+
+    def _open_engine(
+        self,
+        meter: Meter,
+        around: Callable[[AbstractAsyncContextManager[Engine]], AbstractAsyncContextManager[T]],
+    ) -> Lifetime[T]:
+        """A shared pool's loop runs the stages too, so jobs need not cross between threads."""
+        supervisor = self._pool._entered() if self._pool_is_shared else None
+        parts = (
+            self._source,
+            self._options,
+            meter,
+            self._pool,
+            supervisor,
+        )  # Not self: it may be collected.
+        outer = self._pool._lifetime if self._pool_is_shared else None
+        return Lifetime(self, lambda: around(open_engine(*parts)), outer)

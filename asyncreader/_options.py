@@ -1,0 +1,101 @@
+"""The options that a Reader and a Batcher give the engine."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ._checks import byte_count, seconds, whole
+from ._context import Collate, Mix, Transform
+from ._errors import ConfigError
+
+if TYPE_CHECKING:
+    from .sources import Storage
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Takes the values as users give them, and keeps them in the types shown."""
+
+    transforms: Sequence[Transform]
+    batch_size: int
+    max_file_bytes: int
+    mix: Sequence[Mix] = ()
+    collate: Collate | None = None
+    seed: int = 0
+    drop_last: bool = False
+    prefetch: int = 2
+    read_concurrency: int = 64
+    ordered: bool = True
+    max_wait: float | None = None
+    rank: int = 0
+    world_size: int = 1
+    on_error: str = "raise"
+    max_errors: float = math.inf
+    sample_timeout: float | None = None
+    cache_bytes: int = 0
+    fuse: bool = True
+    device: Any = None
+    storage: Storage | None = None
+    allow_paths: bool = True
+
+    def __post_init__(self) -> None:
+        self.transforms = _callables("transforms", self.transforms)
+        self.mix = _callables("mix", self.mix)
+        for name in ("batch_size", "prefetch", "read_concurrency"):
+            setattr(self, name, whole(name, getattr(self, name), 1))
+        self.max_wait = seconds("max_wait", self.max_wait, zero=True)
+        self.sample_timeout = seconds("sample_timeout", self.sample_timeout)
+        self.max_file_bytes = byte_count("max_file_bytes", self.max_file_bytes)
+        self.device = None if self.device == "cpu" else self.device
+        if self.max_errors != math.inf:
+            self.max_errors = whole("max_errors", self.max_errors)
+        if self.collate is not None and not callable(self.collate):
+            raise ConfigError(
+                f"collate must be a function of a list of samples, not {self.collate!r}."
+            )
+        if self.on_error not in ("raise", "skip", "replace"):
+            raise ConfigError(
+                f"on_error must be 'raise', 'skip' or 'replace', not {self.on_error!r}."
+            )
+        if not isinstance(self.allow_paths, bool):  # The text "false" must not allow it.
+            raise ConfigError(f"allow_paths must be True or False, not {self.allow_paths!r}.")
+
+    @property
+    def by_arrival(self) -> bool:
+        """Batches are formed of whichever samples are ready, so none may wait behind another."""
+        return not self.ordered or self.max_wait is not None
+
+
+def _callables(name: str, given: Any) -> tuple[Any, ...]:
+    """A list of operators. One alone stands for a list of it."""
+    if given is None:
+        return ()
+    listed = (given,) if callable(given) or not hasattr(given, "__iter__") else tuple(given)
+    for place, op in enumerate(listed):
+        if isinstance(op, type):
+            raise ConfigError(f"{name}[{place}] is the class {op.__name__}: write {op.__name__}().")
+        if not callable(op):
+            raise ConfigError(f"{name}[{place}] is {op!r}, which cannot be called.")
+        if not _takes_two(op):
+            raise ConfigError(
+                f"{name}[{place}], {op!r}, must take two arguments, the second being ctx. "
+                "Wrap a function of the image alone in ops.Apply."
+            )
+    return listed
+
+
+def _takes_two(op: Any) -> bool:
+    try:
+        # A torch module's own signature accepts anything.
+        signature = inspect.signature(getattr(op, "forward", op), follow_wrapped=False)
+    except (TypeError, ValueError):
+        return True
+    try:
+        signature.bind(None, None)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,89 @@
+"""Takes ownership of users' values, which their code may go on to change or reuse."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+"""Immutable and cheap to pickle."""
+
+_by_value = threading.RLock()
+
+
+def owned(value: Any) -> Any:
+    """A copy, at any depth. What cannot be copied, such as an open file, is shared."""
+    kind = type(value)
+    if kind in PLAIN:
+        return value
+    if kind in (list, tuple) and PLAIN.issuperset(map(type, value)):
+        return value[:]
+    if kind is memoryview:
+        return bytes(value)
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        if kind is dict:
+            return {key: owned(part) for key, part in value.items()}
+        return kind(map(owned, value)) if kind in (list, tuple) else value
+
+
+def owned_record(record: Any) -> Any:
+    """What is no dict is left for the reader to refuse."""
+    if type(record) is not dict and not isinstance(record, Mapping):
+        return record
+    return {name: v if type(v) in PLAIN else owned(v) for name, v in record.items()}
+
+
+@dataclass(slots=True)
+class Sealed:
+    """A value of which each attempt opens its own copy, so that the original stays as it is."""
+
+    content: Any
+    pickled: bool
+
+    @classmethod
+    def of(cls, value: Any, pickled: bool) -> Sealed:
+        return cls(dumps(value) if pickled else owned(value), pickled)
+
+    def open(self) -> Any:
+        return pickle.loads(self.content) if self.pickled else owned(self.content)
+
+
+def dumps(value: Any) -> bytes:
+    """Pickles for a worker, which cannot import the user's script."""
+    pickled: bytes
+    script = sys.modules.get("__mp_main__")
+    if script is None or script.__name__ != "__mp_main__":
+        pickled = cloudpickle.dumps(value)
+        return pickled
+    # multiprocessing has run the script again under a name that cloudpickle takes for a module's.
+    with _by_value:
+        known = script.__name__ in cloudpickle.cloudpickle.list_registry_pickle_by_value()
+        cloudpickle.register_pickle_by_value(script)
+        try:
+            pickled = cloudpickle.dumps(value)
+        finally:
+            if not known:
+                cloudpickle.unregister_pickle_by_value(script)
+    return pickled
+
+
+def as_array(value: Any) -> Any:
+    """Tensors and PIL images as NumPy arrays; anything else as it is."""
+    if type(value) is np.ndarray or isinstance(value, np.generic | np.ma.MaskedArray):
+        return value
+    kind = type(value)
+    if hasattr(kind, "detach") and hasattr(kind, "numpy"):
+        return np.asarray(value.detach().cpu().numpy())
+    if isinstance(value, np.ndarray) or hasattr(kind, "__array_interface__"):
+        return np.asarray(value)
+    return np.asarray(value) if hasattr(kind, "__dlpack__") else value

@@ -1,0 +1,1 @@
+"""The engine's decisions. Nothing here awaits, or uses a clock, a file or a thread."""

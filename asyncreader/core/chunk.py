@@ -1,0 +1,170 @@
+"""The unit of work: some rows of one step, as columns."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._values import Sealed
+from ..order import Planned
+from .columns import Buffers, Columns, Numbers, Places, select
+from .failure import Failure, Loss
+
+_COLUMNS = "rows", "indices", "records", "paths", "spans", "fields", "failures", "losses"
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    """Keeps memory until all the rows that use it have been released."""
+
+    rows: int
+    items: list[Any]
+    unreleased: set[Hold]
+
+    def release(self, rows: int) -> None:
+        self.rows -= rows
+        if self.rows <= 0:
+            self.items = []
+            self.unreleased.discard(self)
+
+
+class Holds:
+    """All that a pipeline holds, so that its end can free it.
+
+    Chunks refer to memory only through holds. A cancelled task's locals last until the next
+    collection, and would otherwise keep whole batches.
+    """
+
+    def __init__(self) -> None:
+        self._unreleased: set[Hold] = set()
+
+    def __len__(self) -> int:
+        return len(self._unreleased)
+
+    def add(self, rows: int, items: Iterable[Any] = ()) -> Hold:
+        self._unreleased.add(hold := Hold(rows, list(items), self._unreleased))
+        return hold
+
+    def release_all(self) -> None:
+        for hold in list(self._unreleased):
+            hold.release(hold.rows)
+
+
+@dataclass(slots=True, eq=False)
+class OpenStep:
+    """What the chunks of a step share while it is on its way."""
+
+    plan: Planned
+    holds: Holds
+    epoch: int
+    first: int = 0  # How many rows the pass had before it.
+    records: list[Any] | None = None  # A stream's, by row. A sequence is indexed instead.
+    others: list[tuple[int, Any]] = field(default_factory=list)  # A stream's run, for all ranks.
+    settings: Sealed | None = None
+    kind: Hashable = None  # Equal for steps whose samples may share a batch.
+    hold: Hold | None = None  # For `buffers`, if the step becomes one batch.
+    buffers: Buffers = field(default_factory=dict)
+    withdrawn: bool = False  # Nobody waits for it any more.
+
+    def chunk(self) -> Chunk:
+        indices, holds = self.plan.indices, (self.hold,) if self.hold else ()
+        return Chunk(self, np.arange(len(indices)), indices, holds=holds)
+
+
+@dataclass(slots=True, eq=False)
+class Chunk:
+    """All its rows are in the same state. When they cease to be, it is split."""
+
+    step: OpenStep
+    rows: Numbers  # In the step, ascending.
+    indices: Numbers  # In the source.
+
+    # The read stage fills these.
+    records: Columns | list[dict[str, Any]] | None = None
+    paths: list[str | None] | None = None
+    spans: Numbers | None = None  # Offset and length in the arena: of a file, or a cache entry.
+    # The work stage fills one of these.
+    fields: Columns | None = None
+    failures: list[Failure] | None = None
+    losses: list[Loss | None] | None = None  # What became of the samples first planned here.
+
+    holds: tuple[Hold, ...] = ()
+    attempt: int = 0  # How often these rows have been given to replacements.
+    read_retries: int = 0
+    deaths: int = 0  # Of workers, on its one row.
+    suspect: bool = False  # One of its rows killed a worker, so each runs alone.
+    cached: bool = False
+    fallback: bool = False  # A device could not take it, so the workers do all the work.
+    asks_for: list[Any] | None = None  # What its one row's transforms want to have read.
+    late_reads: tuple[list[Chunk], ...] = ()  # What they have been given so far.
+    error: Exception | None = None  # No sample is to blame, and the pass ends in its turn.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def start(self) -> int:
+        """Its first row's number in the pass."""
+        return self.step.first + int(self.rows[0])
+
+    @property
+    def is_good(self) -> bool:
+        return self.fields is not None and self.error is None
+
+    def take(self, places: Places, **changes: Any) -> Chunk:
+        """Some of its rows. Each row must go on in exactly one chunk."""
+        columns = {
+            name: select(column, places)
+            for name in _COLUMNS
+            if (column := getattr(self, name)) is not None
+        }
+        return replace(self, **(columns | changes))
+
+    def split(self, most: int) -> tuple[Chunk, Chunk | None]:
+        """The first of as few equal parts as have `most` rows or fewer, and the rest."""
+        if len(self) <= most:
+            return self, None
+        size = -(-len(self) // -(-len(self) // most))
+        return self.take(slice(size)), self.take(slice(size, None))
+
+    def without(self, places: Iterable[int]) -> list[Chunk]:
+        """The other rows, if there are any."""
+        others = sorted(set(range(len(self))).difference(places))
+        return [self.take(others)] if others else []
+
+    def failing(self, failures: dict[int, Failure]) -> list[Chunk]:
+        """Those rows with their failures, if there are any."""
+        places = sorted(failures)
+        return [self.take(places, failures=[failures[place] for place in places])] if places else []
+
+    def runs(self) -> Iterator[Chunk]:
+        """Its stretches of consecutive rows."""
+        edges = [0, *(np.flatnonzero(np.diff(self.rows) != 1) + 1).tolist(), len(self)]
+        for start, stop in itertools.pairwise(edges):
+            yield self if stop - start == len(self) else self.take(slice(start, stop))
+
+    def hold(self, items: Iterable[Any]) -> Hold:
+        self.holds = (*self.holds, self.step.holds.add(len(self), items))
+        return self.holds[-1]
+
+    def held(self) -> list[Any]:
+        return [item for hold in self.holds for item in hold.items]
+
+    def release(self) -> None:
+        holds, self.holds = self.holds, ()
+        for hold in holds:
+            hold.release(len(self))
+
+
+def single_out(job: Sequence[Chunk], item: int) -> tuple[Chunk, list[Chunk]]:
+    """A job's row number `item`, and all its other rows."""
+    for number, chunk in enumerate(job):
+        if item < len(chunk):
+            others = [*job[:number], *chunk.without([item]), *job[number + 1 :]]
+            return chunk.take([item]), others
+        item -= len(chunk)
+    raise IndexError(item)

@@ -1,0 +1,172 @@
+"""Which chunks make a batch: those of one step, or whichever are ready by count or deadline."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from .chunk import Chunk, OpenStep
+
+Group: TypeAlias = list[Chunk]
+
+
+class Grouper(abc.ABC):
+    """Takes chunks that are good or lost, and puts each finished group in `formed`."""
+
+    def __init__(self) -> None:
+        self.formed: deque[Group] = deque()
+
+    @abc.abstractmethod
+    def add(self, chunk: Chunk, now: float) -> None: ...
+
+    def due(self) -> float:
+        """When `advance` may next form a group."""
+        return math.inf
+
+    def advance(self, now: float) -> None:  # noqa: B027
+        """Time has passed."""
+
+    def end(self) -> None:  # noqa: B027
+        """No more chunks will come."""
+
+
+class ByStep(Grouper):
+    """Each step is one batch, and they come in their order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps: dict[int, Group] = {}
+        self._missing: dict[int, int] = {}
+        self._next = 0
+
+    def add(self, chunk: Chunk, now: float) -> None:
+        first, rows = chunk.step.first, len(chunk.step.plan.indices)
+        self._steps.setdefault(first, []).append(chunk)
+        self._missing[first] = self._missing.get(first, rows) - len(chunk)
+        while self._missing.get(self._next) == 0:
+            del self._missing[self._next]
+            self.formed.append(group := self._steps.pop(self._next))
+            self._next += sum(map(len, group))
+
+
+@dataclass(slots=True)
+class _Line:
+    """The waiting chunks of one kind, oldest first, each with its deadline."""
+
+    capacity: int
+    rows: int = 0
+    chunks: deque[tuple[float, Chunk]] = field(default_factory=deque)
+
+    @property
+    def due(self) -> float:
+        return self.chunks[0][0]
+
+
+class ByArrival(Grouper):
+    """A batch is formed when it is full, or `max_wait` after its first row was ready.
+
+    A lost row keeps its place, so that its batch is shorter, unless `refills` gives the place to
+    the next. With `in_order`, a row is ready only after all before it. With `most_busy`, that many
+    groups may await `finished`, and a short one is formed only when none does: until then it may
+    as well go on filling.
+    """
+
+    def __init__(
+        self,
+        kind_of: Callable[[Chunk], Hashable],
+        max_wait: float | None,
+        *,
+        in_order: bool = False,
+        refills: bool = False,
+        drop_last: bool = False,
+        most_busy: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._kind_of, self._max_wait = kind_of, math.inf if max_wait is None else max_wait
+        self._in_order, self._refills, self._drop_last = in_order, refills, drop_last
+        self._most_busy = most_busy
+        self._lines: dict[Hashable, _Line] = {}
+        self._early: dict[int, Chunk] = {}
+        self._next = 0
+        self.busy = 0
+
+    @property
+    def waiting_rows(self) -> int:
+        return sum(line.rows for line in list(self._lines.values()))
+
+    def add(self, chunk: Chunk, now: float) -> None:
+        if not self._in_order:
+            self._line_up(chunk, now)
+            return
+        self._early.update((run.start, run) for run in chunk.runs())
+        while run := self._early.pop(self._next, None):
+            self._next += len(run)
+            self._line_up(run, now)
+
+    def withdraw(self, step: OpenStep) -> list[Chunk]:
+        """Takes out that step's chunks that are in no group yet."""
+        withdrawn = []
+        for kind, line in list(self._lines.items()):
+            for entry in [entry for entry in line.chunks if entry[1].step is step]:
+                line.chunks.remove(entry)
+                line.rows -= len(entry[1])
+                withdrawn.append(entry[1])
+            if not line.rows:
+                del self._lines[kind]
+        return withdrawn
+
+    def finished(self, now: float) -> None:
+        self.busy -= 1
+        self.advance(now)
+
+    def due(self) -> float:
+        deadlines = (line.due for line in self._lines.values())
+        return math.inf if self.busy else min(deadlines, default=math.inf)
+
+    def advance(self, now: float) -> None:
+        while self._most_busy is None or self.busy < self._most_busy:
+            lines = self._lines
+            ripe = [k for k, line in lines.items() if line.rows >= line.capacity or line.due <= now]
+            if not ripe:
+                return
+            # The oldest goes first, even if it is short, so that a rare kind cannot starve.
+            kind = min(ripe, key=lambda kind: lines[kind].due)
+            if self.busy and lines[kind].rows < lines[kind].capacity:
+                return
+            self.formed.append(self._close(kind))
+            self.busy += self._most_busy is not None
+
+    def end(self) -> None:
+        for kind in list(self._lines):
+            group = [c for c in self._close(kind) if not (self._drop_last and c.is_good)]
+            if group:
+                self.formed.append(group)
+
+    def _line_up(self, chunk: Chunk, now: float) -> None:
+        if chunk.error is not None or (self._refills and not chunk.is_good):
+            self.formed.append([chunk])
+            return
+        capacity = chunk.step.plan.capacity
+        line = self._lines.setdefault((self._kind_of(chunk), capacity), _Line(capacity))
+        line.chunks.append((now + self._max_wait, chunk))
+        line.rows += len(chunk)
+        self.advance(now)
+
+    def _close(self, kind: Hashable) -> Group:
+        line, group = self._lines[kind], []
+        room = min(line.rows, line.capacity)
+        line.rows -= room
+        while room:
+            due, chunk = line.chunks.popleft()
+            if len(chunk) > room:
+                line.chunks.appendleft((due, chunk.take(slice(room, None))))
+                chunk = chunk.take(slice(room))
+            group.append(chunk)
+            room -= len(chunk)
+        if not line.rows:
+            del self._lines[kind]
+        return group

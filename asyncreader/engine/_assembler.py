@@ -1,0 +1,165 @@
+"""From good chunks to a batch: stacks or collates, mixes, and moves it to a device.
+
+When every sample is in its row and nothing is to be mixed, no worker is involved.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._batch import Batch
+from .._errors import SampleError
+from .._stack import RowError, on_cache_line, stack_column
+from ..core.batch_rows import BatchRows
+from ..core.chunk import Chunk, Hold
+from ..core.columns import Stored
+from ..core.failure import Failure
+from ..core.retries import MOST_DEATHS, WorkerLost
+from ..core.sizing import Forecast
+from ..feed.internal import DeviceStage, Files, NotTaken
+from ..memory import Lease, nbytes_of
+from ..pool import Job, Session
+from ..worker import Finished, Finisher, FinishJob, Refused
+from ._resources import Resources
+
+
+class Redo(Exception):
+    """These chunks, which hold the same rows, must go through the work stage again."""
+
+    def __init__(self, chunks: list[Chunk], *, after_death: bool = False) -> None:
+        self.chunks, self.after_death = chunks, after_death
+
+
+class Assembler:
+    def __init__(
+        self,
+        resources: Resources,
+        forecast: Forecast,
+        finisher: Finisher,
+        session: Session,
+        device: DeviceStage | None,
+    ) -> None:
+        self._resources, self._meter, self._forecast = resources, resources.meter, forecast
+        self.finisher, self._session, self._device = finisher, session, device
+        self._spilled_bytes = 0  # What recent calls of collate or mix made anew.
+
+    async def assemble(self, chunks: list[Chunk], hold: Hold, deaths: int) -> Batch:
+        """Raises `Redo`, or a SampleError for the batch as a whole, which no policy skips.
+
+        `hold` gets the memory that is taken. `deaths` is how many workers it has killed so far.
+        """
+        rows, finisher = BatchRows(chunks), self.finisher
+        job = FinishJob.of(rows, in_place=finisher.collate is None and finisher.tail is None)
+        try:
+            with self._meter.busy("batch"):
+                columns = None if finisher.has_work else job.columns_in_place()
+                fields = {
+                    n: stack_column(n, c) if type(c) is list else c
+                    for n, c in (columns or {}).items()
+                }
+            if columns is None:
+                fields = await self._finish(job, rows, hold, deaths)
+            self._meter.count("batch", len(rows))
+            fields = _exported(fields, [*rows.held(), *hold.items])
+            if self._device is not None:
+                fields = await self._to_device(self._device, fields, job, rows)
+        except RowError as error:
+            raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
+        fields = {name: on_cache_line(value) for name, value in fields.items()}
+        return Batch(fields, rows.indices, rows.valid, settings=chunks[0].step.plan.settings)
+
+    async def _finish(
+        self, job: FinishJob, rows: BatchRows, hold: Hold, deaths: int
+    ) -> dict[str, Any]:
+        resources, finisher, count = self._resources, self.finisher, len(rows)
+        stage, timeout = "mix" if finisher.mix else "batch", resources.options.sample_timeout
+
+        def describe(_: int) -> str:
+            return f"collating or mixing the batch of {resources.name(rows.chunks[0])}"
+
+        with self._meter.busy(stage):
+            room = self._spilled_bytes
+            if finisher.collate is None:
+                job.targets |= await resources.buffers(finisher.missing_targets(job), count, hold)
+            elif self._forecast.row_bytes:  # Padding makes each sample as large as the largest.
+                room = max(room, count * (self._forecast.row_bytes + 64))
+            job.scratch = await resources.scratch(room, hold)
+            result: Finished | Refused | WorkerLost = await self._session.run(
+                Job(
+                    self._session,
+                    job,
+                    -1,
+                    [*rows.held(), *hold.items],
+                    describe,
+                    timeout and timeout * count,
+                )
+            )
+        if isinstance(result, WorkerLost):
+            if not result.timed_out and deaths + 1 < MOST_DEATHS:
+                raise Redo(_undone(rows.chunks), after_death=True)  # Mixing is done in place.
+            reason = f"the worker that collated or mixed it {result.reason}"
+            raise self._blame(rows, Failure(reason, stage, None, result.stack), ())
+        if isinstance(result, Refused):
+            if len(result.rows) != 1:
+                raise self._blame(rows, result.failure, result.rows)
+            culprit, others = rows.single_out(result.rows[0])  # As when a value fits no slot.
+            raise Redo([culprit.take([0], fields=None, failures=[result.failure]), *others])
+        self._spilled_bytes = max(int(self._spilled_bytes * 0.9), result.spilled_bytes)
+        self._meter.worker_seconds += result.seconds
+        self._meter.count("mix", count if finisher.mix else 0)
+        return result.fields
+
+    async def _to_device(
+        self, device: DeviceStage, fields: dict[str, Any], job: FinishJob, rows: BatchRows
+    ) -> dict[str, Any]:
+        ctx = job.context(self.finisher.seed)
+        try:
+            with self._meter.busy("device"):
+                fields = await device.deliver(
+                    fields,
+                    rows.valid.copy(),
+                    ctx,
+                    self._files(rows) if device.reads_files else None,
+                )
+        except NotTaken as declined:
+            singles = [rows.single_out(row)[0] for row in range(len(rows))]
+            for row in declined.rows:
+                singles[row].fallback = True
+            raise Redo(_undone(singles)) from None
+        self._meter.count("device", len(rows))
+        return fields
+
+    def _files(self, rows: BatchRows) -> Files:
+        span = self._resources.arena.memory.span
+        data = [np.asarray(span(*one)) if type(one) is tuple else one for one in rows.files()]
+        return Files(
+            [one if isinstance(one, bytes | np.ndarray) else None for one in data], rows.held()
+        )
+
+    def _blame(self, rows: BatchRows, failure: Failure, places: tuple[int, ...]) -> SampleError:
+        culprits = [rows.single_out(place)[0] for place in places]
+        if len(culprits) > 1:
+            names = " and ".join(map(self._resources.name, culprits))
+            failure = failure._replace(reason=f"{failure.reason}. The samples are {names}.")
+        elif not culprits:
+            failure = failure._replace(reason=f"the batch that it begins failed: {failure.reason}")
+        return self._resources.blame(culprits[-1] if culprits else rows.chunks[0], failure)
+
+
+def _undone(chunks: list[Chunk]) -> list[Chunk]:
+    return [chunk.take(slice(None), fields=None) for chunk in chunks]
+
+
+def _exported(fields: dict[str, Any], leases: list[Lease]) -> dict[str, Any]:
+    """With arrays in place of addresses. From here on, they alone keep their memory."""
+
+    def export(stored: Stored) -> Any:
+        start, end = stored.offset, stored.offset + nbytes_of(stored.shape, stored.dtype)
+        lease = next(one for one in leases if one.offset <= start <= end <= one.offset + one.nbytes)
+        return lease.export(*stored)
+
+    return {
+        name: export(value) if type(value) is Stored else value for name, value in fields.items()
+    }

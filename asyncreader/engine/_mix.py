@@ -1,0 +1,64 @@
+"""The mix stage: makes a batch of each group, several at once, and passes them on in order."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from .._batch import Batch
+from ..core.grouping import Group
+from ._assembler import Assembler, Redo
+from ._pipeline import Inbox, Outlet, put
+
+
+class Assembly:
+    """What becomes of a group: a batch of its good rows, an error, or neither."""
+
+    def __init__(self, chunks: Group) -> None:
+        self.chunks = chunks
+        self.hold = chunks[0].step.holds.add(1)  # Of the batch, and of memory taken for it.
+        self.error: Exception | None = None
+        self.done = anyio.Event()
+
+    def take_batch(self) -> Batch | None:
+        """Releases all else."""
+        batch = next((item for item in self.hold.items if isinstance(item, Batch)), None)
+        self.hold.release(1)
+        for chunk in self.chunks:
+            chunk.release()
+        return batch
+
+
+class MixStage:
+    """`settle` takes chunks through the read and work stages once more."""
+
+    def __init__(self, assembler: Assembler, settle: Callable[[Group], Awaitable[Group]]) -> None:
+        self.assembler, self._settle = assembler, settle
+
+    async def __call__(self, inbox: Inbox[Group], outlet: Outlet[Assembly]) -> None:
+        async with anyio.create_task_group() as tasks:
+            async for group in inbox:
+                tasks.start_soon(self.complete, assembly := Assembly(group))
+                await put(outlet, assembly)
+
+    async def complete(self, assembly: Assembly) -> Assembly:
+        deaths = 0
+        while True:
+            chunks, assembly.hold.items = assembly.chunks, []
+            assembly.error = next((chunk.error for chunk in chunks if chunk.error), None)
+            try:
+                if assembly.error is None and (good := [c for c in chunks if c.is_good]):
+                    assembly.hold.items = [
+                        await self.assembler.assemble(good, assembly.hold, deaths)
+                    ]
+            except Redo as redo:
+                deaths += redo.after_death
+                assembly.chunks = [c for c in chunks if not c.is_good] + await self._settle(
+                    redo.chunks
+                )
+                continue
+            except Exception as error:
+                assembly.error = error
+            assembly.done.set()
+            return assembly

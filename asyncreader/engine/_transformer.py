@@ -1,0 +1,92 @@
+"""Runs one job: sends its chunks to a worker, and sorts out the answer."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from ..core.chunk import Chunk, single_out
+from ..core.columns import Space
+from ..core.retries import WorkerLost, after_death
+from ..core.sizing import LONG_JOB_SECONDS, SHORT_JOB_SECONDS, Forecast
+from ..pool import Job, Session
+from ..worker import ChunkInput, Transformed, TransformJob
+from ._resources import Resources
+
+_SLOW_SECONDS = 0.05
+
+
+class Transformer:
+    def __init__(self, resources: Resources, session: Session) -> None:
+        self._resources, self._options = resources, resources.options
+        self.session, self.forecast = session, Forecast()
+
+    def job_rows(self) -> int:
+        if self._options.by_arrival and not self.session.shares_memory:
+            return 1  # Such a worker does not say which row is slow, so none could pass it.
+        hurried = self._options.max_wait is not None or self.session.has_rivals
+        return self.forecast.job_rows(SHORT_JOB_SECONDS if hurried else LONG_JOB_SECONDS)
+
+    async def prepare(self, chunks: list[Chunk], *, whole_steps: bool) -> Job:
+        """Finds memory for the results as late as possible, when their shapes are best known.
+
+        With `whole_steps`, each step becomes one batch, so its rows go straight into that.
+        Not to be called again before it has returned.
+        """
+        resources, shared = self._resources, self.session.shares_memory
+        message, unplaced = TransformJob([], Space(), None), 0
+        for chunk in chunks:
+            step, forms = chunk.step, self.forecast.forms(chunk.step.kind) if shared else {}
+            unplaced += len(chunk) if forms is None else 0
+            if whole_steps and step.hold is not None:
+                if forms and not step.buffers:
+                    step.buffers = await resources.buffers(forms, len(step.plan.indices), step.hold)
+                buffers, rows = step.buffers, chunk.rows.tolist()
+            else:
+                buffers = await resources.buffers(forms or {}, len(chunk), chunk.hold(()))
+                rows = list(range(len(chunk)))
+            message.chunks.append(
+                ChunkInput.of(chunk, buffers, rows, None if shared else resources.arena.memory)
+            )
+        if nbytes := unplaced * self.forecast.row_bytes:
+            message.scratch = await resources.scratch(nbytes, hold := chunks[0].hold(()))
+            for chunk in chunks[1:]:
+                chunk.hold(hold.items)
+
+        def describe(item: int) -> str:
+            return f"transforming {resources.name(single_out(chunks, item)[0])}"
+
+        job = Job(
+            self.session, message, chunks[0].start, [], describe, self._options.sample_timeout
+        )
+        cache, uncached = resources.cache, sum(len(chunk) for chunk in chunks if not chunk.cached)
+        if cache is not None and uncached and (region := await cache.borrow(uncached)):
+            message.cache = dataclasses.replace(region)
+            job.on_end = functools.partial(cache.give_back, region)
+        return job
+
+    async def run(
+        self, job: Job, chunks: list[Chunk], on_slow: Callable[[int], None] | None
+    ) -> list[Chunk]:
+        """Every row: with its fields, its failure or the reads it asks for, or to run again."""
+        job.keep = [lease for chunk in chunks for lease in chunk.held()]
+        job.on_slow, job.slow_seconds = (
+            on_slow,
+            max(_SLOW_SECONDS, 3 * (self.forecast.row_seconds or 0)),
+        )
+        with (meter := self._resources.meter).busy("transform"):
+            result: Transformed | WorkerLost = await self.session.run(job)
+        if isinstance(result, WorkerLost):
+            return after_death(chunks, result)
+        parts = []
+        for chunk, output in zip(chunks, result.chunks, strict=True):
+            parts += output.split(chunk)
+            self.forecast.learn_forms(chunk.step.kind, output.forms)
+        good = sum(len(part) for part in parts if part.is_good)
+        if job.on_slow is on_slow:  # Or it was cut short, and one slow row says little of the rest.
+            self.forecast.learn_cost(sum(map(len, chunks)), good, result.seconds)
+        meter.count("transform", good)
+        meter.worker_seconds += result.seconds
+        meter.decoded.update(result.decoded)
+        return parts

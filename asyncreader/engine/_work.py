@@ -1,0 +1,182 @@
+"""The work stage: takes each row through the workers until it is good or lost.
+
+A retry, a replacement or a late read stays inside the stage and keeps its row, so it needs no
+credit, and the pipeline has no cycle.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import anyio
+
+from .._threads import Notifier
+from ..core.chunk import Chunk, OpenStep, single_out
+from ..core.job_queue import JobQueue
+from ..core.limits import FirstReads, nothing_read
+from ..core.retries import note_losses, replacement
+from ..order import Planned
+from ..pool import Job
+from ._pipeline import Inbox, Outlet, put
+from ._read import Producers, Reads
+from ._transformer import Transformer
+
+
+class WorkStage:
+    """`admits` says whether a step's turn has come, and `changed` is notified when it may have."""
+
+    def __init__(
+        self,
+        producers: Producers,
+        transformer: Transformer,
+        changed: Notifier,
+        admits: Callable[[OpenStep], bool] = lambda _: True,
+    ) -> None:
+        self._resources, self._options = producers.resources, producers.resources.options
+        self._producers, self._transformer = producers, transformer
+        self._changed = changed
+        self.whole_steps = False  # Each step becomes one batch.
+        self.first_reads: FirstReads | None = None  # To give up if nothing can be read.
+        self._queue = JobQueue(admits)
+        self._running: dict[anyio.CancelScope, list[Chunk]] = {}
+        self._rows = 0  # Taken in, and not yet passed on.
+        self._has_ended = False
+        self._started = time.monotonic()
+
+    async def __call__(self, inbox: Inbox[Chunk], outlet: Outlet[Chunk]) -> None:
+        self._outlet = outlet
+        async with anyio.create_task_group() as self._tasks:
+            self._tasks.start_soon(self._take_in, inbox)
+            while True:
+                await self._changed.until(lambda: self._is_done() or self._can_start_job())
+                if self._is_done():
+                    return
+                await self._start_job()
+
+    def withdraw(self, step: OpenStep) -> None:
+        """Its rows come out with no result. A job that has no others is given up."""
+        step.withdrawn = True
+        for scope, chunks in self._running.items():
+            if all(chunk.step.withdrawn for chunk in chunks):
+                scope.cancel()
+
+    def _is_done(self) -> bool:
+        return self._has_ended and not self._rows
+
+    def _can_start_job(self) -> bool:
+        # A second job for each worker hides the round trip.
+        return len(self._running) < 2 * self._transformer.session.workers and self._queue.has_job()
+
+    async def _take_in(self, inbox: Inbox[Chunk]) -> None:
+        async for chunk in inbox:
+            self._rows += len(chunk)
+            await self._after_read(chunk)
+        self._has_ended = True
+        self._changed.notify()
+
+    async def _after_read(self, chunk: Chunk) -> None:
+        if (reads := self.first_reads) is not None and chunk.error is None:
+            reads.any_worked |= chunk.failures is None
+            reads.failed += len(chunk.failures or ())
+            # A slow stream says nothing about its files.
+            if chunk.failures and reads.is_hopeless(
+                time.monotonic() - self._started if self._resources.source.size else 0
+            ):
+                chunk.error = nothing_read(
+                    reads.failed, self._resources.blame(chunk, chunk.failures[0])
+                )
+        await self._route(chunk)
+
+    async def _route(self, chunk: Chunk) -> None:
+        if chunk.failures is not None and chunk.error is None:
+            note_losses(chunk, self._resources.path)
+            try:
+                if self._options.on_error == "replace" and (
+                    new := replacement(chunk, self._resources.blame)
+                ):
+                    self._tasks.start_soon(
+                        Reads(self._producers, self._tasks, self._after_read).start, new
+                    )
+                    return
+            except Exception as error:
+                chunk.error = error
+        if chunk.fields is not None or chunk.failures or chunk.error or chunk.step.withdrawn:
+            await put(self._outlet, chunk)
+            self._rows -= len(chunk)
+        elif chunk.asks_for is not None:
+            self._tasks.start_soon(self._read_late, chunk)
+        else:
+            self._queue.add(chunk)
+        self._changed.notify()
+
+    async def _start_job(self) -> None:
+        transformer, chunks = self._transformer, []
+        for chunk in self._queue.take_job(transformer.job_rows(), transformer.session.workers):
+            if chunk.step.withdrawn:
+                await self._route(chunk)
+            else:
+                chunks.append(chunk)
+        if not chunks:
+            return
+        try:
+            job = await transformer.prepare(chunks, whole_steps=self.whole_steps)
+        except Exception as error:
+            await self._route_all(chunks, error)
+        else:
+            self._running[scope := anyio.CancelScope()] = chunks
+            self._tasks.start_soon(self._run_job, job, chunks, scope)
+
+    async def _run_job(self, job: Job, chunks: list[Chunk], scope: anyio.CancelScope) -> None:
+        slow: list[Chunk] = []
+
+        def on_slow(item: int) -> None:
+            """The other rows run elsewhere, those before it too: their results are held up."""
+            row, others = single_out(chunks, item)
+            slow.append(row)
+            self._running[scope] = slow
+            self._tasks.start_soon(self._route_all, others, None)
+
+        may_pass = self._options.by_arrival and sum(map(len, chunks)) > 1
+        parts, error = chunks, None
+        try:
+            with scope:
+                parts = await self._transformer.run(job, chunks, on_slow if may_pass else None)
+        except Exception as raised:
+            error = raised
+        finally:
+            del self._running[scope]
+        await self._route_all([_only(parts, slow[0])] if slow else parts, error)
+
+    async def _route_all(self, chunks: list[Chunk], error: Exception | None) -> None:
+        self._changed.notify()
+        for chunk in chunks:
+            chunk.error = error
+            await self._route(chunk)
+
+    async def _read_late(self, chunk: Chunk) -> None:
+        """Reads what its one row's transforms have asked for. They then run again."""
+        keys, chunk.asks_for = chunk.asks_for or [], None
+        by_index = type(keys[0]) is int
+        plan = Planned.of(keys if by_index else [int(chunk.indices[0])] * len(keys), len(keys))
+        asked = OpenStep(
+            plan, chunk.step.holds, chunk.step.epoch, records=None if by_index else keys
+        )
+        parts: list[Chunk] = []
+
+        async def keep(part: Chunk) -> None:
+            parts.append(part)
+            chunk.error = chunk.error or part.error
+            chunk.hold(part.held())
+            part.release()
+
+        async with anyio.create_task_group() as reads:
+            await Reads(self._producers, reads, keep).start_anew(asked.chunk())
+        chunk.late_reads += (parts,)
+        await self._route(chunk)
+
+
+def _only(parts: list[Chunk], row: Chunk) -> Chunk:
+    """What has become of that one row."""
+    part = next(part for part in parts if part.step is row.step and row.rows[0] in part.rows)
+    return part.take([part.rows.tolist().index(row.rows[0])])

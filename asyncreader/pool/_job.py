@@ -1,0 +1,88 @@
+"""A job for a worker, and the program that it runs on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from .._errors import ConfigError, ReaderError
+from ..core.sharing import Share
+from ..memory import Memory
+from ..worker import JobError
+
+if TYPE_CHECKING:
+    from ._supervisor import Supervisor
+
+
+class Session:
+    """One reader's or batcher's use of a pool."""
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        key: int,
+        program: Any,
+        memory: Memory,
+        on_worker_lost: Callable[[], None],
+        may_queue: bool,
+    ) -> None:
+        self.supervisor, self.key, self.program, self.memory = supervisor, key, program, memory
+        self.on_worker_lost, self.share = on_worker_lost, Share[Job](may_queue)
+        self.workers, self.shares_memory = len(supervisor.slots), supervisor.shares_memory
+        self.pickles = supervisor.can_kill  # Only threads cannot be killed, and need no pickling.
+        self.install_deaths = 0
+
+    @property
+    def has_rivals(self) -> bool:
+        return len(self.supervisor.scheduler.shares) > 1
+
+    async def run(self, job: Job) -> Any:
+        """The job's result, or `WorkerLost`. Cancelling withdraws the job."""
+        if not isinstance(result := await self.supervisor.run(job), JobError):
+            return result
+        error = ReaderError(f"A job could not be passed to a worker and back: {result.reason}")
+        if result.installing:
+            error = ConfigError(
+                f"A worker cannot load the transforms or the data set: {result.reason}"
+            )
+        error.add_note(f"In the worker:\n{result.traceback.rstrip()}")
+        raise error
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """From its submission until its worker has answered or died."""
+
+    session: Session
+    message: Any
+    priority: int  # Lower goes first.
+    keep: list[Any]  # The memory that it uses, whatever becomes of the task that waits for it.
+    describe: Callable[[int], str]  # What the worker does on that item.
+    timeout: float | None  # For each item.
+    # Called with the item, once that has taken `slow_seconds`. The job then stops after it.
+    on_slow: Callable[[int], None] | None = None
+    slow_seconds: float = 0.0
+    on_end: Callable[[Any], None] | None = None  # Called once, when no worker can write any more.
+
+    number: int = 0  # With its present worker.
+    reruns: int = 0
+    evict_at: float = math.inf  # Once nobody waits for it, its worker has until then.
+    result: Any = None
+    answered: anyio.Event = field(default_factory=anyio.Event)
+
+    def answer(self, result: Any) -> None:
+        if not self.answered.is_set():
+            self.result = result
+            self.answered.set()
+
+    def end(self, result: Any) -> None:
+        on_end, self.on_end = self.on_end, None
+        if on_end is not None:
+            on_end(result)
+        self.keep.clear()
+        self.message = None
+        self.answer(result)

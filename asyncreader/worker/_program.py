@@ -1,0 +1,84 @@
+"""What a reader installs in each worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._context import Transform
+from .._errors import ConfigError, explain
+from .._options import Options
+from .._values import dumps
+from ..feed.internal import DeviceStage
+from ..ops.internal import fuse, split_head, split_tail
+from ..sources.internal import Source
+from ._finish import Finisher, TailUnlessBytes
+from ._messages import Finished, FinishJob, Refused, Transformed, TransformJob
+from ._runtime import JobContext
+from ._transform import Chains, TransformRun
+
+
+@dataclass
+class Program:
+    seed: int
+    source_size: int | None
+    chains: Chains
+    finisher: Finisher | None  # None for workers on other machines.
+
+    @classmethod
+    def of(
+        cls, source: Source, options: Options, device: DeviceStage | None, shares_memory: bool
+    ) -> tuple[Program, Finisher]:
+        """The work that a device leaves to the workers, and what finishes their batches."""
+        work = options if device is None else device
+        transforms, tail = list(work.transforms), None
+        if not shares_memory and work.collate is None:
+            head, tail = split_tail(transforms)
+            if (
+                tail is not None and tail.normalize is not None
+            ):  # uint8 is a quarter of the traffic.
+                transforms = [*head, TailUnlessBytes(tail)]
+            else:
+                tail = None
+
+        def chain(listed: Sequence[Transform]) -> list[Transform]:
+            return fuse(listed) if options.fuse else list(listed)
+
+        head, rest = split_head(transforms) if options.cache_bytes else ([], [])
+        fallback = chain([*source.head, *device.fallback]) if device else []
+        chains = Chains(chain([*source.head, *transforms]), chain(head), chain(rest), fallback)
+        finisher = Finisher(options.seed, tail, work.collate, work.mix)
+        size = None if source.in_workers else source.size
+        return cls(options.seed, size, chains, finisher if shares_memory else None), finisher
+
+    def shipped(self, ship: Callable[[Program], Any], source: Source, options: Options) -> Any:
+        """In the form that a pool's workers take. An error names the part that is at fault."""
+        try:
+            return ship(self)
+        except Exception as error:
+            raise ConfigError(
+                f"{_unpicklable(source, options)} cannot be pickled for the workers: "
+                f"{explain(error)}. Create such things inside it on first use, or pass workers=0."
+            ) from error
+
+    def __call__(
+        self, job: TransformJob | FinishJob, context: JobContext
+    ) -> Transformed | Finished | Refused:
+        if isinstance(job, TransformJob):
+            return TransformRun(self.chains, self.seed, self.source_size, job, context).result()
+        assert self.finisher is not None
+        return self.finisher(job, context)
+
+
+def _unpicklable(source: Source, options: Options) -> str:
+    suspects: dict[str, object] = {}
+    suspects |= {f"transforms[{n}], {op!r},": op for n, op in enumerate(options.transforms)}
+    suspects |= {f"mix[{n}], {op!r},": op for n, op in enumerate(options.mix)}
+    suspects |= {"collate": options.collate, "The data set": source.head}
+    for name, part in suspects.items():
+        try:
+            dumps(part)
+        except Exception:
+            return name
+    return "The work"

@@ -1,0 +1,47 @@
+"""What a worker process and its host agree on.
+
+They talk in frames over a socket. They also share a small file, the *progress page*: the worker
+notes there which item it is on, which costs no system call and can be read after its death, and
+Python's fault handler writes stacks behind that.
+"""
+
+from __future__ import annotations
+
+import enum
+import struct
+
+# An import error goes to the page, so that the caller gets one message, not one per worker.
+# Closed standard streams are opened first, or the arena's descriptor would take their place.
+BOOT = """\
+import os, sys  # asyncreader worker
+while (fd := os.open(os.devnull, os.O_RDWR)) < 3:
+    os.set_inheritable(fd, True)
+os.close(fd)
+numbers, sys.path[:], sys.argv[1:] = [int(n) for n in sys.argv[1:5]], sys.argv[5:], []
+try:
+    from asyncreader.worker._main import main
+except BaseException:
+    import traceback
+    os.write(numbers[1], traceback.format_exc().encode())
+    os._exit(1)
+main(*numbers)
+"""
+
+
+class Frame(enum.IntEnum):
+    READY = 0
+    ANSWER = 1
+    INSTALL = 2
+    FORGET = 3
+    JOB = 4
+
+
+HEADER = struct.Struct("=BqqQ")  # Frame, program key, job number, bytes that follow.
+WORD = struct.Struct("=q")
+PROGRESS = struct.Struct("=qq")  # The page's first two words.
+PAGE_BYTES = 4096
+
+
+def withdrawal_word(number: int) -> int:
+    """The word of the page that equals `number` once that job is withdrawn."""
+    return 8 + number % 256
