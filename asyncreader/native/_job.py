@@ -88,6 +88,16 @@ class Format:
         _, _, height, width = geometry.window
         return (self.channels, height, width) if self.planar else (height, width, self.channels)
 
+    def fits(self, geometry: Geometry, out: NDArray[Any]) -> bool:
+        """Whether the kernel can write to it. Its rows and planes may lie apart."""
+        size = self.dtype.itemsize
+        within_row = (size,) if self.planar else (self.channels * size, size)
+        return (
+            (out.shape, out.dtype) == (self.shape(geometry), self.dtype)
+            and out.strides[-len(within_row) :] == within_row
+            and out.flags.aligned
+        )
+
 
 PACKED_BYTES = Format(planar=False)
 PLANAR_BYTES = Format(planar=True)

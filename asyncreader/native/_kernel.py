@@ -99,7 +99,7 @@ class Kernel:
     def warp(
         self, image: NDArray[Any], matrix: Sequence[float], fill: Sequence[int]
     ) -> NDArray[Any] | None:
-        """Pillow's bicubic affine transform to the same size, or None if it cannot take the image."""
+        """Pillow's bicubic affine transform to the same size, or None if it is not taken."""
         if not self.takes(image):
             return None
         job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, self.avx2)
@@ -147,13 +147,13 @@ class Kernel:
         return out
 
 
-def _address(out: NDArray[Any]) -> int:
+def _address(out: Any) -> int:
     try:
         return addressof(c_char.from_buffer(out))  # Twice as fast, but only for contiguous arrays.
     except TypeError:
         if not out.flags.writeable:
             raise
-        return out.ctypes.data
+        return int(out.ctypes.data)
 
 
 def _function(function: Any, result: Any, *arguments: Any) -> Callable[..., int]:

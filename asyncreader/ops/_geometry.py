@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cv2
@@ -15,7 +15,7 @@ from .._errors import ConfigError, SampleError
 from ..native import Filter
 from . import _arguments as check
 from ._arguments import Box, Setting, SizeLike, current
-from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values
+from ._builtin import Array, ImageOperator, channel_values, fill_values
 from ._resample import Antialias, Resampler, resize
 
 
@@ -104,13 +104,16 @@ class CenterCrop(Crop):
         return round((height - rows) / 2), round((width - columns) / 2), rows, columns
 
 
+def _anywhere(random: Callable[[], float], height: int, width: int, rows: int, columns: int) -> Box:
+    return int(random() * (height - rows + 1)), int(random() * (width - columns + 1)), rows, columns
+
+
 class RandomCrop(Crop):
     """Keeps a box of `size`, anywhere in the image."""
 
     def box(self, height: int, width: int, ctx: Context) -> Box:
         rows, columns = current(self.size, ctx)
-        rng = ctx.rng
-        return below(rng, height - rows + 1), below(rng, width - columns + 1), rows, columns
+        return _anywhere(ctx.rng.random, height, width, rows, columns)
 
 
 class RandomResizedCrop(Crop):
@@ -135,13 +138,13 @@ class RandomResizedCrop(Crop):
         self._resize = Resize(size, interpolation=interpolation, antialias=antialias)
 
     def box(self, height: int, width: int, ctx: Context) -> Box:
-        rng = ctx.rng
+        random, (least, most), (low, high) = ctx.rng.random, self.scale, self._log_ratio
         for _ in range(10):
-            area = height * width * between(rng, self.scale)
-            ratio = math.exp(between(rng, self._log_ratio))
+            area = height * width * (least + (most - least) * random())
+            ratio = math.exp(low + (high - low) * random())
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
-                return below(rng, height - rows + 1), below(rng, width - columns + 1), rows, columns
+                return _anywhere(random, height, width, rows, columns)
         rows = max(1, min(height, round(width / self.ratio[0])))
         columns = max(1, min(width, round(height * self.ratio[1])))
         return (height - rows) // 2, (width - columns) // 2, rows, columns

@@ -33,4 +33,6 @@ def render(
         return None
     if out is None:
         out = output_for(geometry, format, ctx)
+    elif not format.fits(geometry, out):
+        return None
     return out if kernel.transform(image, geometry, format, out) else None

@@ -232,3 +232,22 @@ def test_a_geometry_that_leaves_the_image_is_refused(change):
     geometry, out = native.Geometry.whole(8, 8)._replace(**change), np.zeros((8, 8, 3), np.uint8)
     assert not native.kernel().transform(noise(8, 8), geometry, native.PACKED_BYTES, out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("ending", [ending for ending in cases.ENDINGS if ending], ids=repr)
+def test_a_clip_goes_into_its_view_and_nowhere_else(ending):
+    frames, each_frame = [noise(9, 40, seed) for seed in range(2)], ops.EachFrame(ending, axis=1)
+    with using("libraries"):
+        expected = each_frame.apply(frames, Context())
+    whole = np.stack([np.zeros_like(expected)] * 3, axis=2)
+    out = each_frame.apply(frames, Context(), out=whole[:, :, 1])
+    assert np.array_equal(out, expected)
+    out[...] = 0
+    assert not whole.any()
+
+
+def test_a_view_with_gaps_in_its_rows_is_left_to_numpy():
+    frames, whole = [noise(9, 40)], np.zeros((1, 3, 9, 80), np.uint8)
+    ops.EachFrame([ops.ToCHW()]).apply(frames, Context(), out=whole[..., ::2])
+    assert np.array_equal(whole[0, ..., ::2], frames[0].transpose(2, 0, 1))
+    assert not whole[..., 1::2].any()

@@ -7,7 +7,7 @@ import math
 import cv2
 import numpy as np
 
-from asyncreader import Context, SampleError
+from asyncreader import Context, SampleError, ops
 from asyncreader.config import Section
 
 from ._operator import Array, Op, Sample, sizes
@@ -145,8 +145,7 @@ class DetResizeForTest(Op):
             image = np.pad(image, [*((0, max(0, 32 - side)) for side in source), (0, 0)])
         height, width = image.shape[:2]
         rows, columns = self._output_size(height, width)
-        same = (rows, columns) == (height, width)
-        sample["image"] = image if same else cv2.resize(image, (columns, rows))
+        sample["image"] = ops.Resize((rows, columns))({"image": image}, ctx)["image"]
         sample["shape"] = np.array([*source, rows / height, columns / width], np.float64)
         return sample
 
