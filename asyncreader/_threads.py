@@ -190,9 +190,10 @@ class LoopCall(Generic[T]):
                 on_asyncio = isinstance((loop := Loop())._native, asyncio.AbstractEventLoop)
                 task = asyncio.current_task() if on_asyncio else None
                 self._running = loop, (task or scope).cancel
+                if self._cancelled:
+                    self.cancel()
                 try:
-                    if not self._cancelled:
-                        outcome[:] = await function(), None
+                    outcome[:] = await function(), None
                 except BaseException as error:  # SystemExit would end the user's loop.
                     outcome[1] = as_exception(error, self._who)
 
@@ -273,10 +274,13 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
         except BaseException as error:
             return None, as_exception(error, "A call")
 
-    if not threading.main_thread().is_alive():  # No thread can start in an exiting program.
-        return function(*args)
     hop = functools.partial(anyio.to_thread.run_sync, run, abandon_on_cancel=True)
-    outcome: list[Any] = list(await despite_shortage(hop))
+    try:
+        outcome: list[Any] = list(await despite_shortage(hop))
+    except RuntimeError:
+        if threading.main_thread().is_alive():
+            raise
+        outcome = list(run())  # No thread can start in an exiting program.
     if outcome[1] is not None:
         raise outcome.pop()  # Not through a local, which would make a cycle with the traceback.
     result: T = outcome[0]

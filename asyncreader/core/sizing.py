@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from .columns import Forms, bytes_of
 
-MOST_ROWS = 256
+MOST_ROWS = 1024
 LONG_JOB_SECONDS = 0.07  # A message costs the host about half a millisecond, with cold caches.
 SHORT_JOB_SECONDS = 0.015  # For when somebody waits for the worker, or for the first row.
 _READ_SECONDS = 0.02

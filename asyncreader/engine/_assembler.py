@@ -45,6 +45,14 @@ class Assembler:
         self.finisher, self._session, self._device = finisher, session, device
         self._spilled_bytes = 0  # What recent calls of collate or mix made anew.
 
+    def at_once(self, chunks: list[Chunk]) -> Batch | None:
+        """The batch, if it needs neither a worker nor a device. It raises as `assemble` does."""
+        if self.finisher.has_work or self._device is not None:
+            return None
+        rows = BatchRows(chunks)
+        fields = self._stack_here(FinishJob.of(rows, in_place=True), rows)
+        return None if fields is None else self._batch(_exported(fields, rows.held()), rows)
+
     async def assemble(self, chunks: list[Chunk], hold: Hold, deaths: int) -> Batch:
         """Raises `Redo`, or a SampleError for the batch as a whole, which no policy skips.
 
@@ -52,23 +60,25 @@ class Assembler:
         """
         rows, finisher = BatchRows(chunks), self.finisher
         job = FinishJob.of(rows, in_place=finisher.collate is None and finisher.tail is None)
+        if finisher.has_work or (fields := self._stack_here(job, rows)) is None:
+            fields = await self._finish(job, rows, hold, deaths)
+        fields = _exported(fields, [*rows.held(), *hold.items])
+        if self._device is not None:
+            fields = await self._to_device(self._device, fields, job, rows)
+        return self._batch(fields, rows)
+
+    def _stack_here(self, job: FinishJob, rows: BatchRows) -> dict[str, Any] | None:
+        if (columns := job.columns_in_place()) is None:
+            return None
         try:
-            with self._meter.busy("batch"):
-                columns = None if finisher.has_work else job.columns_in_place()
-                fields = {
-                    n: stack_column(n, c) if type(c) is list else c
-                    for n, c in (columns or {}).items()
-                }
-            if columns is None:
-                fields = await self._finish(job, rows, hold, deaths)
-            self._meter.count("batch", len(rows))
-            fields = _exported(fields, [*rows.held(), *hold.items])
-            if self._device is not None:
-                fields = await self._to_device(self._device, fields, job, rows)
+            return {n: stack_column(n, c) if type(c) is list else c for n, c in columns.items()}
         except RowError as error:
             raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
+
+    def _batch(self, fields: dict[str, Any], rows: BatchRows) -> Batch:
+        self._meter.count("batch", len(rows))
         fields = {name: on_cache_line(value) for name, value in fields.items()}
-        return Batch(fields, rows.indices, rows.valid, settings=chunks[0].step.plan.settings)
+        return Batch(fields, rows.indices, rows.valid, settings=rows.chunks[0].step.plan.settings)
 
     async def _finish(
         self, job: FinishJob, rows: BatchRows, hold: Hold, deaths: int
@@ -123,6 +133,8 @@ class Assembler:
                     ctx,
                     self._files(rows) if device.reads_files else None,
                 )
+        except RowError as error:
+            raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
         except NotTaken as declined:
             singles = [rows.single_out(row)[0] for row in range(len(rows))]
             for row in declined.rows:

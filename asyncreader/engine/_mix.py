@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -39,8 +40,21 @@ class MixStage:
     async def __call__(self, inbox: Inbox[Group], outlet: Outlet[Assembly]) -> None:
         async with anyio.create_task_group() as tasks:
             async for group in inbox:
-                tasks.start_soon(self.complete, assembly := Assembly(group))
+                if not self._complete_at_once(assembly := Assembly(group)):
+                    tasks.start_soon(self.complete, assembly)
                 await put(outlet, assembly)
+
+    def _complete_at_once(self, assembly: Assembly) -> bool:
+        """For the usual batch, which a task would cost more than all else that is left to do."""
+        with contextlib.suppress(Exception):  # `complete` meets it again, and reports it.
+            chunks = assembly.chunks
+            if (
+                all(c.is_good for c in chunks)
+                and (batch := self.assembler.at_once(chunks)) is not None
+            ):
+                assembly.hold.items = [batch]
+                assembly.done.set()
+        return assembly.done.is_set()
 
     async def complete(self, assembly: Assembly) -> Assembly:
         deaths = 0

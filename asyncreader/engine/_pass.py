@@ -82,7 +82,7 @@ class Pass:
         """The first stage: a chunk for each step, as fast as credits come back."""
 
         def has_credit(capacity: int) -> bool:
-            return self._credits.may_plan(capacity, self._engine.transformer.job_rows())
+            return self._credits.may_plan(capacity, self._engine.transformer.job_rows)
 
         try:
             async with contextlib.aclosing(self._steps()) as steps:
@@ -117,7 +117,7 @@ class Pass:
 
     def _admits(self, step: OpenStep) -> bool:
         return self._credits.may_work(
-            step.first, step.plan.capacity, self._engine.transformer.job_rows()
+            step.first, step.plan.capacity, self._engine.transformer.job_rows
         )
 
     def _give_credit(self, rows: int) -> None:
@@ -127,7 +127,8 @@ class Pass:
     async def _deliver(self, inbox: Inbox[Assembly]) -> Delivery:
         """The last stage. Returns the last delivery."""
         async for assembly in inbox:
-            await assembly.done.wait()
+            if not assembly.done.is_set():
+                await assembly.done.wait()
             if ending := await self._deliver_one(assembly):
                 return ending
         return Delivery(last=True)

@@ -85,9 +85,12 @@ class Reads:
             least = -(-chunk.step.plan.capacity // self._options.read_concurrency)
             run, chunk = chunk.split(kind.sizer.rows(1 if self._options.by_arrival else least))
             read = kind.make(run, self._resources, self._producers.packer, kind.sizer)
-            self._tasks.start_soon(self._run, kind, read)
+            if read.is_quick():
+                await self._run(kind, read, here=True)
+            else:
+                self._tasks.start_soon(self._run, kind, read)
 
-    async def _run(self, kind: _Kind, read: ThreadRead) -> None:
+    async def _run(self, kind: _Kind, read: ThreadRead, *, here: bool = False) -> None:
         chunk, progress, source = read.chunk, read.progress, self._resources.source
         watchdog, meter = self._producers.watchdog, self._resources.meter
         start, stop = 0, len(chunk)  # The rows that are this task's.
@@ -111,9 +114,12 @@ class Reads:
             return self._resources.name(chunk, start)
 
         try:
-            with meter.busy("read"), watchdog.watch(look) as watch:
-                await in_thread(read.run)
-            if watch.cancelled_caught:
+            if here:
+                read.run()
+            else:
+                with meter.busy("read"), watchdog.watch(look) as watch:
+                    await in_thread(read.run)
+            if not here and watch.cancelled_caught:
                 results = [(Needs.RETRY, chunk.take([start], failures=[watchdog.failure]))]
             else:
                 meter.add_read_cpu(read.cpu_seconds or 0)

@@ -21,10 +21,11 @@ from ..core.failure import Failure
 from ..core.sizing import ReadSizer
 from ..memory import Lease, OutOfMemory, Packer
 from ..sources.internal import is_url, redact
-from ..worker import RecordPacker, too_large
+from ..worker import RecordPacker, is_plain, too_large
 from ._resources import Resources
 
 LONG_FILE_BYTES = 16 << 20
+_QUICK_ROWS, _QUICK_BYTES = 64, 1 << 20
 
 
 class Needs(enum.IntEnum):
@@ -53,6 +54,10 @@ class ThreadRead(abc.ABC):
         nbytes = self._read_rows()
         self.sizer.learn(max(1, self.done), self.progress.nanoseconds / 1e9, nbytes)
         self.cpu_seconds = time.thread_time() - started
+
+    def is_quick(self) -> bool:
+        """Whether running it on the loop is safe, and cheaper than the hop to a thread."""
+        return False
 
     @abc.abstractmethod
     def _read_rows(self) -> int | None:
@@ -96,6 +101,18 @@ class RecordRead(ThreadRead):
         super().__init__(chunk.take(slice(None), records=self._records, paths=self._paths), *args)
         self._packing = packing
         self._outcomes: list[Needs | Failure] = []
+
+    def is_quick(self) -> bool:
+        records, keys = self.chunk.step.records, self.chunk.rows
+        if records is None:
+            records, keys = self._resources.source.given, self.chunk.indices
+        if (
+            type(records) not in (list, tuple)
+            or len(keys) > _QUICK_ROWS
+            or keys.max() >= len(records)
+        ):
+            return False
+        return all(is_plain(records[key], _QUICK_BYTES // len(keys)) for key in keys.tolist())
 
     def _read_rows(self) -> None:
         chunk, progress, started = self.chunk, self.progress, time.perf_counter_ns()

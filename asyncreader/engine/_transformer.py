@@ -21,12 +21,15 @@ class Transformer:
     def __init__(self, resources: Resources, session: Session) -> None:
         self._resources, self._options = resources, resources.options
         self.session, self.forecast = session, Forecast()
+        self.job_rows = 1
 
-    def job_rows(self) -> int:
-        if self._options.by_arrival and not self.session.shares_memory:
-            return 1  # Such a worker does not say which row is slow, so none could pass it.
+    def _resize_jobs(self) -> None:
         hurried = self._options.max_wait is not None or self.session.has_rivals
-        return self.forecast.job_rows(SHORT_JOB_SECONDS if hurried else LONG_JOB_SECONDS)
+        # A remote worker does not say which row is slow, so no other could pass it.
+        if self.session.shares_memory or not self._options.by_arrival:
+            self.job_rows = self.forecast.job_rows(
+                SHORT_JOB_SECONDS if hurried else LONG_JOB_SECONDS
+            )
 
     async def prepare(self, chunks: list[Chunk], *, whole_steps: bool) -> Job:
         """Finds memory for the results as late as possible, when their shapes are best known.
@@ -84,8 +87,9 @@ class Transformer:
             parts += output.split(chunk)
             self.forecast.learn_forms(chunk.step.kind, output.forms)
         good = sum(len(part) for part in parts if part.is_good)
-        if job.on_slow is on_slow:  # Or it was cut short, and one slow row says little of the rest.
+        if not job.was_slow:  # One slow row says little about the others.
             self.forecast.learn_cost(sum(map(len, chunks)), good, result.seconds)
+        self._resize_jobs()
         meter.count("transform", good)
         meter.worker_seconds += result.seconds
         meter.decoded.update(result.decoded)

@@ -112,7 +112,7 @@ class WorkStage:
 
     async def _start_job(self) -> None:
         transformer, chunks = self._transformer, []
-        for chunk in self._queue.take_job(transformer.job_rows(), transformer.session.workers):
+        for chunk in self._queue.take_job(transformer.job_rows, transformer.session.workers):
             if chunk.step.withdrawn:
                 await self._route(chunk)
             else:

@@ -66,6 +66,7 @@ class Job:
     # Called with the item, once that has taken `slow_seconds`. The job then stops after it.
     on_slow: Callable[[int], None] | None = None
     slow_seconds: float = 0.0
+    was_slow: bool = False
     on_end: Callable[[Any], None] | None = None  # Called once, when no worker can write any more.
 
     number: int = 0  # With its present worker.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
@@ -120,11 +121,12 @@ class WorkerSlot:
             job, now = self.jobs[0], time.monotonic()
             stall.look((job.number, progress), now)
             excused_until = excused_until if stall.seconds else 0.0
-            on_item = progress.job == job.number and progress.item >= 0
-            if job.on_slow is not None and on_item and stall.seconds >= job.slow_seconds:
+            wanted = not job.answered.is_set()
+            on_item = wanted and progress.job == job.number and progress.item >= 0
+            if job.on_slow and on_item and not job.was_slow and stall.seconds >= job.slow_seconds:
+                job.was_slow = True
                 worker.withdraw(job.number)
-                on_slow, job.on_slow = job.on_slow, None
-                on_slow(progress.item)
+                job.on_slow(progress.item)
             timeout = job.timeout if self._supervisor.can_kill else None
             if self._supervisor.can_kill and now > job.evict_at:
                 self._kill(worker, progress, "")
@@ -135,13 +137,13 @@ class WorkerSlot:
                 await self._time_out(worker, job, progress, stall.seconds)
                 excused_until = stall.seconds + timeout + 0.5
 
-    async def _pause(self, or_until: Any) -> None:
+    async def _pause(self, or_until: Callable[[], object]) -> None:
         with anyio.move_on_after(LOOK_SECONDS):
             await self._changed.until(lambda: self._ending or or_until())
 
     async def _warn(self, worker: Worker, job: Job, progress: Progress, seconds: float) -> None:
         stack = await worker.stack()
-        if self._is_still_at(worker, job, progress):
+        if self._is_still_at(worker, job, progress) and not job.answered.is_set():
             installing = progress.item == INSTALLING
             what = "loading the transforms" if installing else job.describe(max(progress.item, 0))
             logger.warning("A worker has spent %.0f s on %s.\n%s", seconds, what, stack)
@@ -151,6 +153,7 @@ class WorkerSlot:
         # A first call often imports what it needs, which is no fault of the sample.
         importing = "<frozen importlib._bootstrap" in stack and seconds < _IMPORT_SECONDS
         if not importing and self._is_still_at(worker, job, progress):
+            # Job 0 is none, so a suspended worker's job is not blamed.
             self._kill(worker, Progress(0, 0) if worker.is_suspended() else progress, stack)
 
     def _is_still_at(self, worker: Worker, job: Job, progress: Progress) -> bool:

@@ -3,7 +3,7 @@
 from ._finish import Finisher
 from ._messages import ChunkInput, Finished, FinishJob, Refused, Transformed, TransformJob
 from ._program import Program
-from ._records import RecordPacker, too_large
+from ._records import RecordPacker, is_plain, too_large
 from ._runtime import JobError, Runtime, Withdrawn
 from ._transform import apply, read_cache_entry
 from ._wire import BOOT, HEADER, PAGE_BYTES, PROGRESS, WORD, Frame, withdrawal_word
@@ -28,6 +28,7 @@ __all__ = [
     "Transformed",
     "Withdrawn",
     "apply",
+    "is_plain",
     "read_cache_entry",
     "too_large",
     "withdrawal_word",

@@ -88,6 +88,14 @@ class RecordPacker:
             raise SampleError(reason) from error
 
 
+def is_plain(record: Any, most_bytes: int) -> bool:
+    """Whether packing it runs no user code, and copies little."""
+    return type(record) is dict and all(
+        type(value) in _AS_THEY_ARE or (type(value) is bytes and len(value) <= most_bytes)
+        for value in record.values()
+    )
+
+
 def too_large(size: int, limit: int) -> str:
     return f"it has {size:,} bytes, over max_file_bytes={limit:,}"
 

@@ -19,8 +19,9 @@ from ._worker import RayWorker
 _FIXED = {"max_restarts": 0, "max_task_retries": 0}
 _REFUSED = {*_FIXED, "max_concurrency", "max_pending_calls", "allow_out_of_order_execution"}
 _REFUSED |= {"concurrency_groups", "name", "lifetime", "get_if_exists"}
-# As for local workers: one thread of compute, and a heap that is not given back for each image.
+# As for local workers: the same hashes, one thread of compute, and a heap that is not given back.
 _ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",

@@ -75,7 +75,7 @@ def test_warnings_grow_rarer():
 
 def test_reads_shrink_when_storage_is_slow_or_files_are_large():
     for seconds, nbytes, rows in (
-        (1e-5, 9000, 256),
+        (1e-5, 9000, 1024),
         (1e-3, 9000, 19),
         (0.02, 9000, 2),
         (1e-5, 4e6, 4),

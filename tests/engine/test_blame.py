@@ -12,6 +12,7 @@ import pytest
 
 import asyncreader as ar
 from asyncreader import sources
+from asyncreader.pool._slot import WorkerSlot
 
 from .support import (
     await_for,
@@ -159,13 +160,13 @@ def test_a_failing_locate_costs_only_the_line(pool):
 def test_a_passing_shortage_of_threads_is_waited_out(monkeypatch, wrap):
     start, refusals = threading.Thread.start, []
 
-    def every_other(thread):
+    def refuse_twice(thread):
         if thread.name != "asyncreader-engine" and refusals.count(thread.name) < 2:
             refusals.append(thread.name)
             raise RuntimeError("can't start new thread")
         start(thread)
 
-    monkeypatch.setattr(threading.Thread, "start", every_other)
+    monkeypatch.setattr(threading.Thread, "start", refuse_twice)
     assert indices_of(epoch_of(ar.Reader(wrap(records(64)), batch_size=8, workers=0))) == list(
         range(64)
     )
@@ -210,10 +211,23 @@ def test_rows_in_a_job_with_a_slow_one_pass_it_too(pool, tmp_path, options):
     assert all(b["image"][:, 0, 0, 0].tolist() == b.indices.tolist() for b in passed)
 
 
+def test_a_pass_may_be_abandoned_just_as_one_of_its_rows_turns_slow(pool, tmp_path):
+    def one_slow(sample, ctx):
+        if (sample["n"], ctx.epoch) == (700, 0):
+            (tmp_path / "begun").touch()
+            time.sleep(0.5)
+        return sample
+
+    with ar.Reader(records(1000), one_slow, batch_size=500, ordered=False, pool=pool) as reader:
+        reader.epoch(0)
+        wait_for((tmp_path / "begun").exists)
+        assert sorted(indices_of(reader.epoch(1))) == list(range(1000))
+        wait_for(lambda: not any(slot.jobs for slot in pool._inside.slots))
+        assert sorted(indices_of(reader.epoch(2))) == list(range(1000))
+
+
 @pytest.mark.parametrize("wrap", [list, iter])
 def test_unordered_work_travels_in_chunks(pool, monkeypatch, wrap):
-    from asyncreader.pool._slot import WorkerSlot
-
     send, jobs = WorkerSlot.send, []
     monkeypatch.setattr(WorkerSlot, "send", lambda slot, job: jobs.append(0) or send(slot, job))
     batches = epoch_of(ar.Reader(wrap(records(5000)), batch_size=100, ordered=False, pool=pool))

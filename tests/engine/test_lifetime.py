@@ -35,11 +35,13 @@ from .support import (
 def clean(capfd, caplog):
     """Call it to check that all is as before, within the promised second, and in silence."""
     gc.collect()
-    before = resources()
+    before, threads = resources(), set(threading.enumerate())
 
     def check(extra_descriptors=0):
         expected = {**before, "descriptors": before["descriptors"] + extra_descriptors}
-        wait_for(lambda: resources() == expected, seconds=1)
+        wait_for(
+            lambda: resources() == expected and threads >= set(threading.enumerate()), seconds=1
+        )
         assert capfd.readouterr() == ("", "")
         assert not caplog.records
 

@@ -254,6 +254,8 @@ async def test_a_storm_of_requests_leaves_nothing_behind(pool, caplog):
     rng = random.Random(0)
 
     def model(batch):
+        nonlocal peak
+        peak = max(peak, arena.committed_bytes)
         return batch["image"][:, 0, 0, 0]
 
     async def client(batcher, numbers):
@@ -271,17 +273,27 @@ async def test_a_storm_of_requests_leaves_nothing_behind(pool, caplog):
         await asyncio.gather(*(client(batcher, range(first, 600, 24)) for first in range(24)))
         await await_for(lambda: not batcher._inside._holds)
 
-    def census():
-        """Of what a request makes. Read threads and the arena's peak vary with the load."""
+    def kinds_census():
+        """Of what a request makes."""
         gc.collect()
         kinds = (asyncio.Future, BaseException, Chunk, Lease)
         return sum(issubclass(type(one), kinds) for one in gc.get_objects())
 
+    def census():
+        """Of all objects, less those of extents and threads, whose numbers follow the load."""
+        gc.collect()
+        return len(gc.get_objects()) - 6 * len(arena._committed) - 40 * threading.active_count()
+
     async with ar.Batcher(model, paint, batch_size=4, max_wait=0.001, pool=pool) as batcher:
+        arena, peak = batcher._inside.engine.resources.arena, 0
+        made_by_requests = kinds_census()
+        await storm(batcher)  # What is made on first use stays.
         before = census()
-        for _ in range(3):
+        for _ in range(2):
             await storm(batcher)
         assert batcher.pending == 0 and not batcher._inside._grouper.waiting_rows
         # One leak for each failed or cancelled request would be hundreds.
-        await await_for(lambda: census() - before < 20)
+        await await_for(lambda: kinds_census() - made_by_requests < 20 and census() - before < 150)
+    # max_pending and the workers bound it, whatever the load. The storms sent 90 MB.
+    assert 0 < peak < 16 << 20
     assert not caplog.records
