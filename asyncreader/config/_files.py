@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from typing import Any
 
 import yaml
@@ -75,8 +76,22 @@ def load_json(
     """A JSON file's data."""
     name = as_path(path, "A JSON file")
     text = _read(name, encoding, max_bytes)
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            places = list(
+                re.finditer(re.escape(json.dumps(key, ensure_ascii=False)) + r"\s*:", text)
+            )
+            # The parser does not say where it is, so a key that other objects have too has no line.
+            line = f":{text.count(chr(10), 0, places[1].start()) + 1}" if len(places) == 2 else ""
+            raise ConfigError(f"{name}{line}: the key {key!r} is given twice in one object.")
+        return found
+
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except ConfigError:
+        raise
     except json.JSONDecodeError as error:
         if not text.strip():
             raise ConfigError(f"{name} is empty.") from None

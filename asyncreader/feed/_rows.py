@@ -25,6 +25,8 @@ def unnest(
     column: Sequence[Any], level: int, dtype: np.dtype[Any]
 ) -> tuple[NDArray[Any], list[NDArray[np.int64]]]:
     """A new array of the rows that lie below `level` levels, and the lengths at each level."""
+    if np.ma.MaskedArray in set(map(type, column)) and any(map(np.ma.is_masked, column)):
+        raise ValueError("a slot cannot hold a mask: fill the masked values first")
     lengths = []
     sequences: Sequence[Any] = column if level else [column]
     for depth in range(level):

@@ -149,3 +149,9 @@ def test_any_yaml_gives_a_config_or_our_error(tmp_path_factory, text):
         assert config.load(write(tmp_path_factory.getbasetemp(), text)).file.endswith("c.yaml")
     except ConfigError as error:
         assert "c.yaml" in str(error)
+
+
+def test_a_key_given_twice_in_json_is_refused(tmp_path):
+    (path := tmp_path / "videos.json").write_text('{"a": {"n": 1},\n"b": {"n": 2},\n"a": {}}')
+    with pytest.raises(ConfigError, match=r"videos\.json:3: the key 'a' is given twice"):
+        config.load_json(path)

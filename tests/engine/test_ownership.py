@@ -114,6 +114,15 @@ def test_a_mask_is_kept(pool, size):
     assert np.argwhere(stacked(pool, [np.arange(size), masked]).mask).tolist() == [[1, 2]]
 
 
+def test_a_slot_refuses_a_mask(pool):
+    source, slot = (
+        [{"x": np.ma.array([1, 2], mask=[0, n])} for n in (0, 1)],
+        ar.feed.Slot("x", [-1, 2], "int64"),
+    )
+    [batch] = epoch_of(ar.Reader(source, batch_size=2, slots=[slot], on_error="skip", pool=pool))
+    assert batch["x"].tolist() == [[1, 2]] and "mask" in str(batch.failures[0])
+
+
 def test_data_is_dropped_only_if_it_is_the_file_of_an_image(pool, tmp_path):
     (tmp_path / "file").write_bytes(b"pixels")
 
