@@ -4,7 +4,8 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test lint native
 
-demo: $(VENV)/with-core native
+demo: $(VENV)/with-core
+	-$(MAKE) native  # The demo runs without it too.
 	$(BIN)/asyncreader demo
 
 # Compiled first: where Python writes no bytecode, each worker would compile the package again.

@@ -16,7 +16,7 @@ enum {
     // Columns are transformed first, and keep two extra bits.
     COLUMN_SHIFT = 11,
     ROW_SHIFT = 18,
-    // From here up, a column's result may overflow libjpeg-turbo's 16-bit lanes. Only damage
+    // At this size, a column's result may overflow libjpeg-turbo's 16-bit lanes. Only damage
     // gets that far.
     COLUMN_LIMIT = 1 << 14,
     // The cosines, in 13 bits. The method factorises them, so equal ones may differ by a unit.

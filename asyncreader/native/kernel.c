@@ -4,7 +4,7 @@
 #include "jpeg.h"
 #include "resize.h"
 
-// _kernel.py packs it, and `Geometry` there explains the boxes.
+// _kernel.py packs it, and `Geometry` in _job.py explains the boxes.
 typedef struct {
     int64_t source_pitch, pitch, channel_pitch;
     Box box;

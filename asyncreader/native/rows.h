@@ -40,7 +40,7 @@ Rows *transposed_rows(Call *call, Rows *source);
 Rows *padded_rows(Call *call, Rows *source, Box place, int height, int width,
                   const int32_t fill[3]);
 
-// How pixels become a model's input. _kernel.py packs it.
+// How pixels become a model's input. _job.py packs it.
 typedef struct {
     int32_t item_size;  // 1: the bytes as they are. 2: float16. 4: float32.
     int32_t channels;   // 3, or 4 with a channel of zeros.

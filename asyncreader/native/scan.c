@@ -118,13 +118,14 @@ INLINE bool read_ac(Reader *r, const Tables *tables, int shift, Block *block) {
             }
         }
     does_not_fit:
+        // The step is still subtracted. Without ENDS it may fit, and then it ends the block.
         r->state += ENDS;
-        if ((int32_t)r->state >= 0 && step & ENDS) {  // As most blocks end.
+        if ((int32_t)r->state >= 0 && step & ENDS) {
             apply(r, step, &tables->pairs, index, block);
             return true;
         }
         r->state += step - ENDS;
-        if (r->state >> 8 == 0) return true;
+        if (r->state >> 8 == 0) return true;  // A full block has no end symbol.
         // One symbol the slow way: it has a long code, or the block ends within the step.
         const uint32_t entry = next_entry(r, &tables->ac);
         if (__builtin_sub_overflow(r->state, entry & (ENDS - 1), &r->state)) return false;
@@ -158,7 +159,7 @@ __attribute__((nonnull)) static bool decode_blocks(Scan *scan, int count, const 
 }
 
 #ifdef AVX2
-// The same, but with BMI2's shifts, which take a third of the time.
+// The same, but with BMI2's shifts, which take their count from any register.
 AVX2 static bool skip_blocks_avx2(Scan *scan, int count, const uint8_t *end) {
     return read_blocks(scan, count, end, NULL);
 }

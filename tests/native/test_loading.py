@@ -9,18 +9,19 @@ import pytest
 
 from asyncreader.native._build import FOLDER, library_name
 
-ASK_TWICE = "import native; print(native.library() is not None, native.library() is not None)"
+ASK_TWICE = "from asyncreader.native import library; print(bool(library()), bool(library()))"
 
 
 @pytest.fixture
 def copy(tmp_path):
-    return shutil.copytree(FOLDER, tmp_path / "native", ignore=shutil.ignore_patterns("__pyc*"))
+    ignored = shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(FOLDER.parent, tmp_path / "asyncreader", ignore=ignored) / "native"
 
 
 def ask(copy, switch="1"):
     done = subprocess.run(
         [sys.executable, "-c", ASK_TWICE],
-        cwd=copy.parent,
+        cwd=copy.parents[1],
         env={**os.environ, "ASYNCREADER_NATIVE": switch},
         capture_output=True,
         text=True,
