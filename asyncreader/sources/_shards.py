@@ -37,8 +37,8 @@ class TarShards:
     .cls member, "json" and "txt" are parsed, and other members are bytes under their extensions.
 
     A bad sample fails alone, when a reader reads its "data". So does one that lacks a member named
-    in `required`; by default, one that the shard's first samples have. A shard that is cut short
-    or cannot be unpacked raises `SampleError`.
+    in `required`; by default, its .cls in a shard with labels. A shard that is cut short or
+    cannot be unpacked raises `SampleError`.
 
     `shuffle` gives the shards a new order each epoch. `rank` and `world_size` keep every
     `world_size`-th shard; the ranks' step counts may then differ.

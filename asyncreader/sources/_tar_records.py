@@ -15,7 +15,7 @@ from .._errors import SampleError
 from ._protocol import Read
 from ._tar import Archive, Member
 
-# How much of a shard's start is looked at to learn which members its samples have.
+# How much of a shard's start is looked at to learn whether its samples have labels.
 _FIRST_SAMPLES, _FIRST_BYTES = 8, 1 << 26
 _SMALLEST_SAMPLE_LIMIT = 1 << 28
 _MEMBER_OVERHEAD_BYTES = 512  # So that empty members count towards the limit.
@@ -38,12 +38,12 @@ class Layout(NamedTuple):
 class Place(NamedTuple):
     """Where a record starts, with all that reading from there needs. It is plain JSON.
 
-    `usual` are the members that the shard's samples were found to have.
+    `labelled` is whether the shard's samples were found to have a .cls member.
     """
 
     number: int = 0
     offset: int = 0
-    usual: Sequence[str] | None = None
+    labelled: bool | None = None
 
 
 class _Refusal(Read):
@@ -75,10 +75,10 @@ def read_records(
     archive: Archive, shard: str, layout: Layout, start: Place
 ) -> Iterator[tuple[Place, Sample]]:
     """Each record from `start` on, with its place. A bad one has "data" that fails when read."""
-    groups, usual = _groups(archive, start.offset, layout), start.usual
-    if layout.required is None and usual is None:
-        usual, groups = _learn(groups) if layout.data else ((), groups)
-    expected = frozenset(layout.required or usual or ())
+    groups, labelled = _groups(archive, start.offset, layout), start.labelled
+    if layout.required is None and labelled is None:
+        labelled, groups = _learn(groups) if layout.data else (False, groups)
+    expected = frozenset(layout.required or (["cls"] if labelled else []))
     for number, group in enumerate(groups, start.number):
         record: Sample = {"path": f"{shard}/{group.key}"}
         if problem := group.problem or _lack(group, expected, layout):
@@ -87,7 +87,7 @@ def read_records(
             for extension, value in group.members.items():
                 record[_field(extension, group)] = value
             record["data"] = group.data
-        yield Place(number, group.offset, usual), record
+        yield Place(number, group.offset, labelled), record
 
 
 def _groups(archive: Archive, offset: int, layout: Layout) -> Iterator[_Group]:
@@ -154,8 +154,8 @@ def _field(extension: str, group: _Group) -> str:
     return "label" if extension == "cls" else extension
 
 
-def _learn(groups: Iterator[_Group]) -> tuple[Sequence[str], Iterator[_Group]]:
-    """The members that most of the first samples have, and all the groups again."""
+def _learn(groups: Iterator[_Group]) -> tuple[bool, Iterator[_Group]]:
+    """Whether most of the first samples have a label, and all the groups again."""
     first: collections.deque[_Group] = collections.deque()
     damage = None
     try:
@@ -165,8 +165,7 @@ def _learn(groups: Iterator[_Group]) -> tuple[Sequence[str], Iterator[_Group]]:
                 break
     except (SampleError, OSError) as error:
         damage = error  # What came before it is delivered first.
-    sound = [group.members for group in first if group.problem is None]
-    counts = collections.Counter(extension for members in sound for extension in members)
+    labels = ["cls" in group.members for group in first if group.problem is None]
 
     def again() -> Iterator[_Group]:
         while first:
@@ -175,7 +174,7 @@ def _learn(groups: Iterator[_Group]) -> tuple[Sequence[str], Iterator[_Group]]:
             raise damage
         yield from groups
 
-    return sorted(name for name, count in counts.items() if 2 * count > len(sound)), again()
+    return 2 * sum(labels) > len(labels), again()
 
 
 def _lack(group: _Group, expected: frozenset[str], layout: Layout) -> str | None:
@@ -184,6 +183,4 @@ def _lack(group: _Group, expected: frozenset[str], layout: Layout) -> str | None
     lack = f"it has no .{min(missing)} member"
     if layout.required is not None:
         return lack
-    if len(group.members.keys() - expected) >= len(missing):  # Such as a mask in another format.
-        return None
     return f"{lack}, as the shard's first samples have. If that is allowed, say so with required="

@@ -160,7 +160,8 @@ def samples(count, without=()):
 @pytest.mark.parametrize("number", [0, 5, 11])
 @pytest.mark.parametrize("extension", ["jpg", "cls", "txt"])
 def test_a_sample_that_lacks_a_member_fails_alone(opened, number, extension):
-    shards = opened(pack(samples(12, [f"{number}.{extension}"])))
+    required = {"required": "txt"} if extension == "txt" else {}
+    shards = opened(pack(samples(12, [f"{number}.{extension}"])), **required)
     with ar.Reader(shards, batch_size=4, workers=0, on_error="skip") as reader:
         labels = [label for batch in reader for label in batch["label"].tolist()]
         [failure] = reader.failures
@@ -175,6 +176,12 @@ def test_required_says_which_members_a_sample_needs(opened):
     assert outcomes(opened(content, required=())) == [b"0", b"1", b"2", b"3"]
     found = outcomes(opened(content, required=["jpg", ".CLS"]))
     assert found[0] == b"0" and all(each.endswith("it has no .cls member") for each in found[1:])
+
+
+def test_members_other_than_the_label_are_optional(opened):
+    records = list(opened(pack(samples(4, ["2.txt"]))))
+    assert [record.get("txt") for record in records] == ["0", "1", None, "3"]
+    assert [record["data"] for record in records] == [b"0", b"1", b"2", b"3"]
 
 
 def test_a_member_in_another_format_is_not_a_lack(opened):

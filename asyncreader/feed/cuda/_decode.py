@@ -11,12 +11,12 @@ import numpy as np
 import simplejpeg
 
 from ..._errors import explain
+from ..._threads import OwnThread
 from .._stage import Files, NotTaken
 from ._device import Transfer
 from ._driver import CudaError, Driver
 from ._finish import Pixels
 from ._kernels import RESAMPLE, SOURCE, pack
-from ._lane import Lane
 from ._locate import Decoded, Located
 
 # Chroma as libjpeg makes it. Older nvJPEG would otherwise refuse regions, for the sake of an
@@ -43,25 +43,25 @@ class Decoder:
     """
 
     def __init__(self, driver: Driver, threads: int) -> None:
-        self.lane = Lane("cuda-decode")
+        self.calls = OwnThread("cuda-decode")
         self.waiting = 0
         self._driver = driver
         self._stream: int | None = None
         self._decoder: Any = None
         self._images: list[Any] = []
         try:
-            self.lane.submit(self._open, threads).result()
+            self.calls.submit(self._open, threads).result()
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self.lane.post(self._close)
-        self.lane.stop()
-        self.lane.thread.join()
+        self.calls.post(self._close)
+        self.calls.stop()
+        self.calls.thread.join()
 
     def decode(self, images: Sequence[Located | Decoded], files: Files) -> dict[int, Region]:
-        """The located rows' regions: complete, and intact until the next call. Only on the lane."""
+        """The located rows' regions: complete, and intact until the next call. Only in `calls`."""
         assert self._stream is not None
         wanted = {row: image for row, image in enumerate(images) if isinstance(image, Located)}
         wholes, parts = [], {}

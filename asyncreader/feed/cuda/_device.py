@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._threads import OwnThread
 from .._ragged import Ragged
 from . import _kernels
 from ._array import Claim, DeviceArray, DeviceRagged, stand_in
 from ._blocks import Block, Blocks
 from ._driver import Driver
-from ._lane import Lane
 from ._upload import Uploader
 
 _THREADS = 256
@@ -33,23 +33,23 @@ class Device:
 
     def __init__(self, index: int) -> None:
         self.driver = Driver(index)
-        self.lane = Lane("cuda")
+        self.calls = OwnThread("cuda")
         self._blocks: Blocks | None = None
         self._closed = False
         self._undo = contextlib.ExitStack()
         try:
-            self.lane.submit(self._open).result()
+            self.calls.submit(self._open).result()
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        if self.lane.submit(self._close).result():
-            self.lane.thread.join()
+        if self.calls.submit(self._close).result():
+            self.calls.thread.join()
 
     @contextlib.contextmanager
     def transfer(self) -> Iterator[Transfer]:
-        """Only on the lane."""
+        """Only in `calls`."""
         assert self._blocks is not None
         self._blocks.count_batch()
         transfer = Transfer(self, self._blocks)
@@ -74,7 +74,7 @@ class Device:
 
     def release(self, block: Block, streams: set[int]) -> None:
         """From any thread, and from finalizers."""
-        self.lane.post(self._take_back, block, streams)
+        self.calls.post(self._take_back, block, streams)
 
     def _open(self) -> None:
         driver, undo = self.driver, self._undo
@@ -108,7 +108,7 @@ class Device:
             if self._blocks.lent:
                 return False
         self.driver.release()
-        self.lane.stop()
+        self.calls.stop()
         return True
 
 

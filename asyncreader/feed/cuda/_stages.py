@@ -76,7 +76,7 @@ class Copying:
     async def deliver(
         self, fields: Fields, valid: NDArray[np.bool_], ctx: Context, files: Files | None = None
     ) -> Fields:
-        return await asyncio.wrap_future(self._device.lane.submit(self._send, fields, valid, ctx))
+        return await asyncio.wrap_future(self._device.calls.submit(self._send, fields, valid, ctx))
 
     def close(self) -> None:
         self._device.close()
@@ -162,7 +162,7 @@ class Decoding:
         decoder = min(self._decoders, key=lambda decoder: decoder.waiting)
         decoder.waiting += 1
         try:
-            work = decoder.lane.submit(self._decode, decoder, files, fields, valid, ctx)
+            work = decoder.calls.submit(self._decode, decoder, files, fields, valid, ctx)
             delivered = await asyncio.wrap_future(work)
         finally:
             decoder.waiting -= 1
@@ -175,7 +175,7 @@ class Decoding:
     def _decode(self, decoder: Decoder, files: Files, fields: Fields, *rest: Any) -> Fields:
         regions = decoder.decode(fields["image"], files)
         # Waiting here keeps the decoder from its next batch while a kernel reads this one.
-        return self._device.lane.submit(self._send, regions, fields, *rest).result()
+        return self._device.calls.submit(self._send, regions, fields, *rest).result()
 
     def _send(
         self, regions: dict[int, Region], fields: Fields, valid: NDArray[np.bool_], ctx: Context
