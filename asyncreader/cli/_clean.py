@@ -12,7 +12,7 @@ from typing import IO
 from .._errors import ConfigError
 from .._reader import Reader
 from ..sources import ImageList, Lines
-from ..sources._images import Images
+from ..sources.internal import Images
 
 # Codecs that name a byte order keep the mark as a character, so it is written back as it was.
 _WIDE = (

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from .. import ops
-from ..ops._builtin import MAX_CHANNELS, Array
+from ..ops.internal import MAX_CHANNELS, Array
 
 _FRAMES = 8
 _LEAST_MAP_SIDE = 8

@@ -20,9 +20,7 @@ from .._batch import Batch
 from .._context import Context, Sample, Transform
 from .._errors import ConfigError, SampleError, name_sample
 from .._reader import Reader
-from ..ops._decode import probe
-from ..ops._operator import uses_globals
-from ..ops._plan import fuse
+from ..ops.internal import fuse, probe, uses_globals
 from ..order import Cursor, Step
 from ..sources.internal import Source, path_of
 from ..worker import apply

@@ -13,9 +13,7 @@ from .._errors import ConfigError
 from .._reader import Reader
 from .._text import size_of, warn
 from ..sources import ImageFolder, ImageList, Lines
-from ..sources._compact import Strings
-from ..sources._image_folder import _Walker
-from ..sources._images import EXTENSIONS, Images, Root
+from ..sources.internal import EXTENSIONS, Images, Root, Strings, Walker
 
 _CONFIGS = (".yaml", ".yml", ".json")
 _IMAGES = ("list", "folder")
@@ -126,7 +124,7 @@ def _folder(path: str, classes: Sequence[str] | None) -> Images:
         return ImageFolder(path, classes=classes)
     except ConfigError:
         root = Root(os.path.expanduser(path))
-        walker = _Walker(root.prefix, tuple(f".{extension}" for extension in EXTENSIONS))
+        walker = Walker(root.prefix, tuple(f".{extension}" for extension in EXTENSIONS))
         groups = sorted(walker.walk("", frozenset([os.path.realpath(root.name)])))
         if len(groups) < 2 or groups[0][0]:
             raise

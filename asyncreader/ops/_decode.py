@@ -25,7 +25,7 @@ from ._pillow import ImageFile, open_image
 from ._render import output_for
 
 # For each EXIF orientation: reverse the stored rows, reverse the columns, then transpose.
-_TURNS = {
+TURNS = {
     1: (False, False, False),
     2: (False, True, False),
     3: (True, True, False),
@@ -113,7 +113,7 @@ class Decode(BuiltIn):
             return self._by_libraries(header, sample, ctx, run)
         height, width, has_metadata = header
         check_pixels(height, width, self.max_pixels)
-        turn = _TURNS[read_jpeg_header(data).orientation if has_metadata and self.upright else 1]
+        turn = TURNS[read_jpeg_header(data).orientation if has_metadata and self.upright else 1]
         geometry = run.draw(width, height, ctx) if turn[2] else run.draw(height, width, ctx)
         if self.reduce and _shrink(geometry) > 1:
             return self._by_libraries("reduced decoding", sample, ctx, geometry)
@@ -125,14 +125,14 @@ class Decode(BuiltIn):
         out = output_for(job, format, row_of)
         if declined := kernel.decode(data, turn, self.order == "bgr", job, format, out):
             return self._by_libraries(declined, sample, ctx, geometry)
-        ctx._declined = ""
+        _record_path(ctx, "")
         del sample["data"]
         return out, left_to_do
 
     def _by_libraries(
         self, reason: str, sample: Sample, ctx: Context, geometry: Geometry | GeometryRun
     ) -> tuple[Array, Geometry]:
-        ctx._declined = reason
+        _record_path(ctx, reason)
         file = Encoded(self, sample)
         if isinstance(geometry, GeometryRun):
             geometry = geometry.draw(file.height, file.width, ctx)
@@ -140,6 +140,12 @@ class Decode(BuiltIn):
         image = file.part(geometry.box, _shrink(geometry) if self.reduce else 1)
         del sample["data"]
         return image, geometry._replace(box=(0, 0, image.shape[0], image.shape[1]))
+
+
+def _record_path(ctx: Context | None, declined: str) -> None:
+    """For the statistics. A `Decode` draws nothing, so a caller may give it no context."""
+    if ctx is not None:
+        ctx._declined = declined
 
 
 def _shrink(geometry: Geometry) -> int:
@@ -210,7 +216,7 @@ class Encoded:
         return _turn(cut(top, box), self.orientation)
 
     def _stored(self, box: Box, shrink: int) -> Box:
-        flip_rows, flip_columns, transpose = _TURNS[self.orientation]
+        flip_rows, flip_columns, transpose = TURNS[self.orientation]
         top, left, rows, columns = (box[1], box[0], box[3], box[2]) if transpose else box
         if flip_rows:
             top = self.header.height - top - rows
@@ -233,6 +239,6 @@ def _as_bytes(sample: Sample) -> bytes:
 
 
 def _turn(image: Array, orientation: int) -> Array:
-    flip_rows, flip_columns, transpose = _TURNS[orientation]
+    flip_rows, flip_columns, transpose = TURNS[orientation]
     image = flip(image, flip_rows, flip_columns)
     return cv2.transpose(image) if transpose else image

@@ -40,7 +40,7 @@ class ImageFolder(Images):
             raise ConfigError(f"{base.name} {problem}.")
         extensions = [extensions] if isinstance(extensions, str) else extensions
         suffixes = tuple("." + extension.lower().lstrip(".") for extension in extensions)
-        walker = _Walker(base.prefix, suffixes)
+        walker = Walker(base.prefix, suffixes)
 
         top = frozenset([os.path.realpath(base.name)])
         loose, folders = walker.scan("", top)
@@ -67,7 +67,7 @@ class ImageFolder(Images):
         super().__init__(base, names, None if loose else labels, found, all_relative=True)
 
 
-class _Walker:
+class Walker:
     """Follows links, except those that lead back up to a folder on the way here."""
 
     def __init__(self, prefix: str, suffixes: tuple[str, ...]) -> None:

@@ -207,7 +207,7 @@ def test_with_the_standard_streams_closed_no_warning_lands_in_a_batch(tmp_path):
 
 def test_a_seed_repeats_with_hashes_and_with_torch_imported_on_first_use(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    # Its generator, like torch's, starts from entropy. tests/conformance has the real one.
+    # Its generator, like torch's, starts from entropy.
     (tmp_path / "torch.py").write_text(
         "import random\nrandom.random()\n"
         "default_generator = random.Random()\n"

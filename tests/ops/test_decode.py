@@ -237,3 +237,11 @@ def test_damaged_files_give_an_image_or_our_error_in_silence(name, capfd):
         results.append(assert_fusion_is_exact(chain, bytes(data), seed))
     assert any(isinstance(result, str) for result in results)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["JPEG", "PNG"])
+def test_it_can_be_called_without_a_context(name):
+    file = io.BytesIO()
+    Image.new("RGB", (9, 7), "white").save(file, name)
+    image = ops.Decode()({"data": file.getvalue()}, None)["image"]
+    assert np.array_equal(image, np.full((7, 9, 3), 255))

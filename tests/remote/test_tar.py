@@ -220,7 +220,7 @@ def test_noise_over_several_records_is_reported_and_spoils_no_other(opened):
 
 @pytest.mark.parametrize("squeeze", [bytes, gzip.compress])
 def test_reading_can_begin_at_any_record(opened, tmp_path, squeeze):
-    shards = opened(squeeze(spoil(pack(samples(12, ["3.cls", "11.txt"])), 7 * 3072 - 1024 + 105)))
+    shards = opened(squeeze(spoil(pack(samples(12, ["3.cls", "11.cls"])), 7 * 3072 - 1024 + 105)))
     read = lambda start: list(shards._read(str(tmp_path / "s.tar"), start, None))  # noqa: E731
     whole = read(Place())
     assert sum(isinstance(each, str) for each in outcomes(r for _, r in whole)) == 3

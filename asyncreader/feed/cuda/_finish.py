@@ -14,10 +14,7 @@ from ..._context import Context, Mix, Sample
 from ..._errors import explain
 from ..._stack import RowError
 from ...ops import MixDraw, Normalize, OneOf, Operator
-from ...ops._builtin import channel_values
-from ...ops._mix import Mixer
-from ...ops._operator import uses_globals
-from ...ops._plan import Tail
+from ...ops.internal import Mixer, Tail, channel_values, uses_globals
 from .._stage import mix_valid_rows
 from ._device import Transfer
 from ._kernels import FINISH, TYPES, pack

@@ -17,13 +17,16 @@ from ..._context import Context, Sample, Transform
 from ..._errors import ConfigError
 from ...native import Geometry
 from ...ops import Decode, Operator, RandomFlip, Resize
-from ...ops._decode import _TURNS, Encoded
-from ...ops._fused import stock
-from ...ops._geometry import Crop
-from ...ops._geometry_run import group_geometry
-from ...ops._headers import JpegHeader
-from ...ops._operator import uses_globals
-from ...ops._plan import fuse
+from ...ops.internal import (
+    TURNS,
+    Crop,
+    Encoded,
+    JpegHeader,
+    fuse,
+    group_geometry,
+    stock,
+    uses_globals,
+)
 
 _BLOCK = 16  # Regions begin on whole blocks, as some decoders ask.
 _MARGIN = 2  # Chroma is interpolated from its neighbours, but not across a region's edge.
@@ -122,7 +125,7 @@ class Locate(Operator):
         if not _is_plain(file.data, header):
             return self._otherwise(sample, ctx)
         rows, columns = (_Axis(side, side - 1) for side in (header.height, header.width))
-        *flips, transposed = _TURNS[file.orientation]
+        *flips, transposed = TURNS[file.orientation]
         _flip((rows, columns), flips)
         down, across = (columns, rows) if transposed else (rows, columns)
         for run in self._runs:

@@ -16,7 +16,7 @@ from ... import _host
 from ..._context import Context, Mix, Sample, Transform
 from ..._errors import ConfigError, SampleError
 from ..._stack import check_shapes
-from ...ops._plan import split_tail
+from ...ops.internal import split_tail
 from .._cuda_options import Cuda, as_cuda
 from .._stage import DeviceStage, Files
 from ._decode import Decoder, Region, resample

@@ -9,8 +9,7 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section
 
-from ..bmn._annotations import Annotations
-from ..bmn._features import usual_channels
+from ..bmn.internal import Annotations, usual_channels
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
 from ._lists import FrameList, VideoList, ViewList
 from ._multigrid import STEP

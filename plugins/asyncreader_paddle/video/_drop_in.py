@@ -13,7 +13,7 @@ import asyncreader as ar
 from asyncreader.config import Section, load
 
 from .._shared import Loader, reader_options, run_operators, with_literals
-from ..bmn._annotations import segment_shares
+from ..bmn.internal import segment_shares
 from ._dataset import Dataset, in_order
 from ._multigrid import STEP, MultigridSampler, Stage
 from ._parameters import series, whole

@@ -9,8 +9,7 @@ import numpy as np
 
 from asyncreader import ConfigError, Context, SampleError, ops
 
-from ..bmn._features import DecodeFeature, feature_path
-from ..bmn._labels import ProposalLabels
+from ..bmn.internal import DecodeFeature, ProposalLabels, feature_path
 from ._clip import Clip, ClipOperator, Sample
 from ._parameters import choice, flag, number, series, whole
 
