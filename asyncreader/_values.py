@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import io
 import pickle
 import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -60,21 +63,37 @@ class Sealed:
 
 def dumps(value: Any) -> bytes:
     """Pickles for a worker, which cannot import the user's script."""
-    pickled: bytes
-    script = sys.modules.get("__mp_main__")
-    if script is None or script.__name__ != "__mp_main__":
-        pickled = cloudpickle.dumps(value)
-        return pickled
-    # multiprocessing has run the script again under a name that cloudpickle takes for a module's.
-    with _by_value:
-        known = script.__name__ in cloudpickle.cloudpickle.list_registry_pickle_by_value()
-        cloudpickle.register_pickle_by_value(script)
-        try:
-            pickled = cloudpickle.dumps(value)
-        finally:
-            if not known:
-                cloudpickle.unregister_pickle_by_value(script)
-    return pickled
+    with io.BytesIO() as file, contextlib.ExitStack() as registered:
+        _Pickler(file, registered).dump(value)
+        return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack) -> None:
+        super().__init__(file)
+        self._registered = registered
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType) and (script := _script_of(value)):
+            self._registered.enter_context(_by_value)
+            if script.__name__ not in cloudpickle.cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(script)
+                self._registered.callback(cloudpickle.unregister_pickle_by_value, script)
+        return super().reducer_override(value)
+
+
+def _script_of(definition: Any) -> ModuleType | None:
+    """The module that it is from, if that is a script which cloudpickle takes for a library.
+
+    multiprocessing runs the script again as `__mp_main__`. A module that reads while it is being
+    imported is a script too: pickling a reference to it would wait for that import to end.
+    """
+    name = str(getattr(definition, "__module__", ""))
+    for module in map(sys.modules.get, (name, name.partition(".")[0])):
+        importing = getattr(getattr(module, "__spec__", None), "_initializing", False)
+        if importing or getattr(module, "__name__", None) == "__mp_main__":
+            return module
+    return None
 
 
 def as_array(value: Any) -> Any:

@@ -162,3 +162,19 @@ def test_shared_memory_is_bounded_when_shapes_vary(pool):
     with ar.Reader([{}] * 8, make, sampler=Sizes(), pool=pool) as reader:
         peak = max(reader._inside.engine.resources.arena.committed_bytes for _ in reader)
     assert peak < 24 * 8 * max(sides)
+
+
+@pytest.mark.parametrize("module", ["job", "package"])
+def test_a_module_may_read_while_it_is_imported(tmp_path, module):
+    definitions = "class Note: pass\ndef number(sample, ctx): return {**sample, 'x': ctx.index}\n"
+    reading = (
+        "import asyncreader as ar\n"
+        "with ar.Reader([{'note': Note()}] * 2, number, batch_size=2, workers=1) as reader:\n"
+        "    [batch] = reader\n"
+        "print(batch['x'].tolist(), type(batch['note'][0]) is Note)\n"
+    )
+    (tmp_path / "job.py").write_text(definitions + reading)
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/parts.py").write_text(definitions)
+    (tmp_path / "package/__init__.py").write_text("from .parts import *\n" + reading)
+    assert run(tmp_path, f"import {module}") == "[0, 1] True\n"
