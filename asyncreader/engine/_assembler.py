@@ -51,7 +51,10 @@ class Assembler:
             return None
         rows = BatchRows(chunks)
         fields = self._stack_here(FinishJob.of(rows, in_place=True), rows)
-        return None if fields is None else self._batch(_exported(fields, rows.held()), rows)
+        if fields is None:
+            return None
+        self._meter.count("batch", len(rows))
+        return _batch(_exported(fields, rows.held()), rows)
 
     async def assemble(self, chunks: list[Chunk], hold: Hold, deaths: int) -> Batch:
         """Raises `Redo`, or a SampleError for the batch as a whole, which no policy skips.
@@ -62,10 +65,11 @@ class Assembler:
         job = FinishJob.of(rows, in_place=finisher.collate is None and finisher.tail is None)
         if finisher.has_work or (fields := self._stack_here(job, rows)) is None:
             fields = await self._finish(job, rows, hold, deaths)
+        self._meter.count("batch", len(rows))
         fields = _exported(fields, [*rows.held(), *hold.items])
         if self._device is not None:
             fields = await self._to_device(self._device, fields, job, rows)
-        return self._batch(fields, rows)
+        return _batch(fields, rows)
 
     def _stack_here(self, job: FinishJob, rows: BatchRows) -> dict[str, Any] | None:
         if (columns := job.columns_in_place()) is None:
@@ -74,11 +78,6 @@ class Assembler:
             return {n: stack_column(n, c) if type(c) is list else c for n, c in columns.items()}
         except RowError as error:
             raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
-
-    def _batch(self, fields: dict[str, Any], rows: BatchRows) -> Batch:
-        self._meter.count("batch", len(rows))
-        fields = {name: on_cache_line(value) for name, value in fields.items()}
-        return Batch(fields, rows.indices, rows.valid, settings=rows.chunks[0].step.plan.settings)
 
     async def _finish(
         self, job: FinishJob, rows: BatchRows, hold: Hold, deaths: int
@@ -158,6 +157,11 @@ class Assembler:
         elif not culprits:
             failure = failure._replace(reason=f"the batch that it begins failed: {failure.reason}")
         return self._resources.blame(culprits[-1] if culprits else rows.chunks[0], failure)
+
+
+def _batch(fields: dict[str, Any], rows: BatchRows) -> Batch:
+    fields = {name: on_cache_line(value) for name, value in fields.items()}
+    return Batch(fields, rows.indices, rows.valid, settings=rows.chunks[0].step.plan.settings)
 
 
 def _undone(chunks: list[Chunk]) -> list[Chunk]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import traceback
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -74,5 +75,9 @@ class MixStage:
                 continue
             except Exception as error:
                 assembly.error = error
+            except BaseException as cancelled:
+                # Its traceback lasts until the next collection, and would keep device memory.
+                traceback.clear_frames(cancelled.__traceback__)
+                raise
             assembly.done.set()
             return assembly
