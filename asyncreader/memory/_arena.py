@@ -166,6 +166,7 @@ class Arena:
     def trim(self) -> None:
         """Give back pages that have lain unused, as after a consumer drops a list of batches."""
         with self._lock:
+            self._collect()
             idle = [extent for warm in self._warm.values() for extent in warm if _is_idle(extent)]
             for warm in self._warm.values():
                 warm[:] = set(warm).difference(idle)
