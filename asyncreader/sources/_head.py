@@ -12,6 +12,7 @@ from ._layout import ANY_SUFFIX, NAME_END, SPACE, BadLine, Layout, cells, end_of
 from ._lines import line_error, whole_number
 
 _MAX_TITLES = 20
+_UNCLEAR = "this may be a title or a sample. If it is a title, put `# ` before it."
 _AFTER_NAME = re.compile(r"[\"']? *([\t,;|])|[\"']?\s")
 _BEFORE_NUMBER = re.compile(r"([\t,;| ]) {0,8}\"?[+-]?\d[\d.e+]{0,40}\"?$")
 _PATH_TITLE = re.compile(r"(?i)((image|img|video|file|path|name|url|id)s?[ _-]?){1,3}")
@@ -19,6 +20,7 @@ _LABEL_TITLE = re.compile(r"(?i)(label|class|category|target|类别)e?s?([ _-]?(
 _COUNT_TITLE = re.compile(r"(?i)frames|count|len")
 _ROW_TITLES = ("id", "index")
 _WORDS = re.compile(r"[^\d./\\]*")
+_CAPTION = re.compile(r"[\w ]+: ")  # As in `Source: example.com`, which ends like a file's name.
 
 
 def find_layout(path: str, head: dict[int, str], given: Layout) -> tuple[Layout, int]:
@@ -47,7 +49,7 @@ def find_layout(path: str, head: dict[int, str], given: Layout) -> tuple[Layout,
 def _from_samples(given: Layout, rows: list[str]) -> tuple[Layout, dict[str, str]]:
     """The layout of the rows that are surely samples, and their labels by name."""
     ending = NAME_END if (known := any(map(NAME_END.search, rows))) else ANY_SUFFIX
-    samples = list(filter(ending.search, rows))
+    samples = [row for row in rows if ending.search(row) and (known or not _CAPTION.match(row))]
     suffix = ending.findall(samples[0])[0] if samples else ""
     if not samples or 2 * len(samples) < len(rows) - min(rows.index(samples[0]), _MAX_TITLES):
         samples, suffix = rows[1:] or rows, ""
@@ -74,7 +76,7 @@ def _delimiter_of(row: str, ignore_extra: bool) -> str | None:
         following = _AFTER_NAME.match(row, first.end() if ignore_extra else end_of_name(row))
         return following and (following[1] or SPACE)
     number = _BEFORE_NUMBER.search(row)
-    return number[1] if number else next((mark for mark in "\t,; " if mark in row), None)
+    return number[1] if number else next((mark for mark in "\t,;| " if mark in row), None)
 
 
 def _names_file(layout: Layout, line: str) -> bool:
@@ -101,18 +103,24 @@ def _is_title(layout: Layout, line: str, samples: dict[str, str], apart: bool, w
     name, label = layout.name_and_label(line)
     used = _is_used(name, label, samples)
     fits = layout.size == 1 or (whole_number(label) is not None if layout.numbered else label)
-    if not fits and (layout.suffix or apart):
+    comment = line.startswith("#") and not layout.may_be_sample(line.strip())
+    if comment or (not fits and (layout.suffix or apart)):
         return True
-    like_others = not layout.suffix or (ANY_SUFFIX.search(name[-6:]) and ": " not in name)
+    stem = re.sub(r"(^| )\d+$" if layout.suffix else r" \d+$", "", name)
+    words = (_WORDS.fullmatch(stem) and not layout.finds(stem)) or (apart and SPACE in name)
+    on_disk = layout.exists and (layout.size == 1 or any(map(layout.exists, samples)))
+    if fits and not layout.suffix:
+        if words and on_disk and label and not (used or layout.numbered):
+            raise BadLine(_UNCLEAR)  # A header taken for a sample would add a class.
+        return False
+    like_others = ANY_SUFFIX.search(name[-6:]) and not _CAPTION.match(name)
     if fits and (like_others or (SPACE not in name and (used or layout.numbered))):
         return False
-    words = _WORDS.fullmatch(name) or (apart and SPACE in name)
-    on_disk = layout.exists and (layout.size == 1 or any(map(layout.exists, samples)))
     if words and (apart or on_disk) and not used and (layout.suffix[1:] or ".") not in name:
         warn(f"{where}: {excerpt(line)} names no file, so it is taken for a title.")
         return True
     if fits:
-        raise BadLine("this may be a title or a sample. If it is a title, put `# ` before it.")
+        raise BadLine(_UNCLEAR)
     return False  # Reading it will name what it lacks.
 
 

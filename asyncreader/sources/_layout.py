@@ -118,7 +118,7 @@ class Layout:
 
     def split(self, line: str) -> list[str] | None:
         """A line's name and values, or None if it cannot be a sample."""
-        if not self._may_be_sample(line.strip()):
+        if not self.may_be_sample(line.strip()):
             return None
         fields, wanted = self._fields(line), self.columns or range(self.size)
         name, *values = (fields[at] if at < len(fields) else "" for at in wanted)
@@ -171,7 +171,7 @@ class Layout:
         open_ended = spaced and self.delimiter == SPACE and not ANY_SUFFIX.search(last)
         return self._expected() if open_ended and (self.counts or last[:1].isdigit()) else None
 
-    def _may_be_sample(self, line: str) -> bool:
+    def may_be_sample(self, line: str) -> bool:
         name = self.any_fields(line)[0] if line.startswith("#") else None
         if is_note(line) or line == self.header:
             return name is not None and self.finds(name)
@@ -180,8 +180,7 @@ class Layout:
             return any((like_others, ANY_SUFFIX.search(name), end_of_name(line), self.finds(name)))
         if not (total := _TOTAL.fullmatch(line)) or self.finds(total[1]):
             return True
-        fits = self.numbered and any(map(str.isdigit, line))
-        if fits and not (self.suffix and self.exists):
+        if self.numbered and not self.exists and any(map(str.isdigit, line)):
             raise BadLine("this may be a total or a sample. If it is a total, put `# ` before it.")
         return False
 
@@ -218,6 +217,6 @@ class Layout:
         elif not end or line[end : end + 1].strip():
             return list(map(_unquote, line.rsplit(None, self.size - 1)))
         rest = line[end:].split()
-        if rest and not self.counts and whole_number(rest[0]) is None:
+        if rest and not self.counts and whole_number(_unquote(rest[0])) is None:
             rest = [line[end:].strip()]
         return list(map(_unquote, [line[:end], *rest]))

@@ -42,6 +42,43 @@ def test_only_the_disk_can_make_a_title_of_a_line_shaped_like_a_sample(tmp_path,
     assert opened(tmp_path, text) == [("Bild", 0), ("b.jpg", 1)]
 
 
+@pytest.mark.parametrize("line", ["photo species", "My data set", "aaa emu"])
+def test_among_bare_names_a_first_line_without_a_file_adds_no_class(tmp_path, line):
+    touch(tmp_path, "aa", "bb")
+    with pytest.raises(ConfigError, match=r"list.txt:1: this may be a title or a sample"):
+        opened(tmp_path, f"{line}\naa cat\nbb dog\n")
+    assert opened(tmp_path, "cc dog\naa cat\nbb dog\n") == [("cc", 1), ("aa", 0), ("bb", 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Source: example.com\n\nc.bin, 11", [("c.bin", 11)]),
+        ('Source: example.com\n\n"aa"|"7.0"', [("aa", 7)]),
+        ("#note\npath\naa\nbb\n", [("aa", None), ("bb", None)]),
+        ("Training set 2024\na.jpg\n", [("a.jpg", None)]),
+        ("1\na.jpg\n", [("a.jpg", None)]),
+        ("Training set 2024\naa,4\nbb,2\n", [("aa", 4), ("bb", 2)]),
+        ("aa|big cat\nbb|big dog\n", [("aa", 0), ("bb", 1)]),
+    ],
+)
+def test_what_cannot_be_a_sample_does_not_change_the_rest(tmp_path, text, expected):
+    touch(tmp_path, "aa", "bb", "c.bin", "a.jpg")
+    assert opened(tmp_path, text) == expected
+
+
+@pytest.mark.parametrize("line", ["aa 4", "00014"])
+def test_a_first_line_that_lost_its_delimiter_is_no_title(tmp_path, line):
+    touch(tmp_path, "aa", "bb", "0001")
+    with pytest.raises(ConfigError, match=r"list.txt:1: the label is missing"):
+        opened(tmp_path, f"{line}\nbb,2\nbb,3\n")
+
+
+def test_a_quoted_label_before_an_extra_field(tmp_path):
+    text = '"a.jpg" "7" "640"\n#note\n"b.jpg" "4" "640"\n'
+    assert rows(parse(tmp_path, text, ignore_extra=True)) == [("a.jpg", 7), ("b.jpg", 4)]
+
+
 def test_a_blank_line_does_not_make_a_title_of_a_sample(tmp_path):
     assert rows(parse(tmp_path, "a 1\n\nb.jpg 2\nc.jpg 3\n"))[0] == ("a", 1)
     with pytest.raises(ConfigError, match=r"list.txt:1: this may be a title"):
@@ -57,9 +94,10 @@ def test_damaged_utf16_names_its_line(tmp_path):
 def test_a_total_is_dropped_only_if_it_cannot_be_a_sample(tmp_path):
     touch(tmp_path, "a.jpg", "a")
     assert opened(tmp_path, "a.jpg 1\ntotal 3\n") == [("a.jpg", 1)]
-    for text, root in (("a.jpg 1\ntotal 3\n", "s3://bucket"), ("a 1\ntotal 3\n", None)):
+    assert opened(tmp_path, "a 1\ntotal 3\n") == [("a", 1)]
+    for text in ("a.jpg 1\ntotal 3\n", "a 1\ntotal 3\n"):
         with pytest.raises(ConfigError, match=r"list.txt:2: this may be a total or a sample"):
-            opened(tmp_path, text, root)
+            opened(tmp_path, text, "s3://bucket")
     touch(tmp_path, "total")
     assert opened(tmp_path, "a.jpg 1\ntotal 3\n") == [("a.jpg", 1), ("total", 3)]
 
