@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import io
+import zlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -13,9 +16,10 @@ _MATROSKA = b"\x1a\x45\xdf\xa3"
 _SEGMENT = b"\x18\x53\x80\x67"
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
 _MEDIA_BOXES = (b"moov", b"moof", b"mdat")
-_TABLE_HOLDERS = (b"trak", b"mdia", b"minf", b"stbl", b"traf")
+_TABLE_HOLDERS = (b"moov", b"moof", b"trak", b"mdia", b"minf", b"stbl", b"traf", b"udta")
+_DEEPEST_BOX = 10  # FFmpeg reads no deeper.
 _SAMPLE_COUNT_AT = {b"stsz": 8, b"stz2": 8, b"trun": 4}
-_SAMPLES_PER_BYTE = 16  # Old QuickTime files count each sample of compressed sound.
+_CLAIMS_PER_BYTE = 16  # Old QuickTime files count each sample of compressed sound.
 _MOST_PARTS = 100_000
 _UNKNOWN_RIFF_SIZE = 0xFFFFFFFF
 _TS_SYNC, _TS_PACKET, _M2TS_PACKET = 0x47, 188, 192
@@ -65,33 +69,41 @@ def _boxes(file: BinaryIO, at: int, end: int) -> Iterator[tuple[bytes, int, int,
 
 def _check_boxes(file: BinaryIO, size: int) -> int | None:
     """Returns the offset of the last fragment, or 0."""
-    fragment = samples = 0
+    fragment, totals = 0, Counter[str]()
     for number, (kind, start, content, end) in enumerate(_boxes(file, 0, size)):
         # Anything else may be a trailer that some camera has appended.
         if end > size and kind in _MEDIA_BOXES:
             raise truncated()
         if number == _MOST_PARTS:
             return None
-        if kind in (b"moov", b"moof"):
-            fragment = start if kind == b"moof" else fragment
-            samples += _count_samples(file, content, end)
-        if samples > _SAMPLES_PER_BYTE * size:
-            raise SampleError(
-                f"the video lists {samples:,} frames and sound samples in {size:,} bytes, and the "
-                f"limit is {_SAMPLES_PER_BYTE} for each byte"
-            )
+        fragment = start if kind == b"moof" else fragment
+        for what, count in _claims(file, kind, content, min(end, size)):
+            totals[what] += count
+            if totals[what] > _CLAIMS_PER_BYTE * size:
+                raise SampleError(
+                    f"the video lists {totals[what]:,} {what} in {size:,} bytes, and the limit is "
+                    f"{_CLAIMS_PER_BYTE} for each byte"
+                )
     return fragment
 
 
-def _count_samples(file: BinaryIO, at: int, end: int, depth: int = 0) -> int:
-    """FFmpeg builds an index of them on opening, and four bytes can claim billions."""
-    count = 0
-    for kind, _, content, stop in _boxes(file, at, end):
-        if kind in _TABLE_HOLDERS and depth < len(_TABLE_HOLDERS):
-            count += _count_samples(file, content, min(stop, end), depth + 1)
-        elif kind in _SAMPLE_COUNT_AT:
-            count += int.from_bytes(_read(file, content + _SAMPLE_COUNT_AT[kind], 4))
-    return count
+def _claims(
+    file: BinaryIO, kind: bytes, at: int, end: int, depth: int = 0
+) -> Iterator[tuple[str, int]]:
+    """What a box has FFmpeg hold in memory on opening. Four bytes can claim billions."""
+    if kind in _SAMPLE_COUNT_AT:
+        count = _read(file, at + _SAMPLE_COUNT_AT[kind], 4)
+        yield "frames and sound samples", int.from_bytes(count)
+    elif kind == b"cmov" and (length := int.from_bytes(_read(file, at + 20, 4))):
+        yield "bytes of unpacked header", length  # First, so that too many are never unpacked.
+        try:
+            header = zlib.decompressobj().decompress(file.read(max(0, end - at - 24)), length)
+        except zlib.error:
+            return  # FFmpeg refuses it too.
+        yield from _claims(io.BytesIO(header), b"moov", 0, len(header), depth)
+    elif kind in _TABLE_HOLDERS and depth <= _DEEPEST_BOX:
+        for inner, _, content, stop in _boxes(file, at, end):
+            yield from _claims(file, inner, content, min(stop, end), depth + 1)
 
 
 def _check_riff(file: BinaryIO, size: int) -> int | None:

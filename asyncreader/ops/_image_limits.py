@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import re
-import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,6 @@ from .._errors import SampleError
 
 MAX_PIXELS = 150_000_000
 _MAX_SCANS = 256  # Encoders write about ten.
-_MAX_JPEG2000_TILES = 16_384
 _TILE_PIXELS_ALWAYS_ALLOWED = 4096 * 4096
 _TILE_WIDTH, _TILE_LENGTH = 322, 323
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
@@ -52,22 +50,6 @@ def check_tiff_tiles(tags: Mapping[int, Any], height: int, width: int, max_pixel
     covered = (height + -height % rows) * (width + -width % columns)
     if covered > 4 * limit and height * width <= max_pixels:
         raise too_large(f"its tiles cover {covered:,} pixels", 4 * limit)
-
-
-def check_jpeg2000_tiles(data: bytes) -> None:
-    """The decoder sets aside some kilobytes for each component of each tile."""
-    at = data.find(b"\xff\x4f\xff\x51")
-    if at < 0:
-        return
-    right, bottom, _, _, columns, rows, left, top, components = struct.unpack_from(
-        ">8IH", data, at + 8
-    )
-    tiles = -((left - right) // max(1, columns)) * -((top - bottom) // max(1, rows))
-    if tiles * max(4, components) > 4 * _MAX_JPEG2000_TILES:
-        raise SampleError(
-            f"the JPEG2000 file has {tiles:,} tiles of {components} components, and the limit "
-            f"is {_MAX_JPEG2000_TILES:,} of 4"
-        )
 
 
 class MeteredFile(io.BytesIO):

@@ -26,6 +26,7 @@ from ._builtin import Array
 from ._depth import NEARLY_BLACK, Colour, to_rgb
 from ._formats import corrupt, format_of, pillow_plugin, unsupported
 from ._headers import exif_orientation, truncated, xmp_orientation
+from ._jpeg2000_limits import check_jpeg2000
 from ._pillow_settings import default_settings
 from ._rare_images import BitFieldBmp, OpenCvFile, RareTiff, as_stored, opencv_samples
 
@@ -104,7 +105,7 @@ class PillowFile:
                 self.orientation = int(turn) if turn in range(1, 9) else 1
                 limits.check_tiff_tiles(tags, self.height, self.width, max_pixels)
             elif kind == "JPEG2000":
-                limits.check_jpeg2000_tiles(data)
+                check_jpeg2000(data)
         self.orientation = self.orientation or self._stated_orientation()
 
     def _open(self) -> Any:

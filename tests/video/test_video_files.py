@@ -1,6 +1,7 @@
 """Mirrored, joined, rare and costly videos: the right frames, or the true cause."""
 
 import struct
+import zlib
 
 import av
 import numpy as np
@@ -168,3 +169,24 @@ def test_the_limit_on_listed_frames(tmp_path, flags, box, offset):
     struct.pack_into(">I", data, data.index(box) + offset, 30_000_000)
     with pytest.raises(SampleError, match=r"lists 30,000,000 frames.*16 for each byte"):
         Video(bytes(data))
+
+
+def with_compressed_header(data, padding=0):
+    def box(kind, content):
+        return struct.pack(">I", 8 + len(content)) + kind + content
+
+    at = data.rindex(b"moov") - 4
+    header = data[at:] + bytes(padding)
+    packed = box(b"cmvd", struct.pack(">I", len(header)) + zlib.compress(header))
+    return bytes(data[:at]) + box(b"moov", box(b"cmov", box(b"dcom", b"zlib") + packed))
+
+
+def test_the_limits_on_a_compressed_header(tmp_path):
+    data = bytearray(write_video(tmp_path / "a.mov", 3).read_bytes())
+    with Video(bytes(data)) as plain, Video(with_compressed_header(data)) as compressed:
+        assert np.array_equal(compressed.read([0, 2]), plain.read([0, 2]))
+    with pytest.raises(SampleError, match=r"bytes of unpacked header.*16 for each byte"):
+        Video(with_compressed_header(data, padding=1 << 20))
+    struct.pack_into(">II", data, data.index(b"stsz") + 8, 1, 3_000_000)
+    with pytest.raises(SampleError, match=r"lists 3,000,000 frames.*16 for each byte"):
+        Video(with_compressed_header(data))
