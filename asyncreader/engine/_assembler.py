@@ -103,11 +103,12 @@ class Assembler:
                     [*rows.held(), *hold.items],
                     describe,
                     timeout and timeout * count,
+                    repeatable=False,  # Mixing is done in place.
                 )
             )
         if isinstance(result, WorkerLost):
             if not result.timed_out and deaths + 1 < MOST_DEATHS:
-                raise Redo(_undone(rows.chunks), after_death=True)  # Mixing is done in place.
+                raise Redo(_undone(rows.chunks), after_death=True)
             reason = f"the worker that collated or mixed it {result.reason}"
             raise self._blame(rows, Failure(reason, stage, None, result.stack), ())
         if isinstance(result, Refused):

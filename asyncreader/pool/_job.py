@@ -63,6 +63,7 @@ class Job:
     keep: list[Any]  # The memory that it uses, whatever becomes of the task that waits for it.
     describe: Callable[[int], str]  # What the worker does on that item.
     timeout: float | None  # For each item.
+    repeatable: bool = True  # False if it changes its input, so that a second run would differ.
     # Called with the item, once that has taken `slow_seconds`. The job then stops after it.
     on_slow: Callable[[int], None] | None = None
     slow_seconds: float = 0.0

@@ -194,6 +194,8 @@ class WorkerSlot:
                     return JobError(f"the worker {ending.reason}", stack, installing=True)
             case Blame.NOBODY:
                 job.reruns += 1
+        if not job.repeatable and last.job == job.number:
+            return WorkerLost(ending.reason, item, stack, timed_out=False)
         return None
 
     def send(self, job: Job) -> None:

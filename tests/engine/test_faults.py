@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import asyncreader as ar
@@ -161,6 +162,24 @@ def test_a_frozen_worker_is_replaced_without_blaming_a_sample(pool):
         for worker in workers():
             worker.suspend()
         assert list(map(snapshot, reader.epoch(0))) == expected
+
+
+def test_a_worker_frozen_while_mixing_does_not_mix_the_batch_twice(pool, tmp_path):
+    def zeros(sample, ctx):
+        return {"image": np.zeros(10_000, np.uint8)}
+
+    def add_one(batch, ctx):
+        batch["image"] += 1
+        if ctx.epoch == 1 and first_time(tmp_path / "once"):
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return batch
+
+    options = {"batch_size": 2, "mix": add_one, "sample_timeout": 0.5, "pool": pool}
+    with ar.Reader(records(2), zeros, **options) as reader:
+        for epoch in range(2):  # By the second, rows are written straight into their batch.
+            [batch] = reader.epoch(epoch)
+            assert np.unique(batch["image"]).tolist() == [1]
+    assert (tmp_path / "once").exists()
 
 
 class Stuck(sources.Read):

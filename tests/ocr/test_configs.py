@@ -101,7 +101,8 @@ def test_the_loader_gives_lists_and_logs_failures(tmp_path, caplog, monkeypatch)
             (["w2"], (1, 8, 16, 3)),
         ]
     loader.close()
-    assert ["labels.txt:1" in message for message in caplog.messages] == [True, True]
+    told = [message for name, _, message in caplog.record_tuples if name == "trainer"]
+    assert ["labels.txt:1" in message for message in told] == [True, True]
 
 
 def test_the_loaders_seed_and_mode(tmp_path):
