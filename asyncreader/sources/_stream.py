@@ -61,8 +61,12 @@ class Stream:
             while not self._closing:
                 started = time.thread_time()
                 while self._pulled < self._allowed and not self._closing:
-                    self._push(next(iterator))
-                self._spent(time.thread_time() - started)
+                    record = next(iterator)
+                    # For each record, since a slow source never gets out of this loop.
+                    self._spent((now := time.thread_time()) - started)
+                    self._push(record)
+                    started = now
+                    del record  # An idle thread must not keep it.
                 self._changed.wait(self._is_wanted)
         except StopIteration:
             pass

@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -38,12 +39,17 @@ def test_the_verdict_names_the_bottleneck(slow):
     assert stats.verdict in str(stats)
 
 
-def test_the_verdict_blames_a_source_that_computes_in_the_host():
+def test_the_verdict_blames_a_source_that_computes_in_the_host(monkeypatch):
+    # On a busy machine, the wait for a core would look like a wait for storage.
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("asyncreader.engine._stats.time", clock)
+
     def computed():
         for record in records(16):
             until = time.thread_time() + 0.03
             while time.thread_time() < until:
                 pass
+            clock.now += 0.03
             yield record
 
     reader = ar.Reader(computed(), batch_size=2, workers=0)

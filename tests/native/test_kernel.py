@@ -163,6 +163,12 @@ def test_bicubic_warps_are_pillows(path):
 PLAIN = jpeg(noise(64, 64))
 
 
+def marked_as_rgb():
+    """Adobe's marker, saying that the colours are not transformed, in place of JFIF's."""
+    data = saved(noise(64, 64), "JPEG", subsampling=0)
+    return data[:2] + segment(0xEE, b"Adobe\0\x64" + bytes(5)) + data[data.index(b"\xff\xdb") :]
+
+
 def with_huge_coefficients():
     file = io.BytesIO()
     Image.fromarray(noise(16, 16)).save(file, "JPEG", quality=100)
@@ -183,7 +189,7 @@ def with_a_short_last_interval():
         (saved(noise(64, 64), "PNG"), "not a JPEG"),
         (jpeg(noise(64, 64), progressive=True), "progressive"),
         (saved(noise(64, 64), "JPEG", "CMYK"), "neither grey nor YCbCr"),
-        (saved(noise(64, 64), "JPEG", keep_rgb=True), "neither grey nor YCbCr"),
+        (marked_as_rgb(), "neither grey nor YCbCr"),
         (saved(noise(64, 64), "JPEG", qtables=[[300] * 64]), "unusual coding"),
         (PLAIN.replace(b"\x01\x22\x00\x02\x11", b"\x01\x22\x00\x02\x21"), "unusual subsampling"),
         (PLAIN.replace(b"JFIF\0\x01", b"JFIF\0\x02"), "irregular header"),
