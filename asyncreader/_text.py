@@ -61,11 +61,9 @@ def decode_pieces(path: str, encoding: str | None) -> Iterator[str]:
             marked = json.detect_encoding(file.peek(4))
             name = marked if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding or "utf-8"
             with io.TextIOWrapper(file, name, _AS_NUL) as text:
-                for done, piece in enumerate(iter(lambda: text.read(PIECE_BYTES), "")):
+                while piece := text.read(PIECE_BYTES):
+                    line += piece.partition("\0")[0].count("\n")
                     if "\0" in piece:
-                        text.seek(0)
-                        line += sum(text.read(PIECE_BYTES).count("\n") for _ in range(done))
-                        line += piece.count("\n", 0, piece.index("\0"))
                         raise UnicodeError
                     # Joining files with `cat` leaves their marks in the middle.
                     yield piece.replace("\ufeff", "")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from dataclasses import replace
+from itertools import takewhile
 from statistics import mode
 
 from .._text import excerpt, warn
@@ -28,17 +28,18 @@ def find_layout(path: str, head: dict[int, str], given: Layout) -> tuple[Layout,
     rows = {number: line for number, line in head.items() if not is_note(line.strip())}
     layout, samples = _from_samples(given, list(rows.values()))
     numbers = [*rows, *(max(head, default=0) + step for step in (1, 2))]
-    leading = list(itertools.takewhile(lambda at: not _names_file(layout, rows[at]), rows))
-    header = max((at for at in leading[:_MAX_TITLES] if _is_header(rows[at], samples)), default=0)
+    leading = [*takewhile(lambda at: not _names_file(layout, rows[at]), rows)][:_MAX_TITLES]
+    header = max((at for at in leading if _is_header(rows[at], samples)), default=0)
     try:
-        for at in leading[:_MAX_TITLES]:
+        for at in leading:
             apart = at < header or numbers[1] - at > numbers[2] - numbers[1]
             titled = at == header or (at < header and layout.suffix)
             if not (titled or _is_title(layout, rows[at], samples, apart, f"{path}:{at}")):
                 break
             numbers.pop(0)
         start = numbers[0]
-        at = header if 0 < header < start else max((at for at in head if at < start), default=0)
+        above = (at for at in head if at < start and re.search(r"\w", head[at]))
+        at = header if 0 < header < start else max(above, default=0)
         if at and start in head:
             layout = _from_header(layout, head[at], head[start], given.delimiter)
     except BadLine as error:
@@ -65,7 +66,8 @@ def _from_samples(given: Layout, rows: list[str]) -> tuple[Layout, dict[str, str
     delimiter = (found and (given.delimiter or found)) or (SPACE if given.counts else None)
     layout = replace(given, delimiter=delimiter, suffix=suffix)
     pairs = dict(map(layout.name_and_label, samples))
-    numbered = bool(given.counts) or any(whole_number(text) is not None for text in pairs.values())
+    numbers = sum(whole_number(text) is not None for text in pairs.values())
+    numbered = bool(given.counts) or 2 * numbers >= sum(map(bool, pairs.values())) > 0
     width = mode([*(len(layout.any_fields(row)) for row in samples), 2])
     return replace(layout, numbered=numbered, width=max(width, 2)), pairs
 
@@ -81,7 +83,7 @@ def _delimiter_of(row: str, ignore_extra: bool) -> str | None:
 
 def _names_file(layout: Layout, line: str) -> bool:
     name, label = layout.name_and_label(line)
-    like_one = SPACE not in name and ("/" in name or "\\" in name or ANY_SUFFIX.search(name))
+    like_one = ANY_SUFFIX.search(name.partition(SPACE)[0]) or re.fullmatch(r"\S*[/\\]\S*", name)
     return any((like_one, name.isdigit() and label, NAME_END.search(line), layout.finds(name)))
 
 
@@ -106,22 +108,21 @@ def _is_title(layout: Layout, line: str, samples: dict[str, str], apart: bool, w
     comment = line.startswith("#") and not layout.may_be_sample(line.strip())
     if comment or (not fits and (layout.suffix or apart)):
         return True
-    stem = re.sub(r"(^| )\d+$" if layout.suffix else r" \d+$", "", name)
+    stem = re.sub(r"(^|\W)\d[\d:-]*$" if layout.suffix else r" \d+$", "", name)
     words = (_WORDS.fullmatch(stem) and not layout.finds(stem)) or (apart and SPACE in name)
-    on_disk = layout.exists and (layout.size == 1 or any(map(layout.exists, samples)))
+    words = words and not used and (layout.suffix[1:] or ".") not in name
     if fits and not layout.suffix:
-        if words and on_disk and label and not (used or layout.numbered):
+        if words and label and not layout.numbered and any(map(layout.finds, samples)):
             raise BadLine(_UNCLEAR)  # A header taken for a sample would add a class.
         return False
     like_others = ANY_SUFFIX.search(name[-6:]) and not _CAPTION.match(name)
     if fits and (like_others or (SPACE not in name and (used or layout.numbered))):
         return False
-    if words and (apart or on_disk) and not used and (layout.suffix[1:] or ".") not in name:
+    if title := bool(words and (fits or any(samples.values()))):
         warn(f"{where}: {excerpt(line)} names no file, so it is taken for a title.")
-        return True
-    if fits:
+    elif fits:
         raise BadLine(_UNCLEAR)
-    return False  # Reading it will name what it lacks.
+    return title  # If not, reading it will name what it lacks.
 
 
 def _from_header(layout: Layout, header: str, row: str, given: str | None) -> Layout:
@@ -137,7 +138,9 @@ def _from_header(layout: Layout, header: str, row: str, given: str | None) -> La
         matched = len(names) == 1 < len(titles) == len(fields)
         if not matched or (delimiter == SPACE and not named):
             continue
-        others = [at for at, title in enumerate(titles) if title and at != names[0]]
+        # Only a first column without a title, which numbers the rows, is left out.
+        others = [at for at in range(not titles[0], len(titles)) if titles[at] or fields[at]]
+        others = [at for at in others if at != names[0]]
         labels = [at for at in others if _LABEL_TITLE.fullmatch(titles[at])]
         labels = [at for at in labels if whole_number(fields[at]) is not None] or labels
         rest = [at for at in others if at not in labels and titles[at].lower() not in _ROW_TITLES]

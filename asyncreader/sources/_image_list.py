@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._errors import ConfigError
-from .._text import AnyPath, as_path, excerpt
+from .._text import AnyPath, as_path, excerpt, warn
 from ._compact import LineNumbers, Strings
 from ._head import find_layout
 from ._images import Images, Root
 from ._labels import Labels
-from ._layout import BadLine, Layout
+from ._layout import TOTAL, BadLine, Layout
 from ._lines import line_error, read_pieces
 from ._roots import choose_root
 from ._urls import is_url
@@ -57,6 +57,8 @@ def _split(
         try:
             if row := layout.split(line):
                 rows[number] = row
+            elif TOTAL.fullmatch(line.strip()):
+                warn(f"{path}:{number}: {excerpt(line)} names no file, so it is taken for a total.")
         except BadLine as error:
             raise line_error(path, number, line, error) from None
     return list(map(list, zip(*rows.values(), strict=True))), list(rows)

@@ -19,7 +19,7 @@ NAME_END = re.compile(rf"(?i){_SUFFIX}(?=[\"']?(?:[\s,;|]|$))")
 ANY_SUFFIX = re.compile(r"\.(?=\d?[^\W\d_])\w{1,5}(?![\w./-])")
 _NAME_AND_MORE = re.compile(rf"(?i){_SUFFIX}[\s,;|]++\S")
 _QUOTED = re.compile(r"\"((?:[^\"]|\"\")*)\"(?!\")|'(.*?)'(?=\s|$)")
-_TOTAL = re.compile(r"\"?((?i:total)|合计|总计):?\"?[\s,;|]++[\d\s,;.\"]*+")
+TOTAL = re.compile(r"\"?((?i:total)|合计|总计):?\"?[\s,;|]++[\d\s,;.\"]*+")
 # Lines that need `Layout.split`. Looking for a mark is quicker than the pattern, so it goes first.
 _MARKS = (*"#`'计", "otal", "OTAL")
 _UNUSUAL = re.compile(r"[#`'](?<![\w/.].)|(otal|OTAL|计)[\s:,;|\"]")
@@ -178,9 +178,9 @@ class Layout:
         if name:
             like_others = not self.suffix and line[-1].isdigit()
             return any((like_others, ANY_SUFFIX.search(name), end_of_name(line), self.finds(name)))
-        if not (total := _TOTAL.fullmatch(line)) or self.finds(total[1]):
+        if not (total := TOTAL.fullmatch(line)) or self.finds(total[1]):
             return True
-        if self.numbered and not self.exists and any(map(str.isdigit, line)):
+        if self.numbered and not (self.exists or self.suffix) and any(map(str.isdigit, line)):
             raise BadLine("this may be a total or a sample. If it is a total, put `# ` before it.")
         return False
 

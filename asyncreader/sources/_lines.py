@@ -8,7 +8,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import TypeAlias, overload
+from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,21 +24,15 @@ MAX_LINE_BYTES = 1 << 24
 # Not `3.000`: one locale's three is another's three thousand.
 _NUMBER = re.compile(r"[+-]?(?![1-9]\d{0,2}\.000$)\d{1,40}(\.\d{0,40})?([eE][+-]?\d{1,2})?")
 
-Piece: TypeAlias = tuple[list[str], Sequence[int]]
-"""A run of non-blank lines, and their numbers."""
-
 
 def read_pieces(
     path: str, encoding: str | None = None, limit: int = MAX_LINE_BYTES
-) -> Iterator[Piece]:
+) -> Iterator[tuple[list[str], Sequence[int]]]:
+    """Runs of non-blank lines, with their numbers."""
     first, rest, limit = 1, "", whole("max_line_bytes", limit, 1)
     for text in itertools.chain(decode_pieces(path, encoding), ["\n"]):
-        if "\n" not in text and len(rest) <= limit:
-            rest += text
-            continue
-        lines, stretch = (text := rest + text).split("\n"), limit // 8 or 1
-        # A line can be too long only if a stretch of an eighth of the limit has no end of a line.
-        if any("\n" not in text[at : at + stretch] for at in range(0, len(text), stretch)):
+        lines = (rest + text).split("\n")
+        if max(map(len, lines)) > limit // 4:  # A character has four bytes at most.
             for number, line in enumerate(lines, first):
                 if len(line.encode("utf-8", "surrogatepass")) > limit:
                     raise ConfigError(
@@ -84,19 +78,18 @@ class Lines(Sequence[str]):
         for lines, numbers in read_pieces(self.path, encoding, max_line_bytes):
             self._strings.extend(lines)
             self._numbers.extend(numbers)
-        self._range = range(len(self._strings))
 
     def __len__(self) -> int:
-        return len(self._range)
+        return len(self._strings)
 
     @overload
     def __getitem__(self, index: int) -> str: ...
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        if isinstance(index, slice):
-            return [self._strings.get(each) for each in self._range[index]]
-        return self._strings.get(self._range[index])
+        found = range(len(self))[index]
+        get = self._strings.get
+        return list(map(get, found)) if isinstance(found, range) else get(found)
 
     def __iter__(self) -> Iterator[str]:
         for _, run in self._strings.runs():

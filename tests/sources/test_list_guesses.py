@@ -31,15 +31,33 @@ def test_a_first_line_that_may_be_a_title_or_a_sample_is_refused(tmp_path, root,
     assert opened(tmp_path, f"# {line}\nb.jpg dog\n", root) == [("b.jpg", 0)]
 
 
-def test_only_the_disk_can_make_a_title_of_a_line_shaped_like_a_sample(tmp_path, caplog):
+@pytest.mark.parametrize("root", [None, "s3://bucket"])
+@pytest.mark.parametrize("line", ["Bild;Art", "Date;2024-01-02", "My data set;train"])
+def test_plain_words_above_names_with_extensions_are_a_title(tmp_path, caplog, root, line):
     touch(tmp_path, "b.jpg")
-    text = "Bild;Art\nb.jpg;dog\n"
-    with pytest.raises(ConfigError, match=r"list.txt:1: this may be a title"):
-        opened(tmp_path, text, "s3://bucket")
-    assert opened(tmp_path, text) == [("b.jpg", 0)]
-    assert "list.txt:1: 'Bild;Art' names no file" in caplog.text
-    touch(tmp_path, "Bild.jpg")
-    assert opened(tmp_path, text) == [("Bild", 0), ("b.jpg", 1)]
+    assert opened(tmp_path, f"{line}\nb.jpg;dog\n", root) == [("b.jpg", 0)]
+    assert f"list.txt:1: {line!r} names no file" in caplog.text
+
+
+def test_plain_words_that_name_a_file_are_no_title(tmp_path):
+    touch(tmp_path, "b.jpg", "Bild.jpg")
+    assert opened(tmp_path, "Bild;Art\nb.jpg;dog\n") == [("Bild", 0), ("b.jpg", 1)]
+
+
+def test_a_first_line_whose_class_has_a_space_is_no_title(tmp_path):
+    touch(tmp_path, "c.bin", "d.tga")
+    assert len(opened(tmp_path, "c.bin big cat\n\nd.tga big cat\n")) == 2
+
+
+def test_a_total_does_not_make_titles_of_lines_with_class_names(tmp_path):
+    touch(tmp_path, "aa", "bb", "cc")
+    text = "#label|path\ndog|aa\nemu|bb\ncat|cc\nTotal|3\n"
+    assert opened(tmp_path, text) == [("aa", 1), ("bb", 2), ("cc", 0)]
+
+
+@pytest.mark.parametrize("above", [",", '"",""', "path,", ",\n,"])
+def test_a_row_without_titles_hides_no_labels(tmp_path, above):
+    assert rows(parse(tmp_path, spell("{},{}", above + "\n"))) == CLEAN
 
 
 @pytest.mark.parametrize("line", ["photo species", "My data set", "aaa emu"])
@@ -91,13 +109,14 @@ def test_damaged_utf16_names_its_line(tmp_path):
         parse(tmp_path, data)
 
 
-def test_a_total_is_dropped_only_if_it_cannot_be_a_sample(tmp_path):
+def test_a_total_is_dropped_only_if_it_cannot_be_a_sample(tmp_path, caplog):
     touch(tmp_path, "a.jpg", "a")
-    assert opened(tmp_path, "a.jpg 1\ntotal 3\n") == [("a.jpg", 1)]
-    assert opened(tmp_path, "a 1\ntotal 3\n") == [("a", 1)]
-    for text in ("a.jpg 1\ntotal 3\n", "a 1\ntotal 3\n"):
-        with pytest.raises(ConfigError, match=r"list.txt:2: this may be a total or a sample"):
-            opened(tmp_path, text, "s3://bucket")
+    for name, root in ("a.jpg", None), ("a", None), ("a.jpg", "s3://bucket"):
+        caplog.clear()
+        assert opened(tmp_path, f"{name} 1\ntotal 3\n", root) == [(name, 1)]
+        assert "list.txt:2: 'total 3' names no file, so it is taken for a total" in caplog.text
+    with pytest.raises(ConfigError, match=r"list.txt:2: this may be a total or a sample"):
+        opened(tmp_path, "a 1\ntotal 3\n", "s3://bucket")
     touch(tmp_path, "total")
     assert opened(tmp_path, "a.jpg 1\ntotal 3\n") == [("a.jpg", 1), ("total", 3)]
 
