@@ -27,7 +27,7 @@ def owned(value: Any) -> Any:
     kind = type(value)
     if kind in PLAIN:
         return value
-    if kind in (list, tuple) and PLAIN.issuperset(map(type, value)):
+    if kind is bytearray or (kind in (list, tuple) and PLAIN.issuperset(map(type, value))):
         return value[:]
     if kind is memoryview:
         return bytes(value)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -117,12 +118,13 @@ class Chunk:
 
     def take(self, places: Places, **changes: Any) -> Chunk:
         """Some of its rows. Each row must go on in exactly one chunk."""
-        columns = {
-            name: select(column, places)
-            for name in _COLUMNS
-            if (column := getattr(self, name)) is not None
-        }
-        return replace(self, **(columns | changes))
+        part = Chunk(*_values_of(self))  # `dataclasses.replace` takes five times as long.
+        for name in _COLUMNS:
+            if name not in changes and (column := getattr(self, name)) is not None:
+                setattr(part, name, select(column, places))
+        for name, value in changes.items():
+            setattr(part, name, value)
+        return part
 
     def split(self, most: int) -> tuple[Chunk, Chunk | None]:
         """The first of as few equal parts as have `most` rows or fewer, and the rest."""
@@ -158,6 +160,9 @@ class Chunk:
         holds, self.holds = self.holds, ()
         for hold in holds:
             hold.release(len(self))
+
+
+_values_of = operator.attrgetter(*(one.name for one in fields(Chunk)))
 
 
 def single_out(job: Sequence[Chunk], item: int) -> tuple[Chunk, list[Chunk]]:

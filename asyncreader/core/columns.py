@@ -90,6 +90,14 @@ def values_of(column: Column) -> list[Any]:
     return list(column)
 
 
+def views_of(column: Column, memory: Memory) -> list[Any]:
+    """Its values, with a view in place of each address."""
+    if isinstance(column, InBuffer):
+        buffer = column.buffer.view(memory)
+        return [buffer[row] for row in column.rows]
+    return [value.view(memory) if type(value) is Stored else value for value in column]
+
+
 def is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.nbytes >= LARGE_BYTES and not value.dtype.hasobject
 

@@ -1,6 +1,6 @@
 """From good chunks to a batch: stacks or collates, mixes, and moves it to a device.
 
-When every sample is in its row and nothing is to be mixed, no worker is involved.
+No worker is involved if nothing is to be mixed, and the batch is small or every sample in its row.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from .._errors import SampleError
 from .._stack import RowError, on_cache_line, stack_column
 from ..core.batch_rows import BatchRows
 from ..core.chunk import Chunk, Hold
-from ..core.columns import Stored
+from ..core.columns import Stored, has_large, views_of
 from ..core.failure import Failure
 from ..core.retries import MOST_DEATHS, WorkerLost
 from ..core.sizing import Forecast
@@ -23,6 +23,8 @@ from ..memory import Lease, nbytes_of
 from ..pool import Job, Session
 from ..worker import Finished, Finisher, FinishJob, Refused
 from ._resources import Resources
+
+_SMALL_BATCH_BYTES = 1 << 20
 
 
 class Redo(Exception):
@@ -51,10 +53,7 @@ class Assembler:
             return None
         rows = BatchRows(chunks)
         fields = self._stack_here(FinishJob.of(rows, in_place=True), rows)
-        if fields is None:
-            return None
-        self._meter.count("batch", len(rows))
-        return _batch(_exported(fields, rows.held()), rows)
+        return None if fields is None else _batch(self._stacked(fields, rows, []), rows)
 
     async def assemble(self, chunks: list[Chunk], hold: Hold, deaths: int) -> Batch:
         """Raises `Redo`, or a SampleError for the batch as a whole, which no policy skips.
@@ -65,19 +64,29 @@ class Assembler:
         job = FinishJob.of(rows, in_place=finisher.collate is None and finisher.tail is None)
         if finisher.has_work or (fields := self._stack_here(job, rows)) is None:
             fields = await self._finish(job, rows, hold, deaths)
-        self._meter.count("batch", len(rows))
-        fields = _exported(fields, [*rows.held(), *hold.items])
+        fields = self._stacked(fields, rows, hold.items)
         if self._device is not None:
             fields = await self._to_device(self._device, fields, job, rows)
         return _batch(fields, rows)
 
     def _stack_here(self, job: FinishJob, rows: BatchRows) -> dict[str, Any] | None:
-        if (columns := job.columns_in_place()) is None:
+        columns, memory = job.columns_in_place(), self._resources.arena.memory
+        # A small copy costs less than the trip to a worker. A device wants the arena's pages.
+        small = self._device is None and len(rows) * self._forecast.row_bytes <= _SMALL_BATCH_BYTES
+        if columns is None and small and (joined := job.columns()):
+            columns = {n: views_of(c, memory) if has_large(c) else c for n, c in joined.items()}
+        if columns is None:
             return None
         try:
             return {n: stack_column(n, c) if type(c) is list else c for n, c in columns.items()}
         except RowError as error:
             raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
+
+    def _stacked(
+        self, fields: dict[str, Any], rows: BatchRows, more: list[Lease]
+    ) -> dict[str, Any]:
+        self._meter.count("batch", len(rows))
+        return _exported(fields, [*rows.held(), *more])
 
     async def _finish(
         self, job: FinishJob, rows: BatchRows, hold: Hold, deaths: int

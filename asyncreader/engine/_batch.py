@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import anyio
@@ -15,10 +16,12 @@ from ._pipeline import Inbox, Outlet, put
 
 
 class BatchStage:
-    """Whoever else changes the grouper notifies `changed`."""
+    """Whoever else changes the grouper notifies `changed`. `wants` may take chunks aside."""
 
-    def __init__(self, grouper: Grouper, changed: Notifier) -> None:
-        self._grouper, self._changed = grouper, changed
+    def __init__(
+        self, grouper: Grouper, changed: Notifier, wants: Callable[[Chunk], bool] = lambda _: True
+    ) -> None:
+        self._grouper, self._changed, self._wants = grouper, changed, wants
         self._has_ended = False
 
     async def __call__(self, inbox: Inbox[Chunk], outlet: Outlet[Group]) -> None:
@@ -34,8 +37,9 @@ class BatchStage:
 
     async def _take_in(self, inbox: Inbox[Chunk]) -> None:
         async for chunk in inbox:
-            self._grouper.add(chunk, time.monotonic())
-            self._changed.notify()
+            if self._wants(chunk):
+                self._grouper.add(chunk, time.monotonic())
+                self._changed.notify()
         self._grouper.end()
         self._has_ended = True
         self._changed.notify()

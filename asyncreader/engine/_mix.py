@@ -23,6 +23,11 @@ class Assembly:
         self.error: Exception | None = None
         self.done = anyio.Event()
 
+    async def completed(self) -> Assembly:
+        if not self.done.is_set():  # Waiting takes a turn of the loop even if it is.
+            await self.done.wait()
+        return self
+
     def take_batch(self) -> Batch | None:
         """Releases all else."""
         batch = next((item for item in self.hold.items if isinstance(item, Batch)), None)

@@ -97,8 +97,7 @@ class Service:
             self._admit,
             self.engine.producers.stage,
             self._work,
-            self._answer_failures,
-            BatchStage(self._grouper, self._changed),
+            BatchStage(self._grouper, self._changed, self._is_wanted),
             self.engine.mix,
             last=self._call_model,
         )
@@ -146,7 +145,7 @@ class Service:
         most = self._options.max_pending
         while True:
             await self._changed.until(lambda: self._waiting and len(self._admitted) < most)
-            await outlet.send(self._open_step(next(iter(self._waiting))).chunk())
+            await put(outlet, self._open_step(next(iter(self._waiting))).chunk())
 
     def _open_step(self, number: int) -> OpenStep:
         plan = Planned.of([number], self.engine.resources.options.batch_size)
@@ -154,13 +153,11 @@ class Service:
         step = self._admitted[number] = OpenStep(plan, self._holds, 0, number, records)
         return step
 
-    async def _answer_failures(self, inbox: Inbox[Chunk], outlet: Outlet[Chunk]) -> None:
-        """They need not wait for a batch."""
-        async for chunk in inbox:
-            if chunk.is_good and not chunk.step.withdrawn:
-                await put(outlet, chunk)
-            else:
-                self._drop(chunk)
+    def _is_wanted(self, chunk: Chunk) -> bool:
+        """Failures are answered at once, since they need not wait for a batch."""
+        if not (wanted := chunk.is_good and not chunk.step.withdrawn):
+            self._drop(chunk)
+        return wanted
 
     def _drop(self, chunk: Chunk) -> None:
         if chunk.error is not None:
@@ -178,8 +175,7 @@ class Service:
 
     async def _call_model(self, inbox: Inbox[Assembly]) -> None:
         async for assembly in inbox:
-            await assembly.done.wait()
-            await self._infer(assembly)
+            await self._infer(await assembly.completed())
             self._grouper.finished(time.monotonic())
             self._changed.notify()
 

@@ -21,6 +21,7 @@ from ..core.columns import (
     Stored,
     is_large,
     value_at,
+    views_of,
 )
 from ..core.failure import Failure
 from ..feed.internal import mix_valid_rows
@@ -123,7 +124,7 @@ class Finisher:
             return target
         if isinstance(column, np.ndarray) and tail is None:
             return column
-        values = _values(column, memory)
+        values = views_of(column, memory)
         forms = [self._form_of(name, v.shape, v.dtype) for v in values if type(v) is np.ndarray]
         fits = target is not None and forms == [(target.shape[1:], target.dtype)] * len(values)
         for number, value in enumerate(values):
@@ -154,17 +155,10 @@ def _shape(value: Any) -> tuple[int, ...]:
     return (len(value),) if isinstance(value, list) else tuple(getattr(value, "shape", ()))
 
 
-def _values(column: Column, memory: Memory) -> list[Any]:
-    if isinstance(column, InBuffer):
-        buffer = column.buffer.view(memory)
-        return [buffer[row] for row in column.rows]
-    return [value.view(memory) if type(value) is Stored else value for value in column]
-
-
 def _samples(job: FinishJob, memory: Memory) -> list[Sample]:
     samples: list[Sample] = []
     for count, columns in job.chunks:
-        values = {name: _values(column, memory) for name, column in columns.items()}
+        values = {name: views_of(column, memory) for name, column in columns.items()}
         samples += [{name: each[row] for name, each in values.items()} for row in range(count)]
     return samples if job.order is None else [samples[place] for place in job.order]
 

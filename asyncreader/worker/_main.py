@@ -22,7 +22,6 @@ from ._runtime import JobError, Runtime, Withdrawn
 from ._wire import HEADER, PAGE_BYTES, Frame, withdrawal_word
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 5
 
 
 def main(socket_fd: int, page_fd: int, parent: int, linux: int) -> None:
@@ -33,10 +32,6 @@ def main(socket_fd: int, page_fd: int, parent: int, linux: int) -> None:
     faulthandler.register(signal.SIGUSR1, page_fd, all_threads=False)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     cv2.setNumThreads(0)
-    with contextlib.suppress(OSError, AttributeError):
-        # Workers fill every CPU, and must not push the host's loops or its training off theirs.
-        os.nice(_NICENESS)
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     page = memoryview(mmap.mmap(page_fd, PAGE_BYTES)).cast("q")
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(socket.socket(fileno=socket_fd), page)

@@ -91,7 +91,8 @@ class RecordPacker:
 def is_plain(record: Any, most_bytes: int) -> bool:
     """Whether packing it runs no user code, and copies little."""
     return type(record) is dict and all(
-        type(value) in _AS_THEY_ARE or (type(value) is bytes and len(value) <= most_bytes)
+        type(value) in _AS_THEY_ARE
+        or (type(value) in (bytes, bytearray) and len(value) <= most_bytes)
         for value in record.values()
     )
 

@@ -11,9 +11,13 @@ import enum
 import struct
 
 # An import error goes to the page, so that the caller gets one message, not one per worker.
+# Workers fill every CPU, from their imports on, and must not push the host or its training off it.
 # Closed standard streams are opened first, or the arena's descriptor would take their place.
 BOOT = """\
-import os, sys  # asyncreader worker
+import contextlib, os, sys  # asyncreader worker
+with contextlib.suppress(OSError, AttributeError):
+    os.nice(5)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 while (fd := os.open(os.devnull, os.O_RDWR)) < 3:
     os.set_inheritable(fd, True)
 os.close(fd)

@@ -1,6 +1,7 @@
 """What a pass leaves out is in the log."""
 
 import logging
+import os
 
 import pytest
 
@@ -56,3 +57,15 @@ def test_a_pass_that_is_left_early_gives_its_count_too(pool, caplog):
 def test_losing_everything_is_an_error(pool, wrap, transform, words):
     with pytest.raises(ar.ReaderError, match=f"No sample is left.*{words}"):
         epoch_of(ar.Reader(wrap(records(3)), transform, batch_size=2, on_error="skip", pool=pool))
+
+
+def test_a_name_that_is_not_utf8_reaches_a_log_file(pool, photos, tmp_path):
+    handler = logging.FileHandler(tmp_path / "log", encoding="utf-8")
+    logging.getLogger("asyncreader").addHandler(handler)
+    try:
+        source = [{"path": str(photos)}, {"path": os.fsdecode(b"caf\xe9.jpg")}]
+        epoch_of(ar.Reader(source, batch_size=2, on_error="skip", pool=pool))
+    finally:
+        logging.getLogger("asyncreader").removeHandler(handler)
+        handler.close()
+    assert "Left out caf\\udce9.jpg (sample 1)" in (tmp_path / "log").read_text("utf-8")
