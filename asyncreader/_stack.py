@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import ReaderError
+from ._ragged import Ragged, Rows
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _CHEAP_COPY_BYTES = 1 << 20
@@ -49,8 +50,10 @@ def shape_of(value: Any) -> tuple[int, ...] | None:
 
 
 def stack_column(name: str, values: Sequence[Any]) -> Any:
-    """Numbers and arrays become one array; anything else stays a list."""
+    """Numbers and arrays become one array, and `Rows` a Ragged; anything else stays a list."""
     kinds = set(map(type, values))
+    if Rows in kinds and all(shapes := list(map(shape_of, values))):
+        return _ragged(name, values, shapes)
     if any(issubclass(kind, np.ndarray) for kind in kinds):
         check_shapes(name, [shape_of(value) for value in values])
         masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
@@ -71,6 +74,20 @@ def stack_column(name: str, values: Sequence[Any]) -> Any:
         return np.array(whole, np.uint64) if min(whole) >= 0 else list(values)
     exact = column.dtype != object and (len(kinds) == 1 or _first_rounded(column, values) is None)
     return column if exact else list(values)
+
+
+def _ragged(name: str, values: Sequence[Any], shapes: Sequence[Any]) -> Ragged:
+    # An empty list says nothing of its rows' shape or dtype, so only the others count.
+    filled = [row for row, shape in enumerate(shapes) if shape[0]] or [0]
+    for row in filled:
+        if shapes[row][1:] != shapes[filled[0]][1:]:
+            raise RowError(
+                f"{name!r} cannot be batched: it has shape {shapes[filled[0]]} in one sample and "
+                f"{shapes[row]} in another. Masks of several sizes need ops.PadBatch",
+                (filled[0], row),
+            )
+    rows = np.concatenate([np.asarray(values[row]) for row in filled])
+    return Ragged(on_cache_line(rows), [[shape[0] for shape in shapes]])
 
 
 def _first_rounded(column: Any, values: Sequence[Any]) -> int | None:

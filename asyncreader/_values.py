@@ -16,6 +16,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from ._ragged import Rows
+
 PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 """Immutable and cheap to pickle."""
 
@@ -98,7 +100,7 @@ def _script_of(definition: Any) -> ModuleType | None:
 
 def as_array(value: Any) -> Any:
     """Tensors and PIL images as NumPy arrays; anything else as it is."""
-    if type(value) is np.ndarray or isinstance(value, np.generic | np.ma.MaskedArray):
+    if type(value) is np.ndarray or isinstance(value, np.generic | np.ma.MaskedArray | Rows):
         return value
     kind = type(value)
     if hasattr(kind, "detach") and hasattr(kind, "numpy"):

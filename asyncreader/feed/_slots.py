@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._errors import ConfigError, explain
+from .._ragged import Ragged
 from .._stack import field_names, stack_column
 from ._errors import FeedError, FeedOverflowError, FeedTypeError
-from ._ragged import Ragged
 from ._rows import NotASequence, unnest
 
 _DTYPES = ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")

@@ -30,7 +30,8 @@ class Geometry(NamedTuple):
     """None if there is no resize."""
     window: Box
     kept: Box
-    fill: tuple[int, int, int] = (0, 0, 0)
+    fill: tuple[int, int, int] | None = (0, 0, 0)
+    """None for a padding that only the libraries can do."""
     flip_rows: bool = False
     flip_columns: bool = False
 

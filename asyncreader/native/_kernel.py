@@ -65,6 +65,9 @@ class Kernel:
             self._orders[filter] = matching_order(filter, self._resized) if known else None
         return self._orders[filter] is not None
 
+    def can_do(self, geometry: Geometry) -> bool:
+        return geometry.fill is not None and self.has_filter(geometry.filter)
+
     def decode(
         self,
         data: bytes,
@@ -74,7 +77,7 @@ class Kernel:
         format: Format,
         out: NDArray[Any],
     ) -> str:
-        """Fills `out` and returns "", or says why not. Ask `has_filter` first."""
+        """Fills `out` and returns "", or says why not. Ask `can_do` first."""
         job = self._job(geometry, format, out, 0, turn, bgr)
         return _REASONS[self._decode(data, len(data), job, format.packed, _address(out))]
 
@@ -90,7 +93,7 @@ class Kernel:
         out: NDArray[Any],
         order: OrderRule | None = None,
     ) -> bool:
-        """Fills `out`, unless a size is too large. Ask `takes` and `has_filter` first."""
+        """Fills `out`, unless a size is too large. Ask `takes` and `can_do` first."""
         height, width, _ = image.shape
         job = self._job(geometry, format, out, image.strides[0], _NO_TURN, False, order)
         pixels = image.ctypes.data
@@ -117,6 +120,7 @@ class Kernel:
         order: OrderRule | None = None,
     ) -> bytes:
         box, size, filter, window, kept, fill, flip_rows, flip_columns = geometry
+        assert fill is not None
         if format.planar:
             channel_pitch, pitch, _ = out.strides
         else:

@@ -64,12 +64,21 @@ class ImageOperator(BuiltIn):
         shape = image.shape
         if len(shape) not in (2, 3) or not image.size or image.dtype.kind not in "uif":
             raise SampleError(f"{self!r} needs an image, not {image.dtype} of shape {shape}.")
-        if len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2] and not self._channels_first:
+        if has_channels_first(shape) and not self._channels_first:
             raise SampleError(
                 f"{self!r} needs (height, width, channels), not shape {shape}. "
                 "Put it before ops.ToCHW()."
             )
         return image
+
+
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2]
+
+
+def size_of(shape: tuple[int, ...]) -> tuple[int, int]:
+    """An image's height and width, in either layout."""
+    return (shape[1], shape[2]) if has_channels_first(shape) else (shape[0], shape[1])
 
 
 def require_rgb(image: Array, op: object) -> None:

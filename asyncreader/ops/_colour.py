@@ -1,4 +1,4 @@
-"""Operators that change pixels where they are: colour jitter and erasing."""
+"""Operators that change pixels where they are: colour, blur and erasing."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageEnhance
 
@@ -15,6 +16,7 @@ from ._arguments import Box
 from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values, require_rgb
 from ._masks import Eraser
 from ._pillow import from_picture, to_picture
+from ._steps import TONES
 
 
 def _shift_hue(picture: Image.Image, turn: float) -> Image.Image:
@@ -75,6 +77,65 @@ class ColorJitter(ImageOperator):
             else:
                 picture = _ENHANCERS[name](picture).enhance(amount)
         return from_picture(picture)
+
+
+class RandomGrayscale(ImageOperator):
+    """With probability `p`, gives all three channels the pixel's luma."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = check.number("p", p, 0, 1)
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        require_rgb(image, self)
+        if ctx.rng.random() >= self.p:
+            return image
+        return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+class RandomSolarize(ImageOperator):
+    """With probability `p`, inverts the values from `threshold` up."""
+
+    def __init__(self, threshold: float = 128, *, p: float = 0.5) -> None:
+        self.threshold = check.number("threshold", threshold, 0, 256)
+        if 0 < threshold < 1:
+            raise check.refuse("threshold", "a level of 255, such as 128", threshold)
+        self.p = check.number("p", p, 0, 1)
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        require_rgb(image, self)
+        return TONES["solarize"](image, self.threshold) if ctx.rng.random() < self.p else image
+
+
+class GaussianBlur(ImageOperator):
+    """With probability `p`, blurs with a standard deviation drawn from `sigma`, in pixels.
+
+    The kernel's side is `kernel_size`, or by default reaches three deviations each way. The image
+    is mirrored at its edges.
+    """
+
+    def __init__(
+        self,
+        *,
+        sigma: float | Sequence[float] = (0.1, 2.0),
+        kernel_size: int | None = None,
+        p: float = 1,
+    ) -> None:
+        self.sigma = check.span(
+            "sigma", sigma if check.is_series(sigma) else (sigma, sigma), 0, 1000
+        )
+        check.positive("sigma", self.sigma[0])
+        if kernel_size is not None and not check.whole("kernel_size", kernel_size) % 2:
+            raise check.refuse("kernel_size", "odd", kernel_size)
+        self.kernel_size = kernel_size
+        self.p = check.number("p", p, 0, 1)
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        require_rgb(image, self)
+        if ctx.rng.random() >= self.p:
+            return image
+        sigma = between(ctx.rng, self.sigma)
+        side = int(self.kernel_size or 2 * math.ceil(3 * sigma) + 1)
+        return cv2.GaussianBlur(image, (side, side), sigma, borderType=cv2.BORDER_REFLECT_101)
 
 
 class RandomErasing(Eraser):

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import cv2
-
 from .. import native
 from .._context import Context, Sample
 from .._errors import SampleError
@@ -17,10 +15,11 @@ from . import _jpeg
 from ._arguments import Box
 from ._builtin import Array, BuiltIn
 from ._depth import Colour
-from ._geometry import flip
+from ._geometry import turn
 from ._geometry_run import GeometryRun, cut
 from ._headers import JPEG_START, JpegHeader, read_jpeg_header
 from ._image_limits import MAX_PIXELS, check_pixels
+from ._original import check_original
 from ._pillow import ImageFile, open_image
 from ._render import output_for
 
@@ -113,17 +112,20 @@ class Decode(BuiltIn):
             return self._by_libraries(header, sample, ctx, run)
         height, width, has_metadata = header
         check_pixels(height, width, self.max_pixels)
-        turn = TURNS[read_jpeg_header(data).orientation if has_metadata and self.upright else 1]
-        geometry = run.draw(width, height, ctx) if turn[2] else run.draw(height, width, ctx)
+        orientation = read_jpeg_header(data).orientation if has_metadata else 1
+        if "original" in sample:
+            check_original(sample["original"], (height, width), orientation, self.upright)
+        how = TURNS[orientation if self.upright else 1]
+        geometry = run.draw(width, height, ctx) if how[2] else run.draw(height, width, ctx)
         if self.reduce and _shrink(geometry) > 1:
             return self._by_libraries("reduced decoding", sample, ctx, geometry)
         job, left_to_do = geometry, None
-        if not kernel.has_filter(geometry.filter):
+        if not kernel.can_do(geometry):
             job = Geometry.whole(*geometry.box[2:])._replace(box=geometry.box)
             left_to_do = geometry._replace(box=job.window)
             format, row_of = PACKED_BYTES, None
         out = output_for(job, format, row_of)
-        if declined := kernel.decode(data, turn, self.order == "bgr", job, format, out):
+        if declined := kernel.decode(data, how, self.order == "bgr", job, format, out):
             return self._by_libraries(declined, sample, ctx, geometry)
         _record_path(ctx, "")
         del sample["data"]
@@ -187,6 +189,8 @@ class Encoded:
         self.header = header = _read_header(data, options.max_pixels)
         height, width = header.height, header.width
         check_pixels(height, width, options.max_pixels)
+        if "original" in sample:
+            check_original(sample["original"], (height, width), header.orientation, options.upright)
         self.partial = False
         if isinstance(header, JpegHeader):
             data = _jpeg.check_complete(data, header)
@@ -204,7 +208,7 @@ class Encoded:
             image = _jpeg.decode_whole(self.data, header, self._bgr, self._strict)
         else:
             image = _jpeg.in_order(header.pixels(self._strict, self._background), self._bgr)
-        return _turn(image, self.orientation)
+        return turn(image, TURNS[self.orientation])
 
     def part(self, box: Box, shrink: int) -> Array:
         """The pixels of `box`, perhaps at 1/shrink."""
@@ -213,7 +217,7 @@ class Encoded:
             return cut(self.whole(), box)
         box = self._stored(box, shrink)
         top = _jpeg.decode_top(self.data, header, self._bgr, box[0] + box[2], shrink)
-        return _turn(cut(top, box), self.orientation)
+        return turn(cut(top, box), TURNS[self.orientation])
 
     def _stored(self, box: Box, shrink: int) -> Box:
         flip_rows, flip_columns, transpose = TURNS[self.orientation]
@@ -236,9 +240,3 @@ def _as_bytes(sample: Sample) -> bytes:
     except TypeError:
         kind = type(sample["data"]).__name__
         raise SampleError(f'Decode needs a file\'s bytes in "data", not {kind}.') from None
-
-
-def _turn(image: Array, orientation: int) -> Array:
-    flip_rows, flip_columns, transpose = TURNS[orientation]
-    image = flip(image, flip_rows, flip_columns)
-    return cv2.transpose(image) if transpose else image

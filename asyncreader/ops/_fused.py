@@ -54,7 +54,7 @@ class Fused(Operator):
         return " + ".join(map(repr, self.operators))
 
     @property
-    def reduces(self) -> bool:
+    def _reduces(self) -> bool:
         """Whether it may decode at a reduced size, and so differ from its parts."""
         return self._decode is not None and self._decode.reduce and self._first.resizes
 
@@ -93,6 +93,32 @@ class Fused(Operator):
         if self._normalize is not None:
             return self._normalize._run(image, False, self._planar, ctx)
         return image if self._to_chw is None else self._to_chw._pixels(image, ctx)
+
+
+def runs_of(transforms: Sequence[Any]) -> list[list[Any]]:
+    """The same transforms, in groups that can each be one step."""
+    runs: list[list[Any]] = []
+    for op in transforms:
+        if runs and _continues(runs[-1], op):
+            runs[-1].append(op)
+        else:
+            runs.append([op])
+    return runs
+
+
+def _continues(run: list[Any], op: Any) -> bool:
+    if not stock(op) or not (stock(run[0], Decode) or (stock(run[0]) and _takes_hwc(run[0]))):
+        return False
+    transposed = any(isinstance(step, ToCHW) for step in run)
+    if op._channels_first != transposed:
+        return False
+    if any(isinstance(step, Normalize) for step in run):
+        return isinstance(op, Eraser | ToCHW)
+    return isinstance(op, Normalize) or not transposed
+
+
+def _takes_hwc(op: Any) -> bool:
+    return not op._channels_first
 
 
 def stock(op: object, kind: type | tuple[type, ...] = ImageOperator) -> bool:

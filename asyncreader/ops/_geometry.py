@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from .._context import Context
 from .._errors import ConfigError, SampleError
-from ..native import Filter
+from ..native import Filter, Turn
 from . import _arguments as check
 from ._arguments import Box, Setting, SizeLike, current
 from ._builtin import Array, ImageOperator, channel_values, fill_values
@@ -20,26 +20,32 @@ from ._resample import Antialias, Resampler, resize
 
 
 class Resize(ImageOperator):
-    """Resizes to `size`, or so that the shorter side is `short`.
+    """Resizes to `size`, or so that the shorter side is `short` and the longer at most `long`.
 
     The filters are OpenCV's, or Pillow's with `antialias=True`. Given several, each sample
     draws one. A subclass may override `output_size`.
     """
 
     deterministic = True
+    _long: int | None = None
 
     def __init__(
         self,
         size: SizeLike | None = None,
         *,
         short: int | Setting | None = None,
+        long: int | None = None,
         interpolation: str | Sequence[str] = "bilinear",
         antialias: Antialias = False,
     ) -> None:
+        if long is not None:
+            self._long = check.whole("long", long)
+            short = long if short is None else short
         if (size is None) == (short is None):
-            raise ConfigError("Resize takes either a size or short=.")
+            raise ConfigError("Resize takes either a size, or short=, long= or both.")
         if short is not None:
-            check.whole("short", short.default if isinstance(short, Setting) else short)
+            least = check.whole("short", short.default if isinstance(short, Setting) else short)
+            check.whole("long", self._long or least, least)
         self.short = short
         self.size = check.size_or_setting("size", short if size is None else size)
         self._resampler = Resampler(interpolation, antialias)
@@ -47,14 +53,15 @@ class Resize(ImageOperator):
             self.deterministic = False
 
     def output_size(self, height: int, width: int, ctx: Context) -> tuple[int, int]:
-        """The result's size for an image of this size. The longer side is rounded down."""
+        """The result's size for an image of this size. The side that follows is rounded down."""
         size = current(self.size, ctx)
         if self.short is None:
             return size
         short = min(size)
-        if height < width:
-            return short, short * width // height
-        return short * height // width, short
+        long = short * max(height, width) // min(height, width)
+        if self._long is not None and long > self._long:
+            short, long = max(1, self._long * short // long), self._long
+        return (short, long) if height < width else (long, short)
 
     def _draw(self, height: int, width: int, ctx: Context) -> tuple[tuple[int, int], Filter]:
         rows, columns = self.output_size(height, width, ctx)
@@ -68,6 +75,8 @@ class Resize(ImageOperator):
 
 class Crop(ImageOperator):
     """Cuts out the box that a subclass chooses from the image's size alone."""
+
+    _reads_boxes = False
 
     def __init__(self, size: SizeLike) -> None:
         self.size = check.size_or_setting("size", size)
@@ -104,7 +113,7 @@ class CenterCrop(Crop):
         return round((height - rows) / 2), round((width - columns) / 2), rows, columns
 
 
-def _anywhere(random: Callable[[], float], height: int, width: int, rows: int, columns: int) -> Box:
+def anywhere(random: Callable[[], float], height: int, width: int, rows: int, columns: int) -> Box:
     return int(random() * (height - rows + 1)), int(random() * (width - columns + 1)), rows, columns
 
 
@@ -113,7 +122,7 @@ class RandomCrop(Crop):
 
     def box(self, height: int, width: int, ctx: Context) -> Box:
         rows, columns = current(self.size, ctx)
-        return _anywhere(ctx.rng.random, height, width, rows, columns)
+        return anywhere(ctx.rng.random, height, width, rows, columns)
 
 
 class RandomResizedCrop(Crop):
@@ -144,7 +153,7 @@ class RandomResizedCrop(Crop):
             ratio = math.exp(low + (high - low) * random())
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
-                return _anywhere(random, height, width, rows, columns)
+                return anywhere(random, height, width, rows, columns)
         rows = max(1, min(height, round(width / self.ratio[0])))
         columns = max(1, min(width, round(height * self.ratio[1])))
         return (height - rows) // 2, (width - columns) // 2, rows, columns
@@ -175,6 +184,16 @@ def flip(image: Array, rows: bool, columns: bool) -> Array:
     if image.dtype.char in "Bf" and image.shape[2:] == (3,):
         return cv2.flip(image, -1 if rows and columns else int(columns))
     return image[:: -1 if rows else 1, :: -1 if columns else 1].copy()
+
+
+def turn(image: Array, how: Turn) -> Array:
+    flip_rows, flip_columns, transpose = how
+    image = flip(image, flip_rows, flip_columns)
+    if not transpose:
+        return image
+    if image.dtype.char in "Bf" and image.shape[2:] == (3,):
+        return cv2.transpose(image)
+    return image.swapaxes(0, 1).copy()
 
 
 _POSITIONS = {"top-left": 0, "center": 1, "bottom-right": 2}
@@ -249,6 +268,16 @@ class Pad(ImageOperator):
             canvas = np.zeros(shape, dtype)
         canvas[top : top + height, left : left + width] = image
         return canvas
+
+
+class Padded(ImageOperator):
+    """A resize or a crop to at most a size, and the padding that makes up the rest."""
+
+    _parts: tuple[Resize | Crop, Pad]
+
+    def _pixels(self, image: Array, ctx: Context) -> Array:
+        first, pad = self._parts
+        return pad._pixels(first._pixels(image, ctx), ctx)
 
 
 def _margins(value: Any) -> tuple[int, ...]:

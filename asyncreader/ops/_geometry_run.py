@@ -1,6 +1,6 @@
 """Adjacent crops, a resize, padding and flips as one geometry, drawn from the image's size alone.
 
-Files, arrays, clips and devices all get their geometry from `GeometryRun.draw`.
+Files, arrays, clips, devices and targets all get their geometry from `GeometryRun.draw`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ from .._context import Context
 from ..native import PACKED_BYTES, Geometry
 from ._arguments import Box
 from ._builtin import Array
-from ._geometry import Crop, Pad, RandomFlip, RandomResizedCrop, Resize, flip
+from ._geometry import Crop, Pad, Padded, RandomFlip, RandomResizedCrop, Resize, flip
+from ._placement import Placement
 from ._render import render
 from ._resample import resize
 
@@ -32,6 +33,8 @@ class GeometryRun:
         # A flip does not commute with a resize bit for bit, and padding is resized with the image.
         if (kind == _RESIZE and not self._only_crops) or (kind == _PAD and self._pad is not None):
             return False
+        if kind == _CROP and op._reads_boxes and self._moves:  # Boxes move a whole run at a time.
+            return False
         self._moves.append((kind, op))
         self._only_crops &= kind == _CROP
         self.resizes |= kind == _RESIZE
@@ -41,7 +44,8 @@ class GeometryRun:
 
     def draw(self, height: int, width: int, ctx: Context) -> Geometry:
         """Makes the operators' own draws, in their order, and touches no pixel."""
-        box, size, filter = (0, 0, height, width), (height, width), None
+        source = height, width
+        box, size, filter = (0, 0, height, width), source, None
         top = left = 0
         kept, fill = None, (0, 0, 0)
         flip_rows = flip_columns = False
@@ -66,7 +70,10 @@ class GeometryRun:
                 height, width = rows, columns
         window = (top, left, height, width)
         kept = window if kept is None else _overlap(kept, window)
-        return Geometry(box, size, filter, window, kept, fill, flip_rows, flip_columns)
+        geometry = Geometry(box, size, filter, window, kept, fill, flip_rows, flip_columns)
+        if ctx is not None and ctx._follower is not None:  # A lone Decode may have no context.
+            ctx._follower.follow(Placement.of(source, geometry))
+        return geometry
 
     def apply(self, image: Array, geometry: Geometry) -> Array:
         """The result for an image of any dtype and channels. It may be a view."""
@@ -90,7 +97,7 @@ def group_geometry(operators: Iterable[Any]) -> list[Any]:
     """The same built-in operators, with those that only move pixels gathered into runs."""
     grouped: list[Any] = []
     for op in operators:
-        moves = _moves(op)
+        moves = moves_of(op)
         if not moves:
             grouped.append(op)
         for move in moves:
@@ -100,12 +107,12 @@ def group_geometry(operators: Iterable[Any]) -> list[Any]:
     return grouped
 
 
-def _moves(op: Any) -> list[tuple[int, Any]]:
+def moves_of(op: Any) -> list[tuple[int, Any]]:
     if isinstance(op, RandomResizedCrop):
         return [(_CROP, op), (_RESIZE, op._resize)]
-    if isinstance(op, Pad):
-        return [(_PAD, op)] if op._byte_fill is not None else []
-    kinds = ((_CROP, Crop), (_RESIZE, Resize), (_FLIP, RandomFlip))
+    if isinstance(op, Padded):
+        return [move for part in op._parts for move in moves_of(part)]
+    kinds = ((_CROP, Crop), (_RESIZE, Resize), (_PAD, Pad), (_FLIP, RandomFlip))
     return [(kind, op) for kind, cls in kinds if isinstance(op, cls)]
 
 

@@ -11,9 +11,8 @@ import numpy as np
 from .._context import Transform
 from ..native import PLANAR_BYTES, Format, library
 from ._builtin import Array
-from ._decode import Decode
-from ._fused import Fused, stock
-from ._masks import Eraser
+from ._fused import Fused, runs_of, stock
+from ._joint import Joint, widen_joints
 from ._operator import is_deterministic
 from ._render import render
 from ._tensor import Normalize, ToCHW, planes_of
@@ -22,28 +21,7 @@ from ._tensor import Normalize, ToCHW, planes_of
 def fuse(transforms: Sequence[Transform]) -> list[Transform]:
     """The same transforms, with each run of built-in image operators as one step."""
     library()  # Says if the kernel is missing. Chains are fused in the host, so it is said once.
-    runs: list[list[Any]] = []
-    for op in transforms:
-        if runs and _continues(runs[-1], op):
-            runs[-1].append(op)
-        else:
-            runs.append([op])
-    return [Fused(run) if len(run) > 1 else run[0] for run in runs]
-
-
-def _continues(run: list[Any], op: Any) -> bool:
-    if not stock(op) or not (stock(run[0], Decode) or (stock(run[0]) and _takes_hwc(run[0]))):
-        return False
-    transposed = any(isinstance(step, ToCHW) for step in run)
-    if op._channels_first != transposed:
-        return False
-    if any(isinstance(step, Normalize) for step in run):
-        return isinstance(op, Eraser | ToCHW)
-    return isinstance(op, Normalize) or not transposed
-
-
-def _takes_hwc(op: Any) -> bool:
-    return not op._channels_first
+    return [Fused(run) if len(run) > 1 else run[0] for run in runs_of(widen_joints(transforms))]
 
 
 def split_head(transforms: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
@@ -63,7 +41,7 @@ def split_head(transforms: Sequence[Transform]) -> tuple[list[Transform], list[T
 
 
 def _reduces(transforms: Sequence[Transform]) -> int:
-    return sum(isinstance(step, Fused) and step.reduces for step in fuse(transforms))
+    return sum(isinstance(step, Fused | Joint) and step._reduces for step in fuse(transforms))
 
 
 @dataclass(frozen=True)
@@ -121,8 +99,8 @@ def split_tail(transforms: Sequence[Transform]) -> tuple[list[Transform], Tail |
         if (
             len(ending) == count
             and all(stock(op, (Normalize, ToCHW)) for op in ending)
-            and _takes_hwc(ending[0])
-            and (count == 1 or _continues(ending[:1], ending[1]))
+            and not ending[0]._channels_first
+            and len(runs_of(ending)) == 1
         ):
             normalize = next((op for op in ending if isinstance(op, Normalize)), None)
             layout = "chw" if any(isinstance(op, ToCHW) for op in ending) else "hwc"

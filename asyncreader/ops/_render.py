@@ -29,7 +29,7 @@ def render(
         return None
     if geometry is None:
         geometry = Geometry.whole(image.shape[0], image.shape[1])
-    elif not kernel.has_filter(geometry.filter):
+    elif not kernel.can_do(geometry):
         return None
     if out is None:
         out = output_for(geometry, format, ctx)

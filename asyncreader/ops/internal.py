@@ -8,7 +8,9 @@ from ._geometry_run import group_geometry
 from ._headers import JpegHeader
 from ._mix import Mixer
 from ._operator import uses_globals
+from ._original import Original
 from ._plan import Tail, fuse, split_head, split_tail
+from ._targets import EncodedMasks
 
 __all__ = [
     "MAX_CHANNELS",
@@ -16,8 +18,10 @@ __all__ = [
     "Array",
     "Crop",
     "Encoded",
+    "EncodedMasks",
     "JpegHeader",
     "Mixer",
+    "Original",
     "Tail",
     "channel_values",
     "fuse",

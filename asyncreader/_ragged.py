@@ -11,6 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
+class Rows(np.ndarray[Any, Any]):
+    """One sample's array, whose length varies from sample to sample. It is batched as a Ragged."""
+
+    __array_priority__ = 1.0  # So that np.concatenate and np.stack keep the class.
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(Rows)
+
+
 class Ragged:
     """Sequences of varying length, nested to any depth.
 
