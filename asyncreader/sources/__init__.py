@@ -1,5 +1,6 @@
 """Where records come from."""
 
+from ._coco import Coco
 from ._dataset import Dataset
 from ._image_folder import ImageFolder
 from ._image_list import ImageList
@@ -13,6 +14,7 @@ from ._videos import Videos
 
 __all__ = [
     "LMDB",
+    "Coco",
     "Dataset",
     "ImageFolder",
     "ImageList",

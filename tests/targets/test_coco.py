@@ -1,0 +1,224 @@
+import gc
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import asyncreader as ar
+from asyncreader import ConfigError, SampleError, ops, sources
+from tests.native.support import using
+from tests.ops.images import each_decoder, jpeg, smooth
+
+from .support import coco_document, extent, plain, run, write_coco
+
+
+def changed(tmp_path, key, place, fields, **options):
+    """A value of ... takes the field out."""
+    document = coco_document()
+    entry = document[key][place] | fields
+    document[key][place] = {name: value for name, value in entry.items() if value is not ...}
+    return sources.Coco(write_coco(tmp_path, document), **options)
+
+
+def test_records(tmp_path):
+    source = sources.Coco(write_coco(tmp_path))
+    assert (source.classes, source.category_ids) == (["猫", "bottle"], [3, 44])
+    assert [record["image_id"] for record in source] == [5, 2, 9]
+    first, empty, last = source
+    assert first["path"] == str(tmp_path / "a.jpg")
+    assert first["boxes"].tolist() == [[1, 2, 3, 5], [4.5, 2, 14, 12]]
+    assert (first["labels"].tolist(), first["crowd"].tolist()) == ([0, 1], [True, False])
+    assert (empty["boxes"].shape, empty["boxes"].dtype) == ((0, 4), np.float32)
+    assert (last["labels"].tolist(), empty["original"].size) == ([1], (36, 20))
+    first["boxes"] += 1
+    assert source[-3]["boxes"][0].tolist() == [1, 2, 3, 5]
+    assert source.locate(2) == f"{tmp_path / 'instances.json'}, image 9"
+
+
+def test_masks_and_crowd_flags_follow_without_being_named(tmp_path):
+    source = sources.Coco(write_coco(tmp_path), masks=True)
+    assert list(map(extent, np.asarray(source[0]["masks"]))) == [[1, 2, 3, 5], [4, 2, 14, 12]]
+    chain = [ops.Decode(), ops.Joint([ops.CenterCrop(20), ops.RandomFlip(1)])]
+    made = []
+    for options in {"workers": 1}, {"workers": 0, "cache": "8MB"}:
+        with ar.Reader(source, chain, batch_size=3, **options) as reader:
+            made += [batch for epoch in (0, 1) for batch in reader.epoch(epoch)]
+    batch = made[0]
+    assert all(plain(other) == plain(batch) for other in made)
+    assert batch["boxes"].tolist() == [[[16, 0, 20, 7]], [], [[8, 0, 18, 10]]]
+    assert list(map(extent, batch["masks"].values)) == batch["boxes"].values.tolist()
+    assert (batch["crowd"].tolist(), batch["image_id"].tolist()) == (
+        [[False], [], [False]],
+        [5, 2, 9],
+    )
+
+
+def test_a_batch_is_padded_without_a_joint(tmp_path):
+    source = sources.Coco(write_coco(tmp_path), masks=True)
+    with ar.Reader(
+        source, ops.Decode(), batch_size=3, collate=ops.PadBatch(8), workers=0
+    ) as reader:
+        [batch] = reader
+    assert (batch["masks"].values.shape, batch["labels"].tolist()) == (
+        (3, 40, 40),
+        [[0, 1], [], [1]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"bbox": ...}, 'it has no "bbox"'),
+        ({"bbox": [1, 2, 3]}, "must be the numbers"),
+        ({"bbox": ["1", "2", "3", "4"]}, "must be the numbers"),
+        ({"bbox": [1, 2, float("nan"), 4]}, "must be the numbers"),
+        ({"bbox": [1, 2, 10**400, 4]}, "must be the numbers"),
+        ({"bbox": [9, 9, -3, 4]}, "negative width"),
+        ({"category_id": ...}, 'it has no "category_id"'),
+        ({"category_id": 7}, "no category has the id 7"),
+        ({"image_id": "5"}, "no image has the id '5', but one has 5"),
+        ({"image_id": None}, "whole number or text"),
+        ({"iscrowd": "0"}, "must be 0 or 1"),
+        ({"segmentation": []}, "which masks=True needs"),
+        ({"segmentation": [1, 2, 3, 4, 5, 6]}, r"must be \[\[x, y"),
+        ({"segmentation": [[1, 2, 3, 4, 5]]}, r"must be \[\[x, y"),
+        ({"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, r"must be \[\[x, y"),
+        ({"segmentation": {"counts": [3, -1], "size": [30, 40]}}, r"must be \[\[x, y"),
+    ],
+)
+def test_a_malformed_annotation_is_named(tmp_path, fields, message):
+    with pytest.raises(ConfigError, match=rf"instances\.json: annotation 73: .*{message}"):
+        changed(tmp_path, "annotations", 2, fields, masks=True)
+
+
+@pytest.mark.parametrize(
+    ("segmentation", "message"),
+    [
+        ({"counts": [5, 5], "size": [30, 40]}, "do not add up to 30 × 40"),
+        ({"counts": [1200], "size": [40, 30]}, "are for 40 × 30"),
+        ({"counts": "5 5", "size": [30, 40]}, "not compressed run lengths"),
+        ({"counts": "", "size": [30, 40]}, "not compressed run lengths"),
+        ([[0, 0, 9, 0, 9, 1e12]], "far outside"),
+    ],
+)
+def test_a_mask_that_cannot_be_drawn_is_named(tmp_path, segmentation, message):
+    source = changed(tmp_path, "annotations", 2, {"segmentation": segmentation}, masks=True)
+    with pytest.raises(SampleError, match=f"annotation 73: .*{message}"):
+        np.asarray(source[0]["masks"])
+
+
+@pytest.mark.parametrize(
+    ("key", "fields", "message"),
+    [
+        ("images", {"id": 5}, "more than one image has the id 5"),
+        ("images", {"width": 0}, 'image 2: its "width" must be'),
+        ("images", {"file_name": ...}, 'image 2: it has no "file_name"'),
+        ("categories", {"id": 44}, "more than one category has the id 44"),
+        ("annotations", {"id": ..., "bbox": None}, "annotation number 2"),
+    ],
+)
+def test_other_faults(tmp_path, key, fields, message):
+    with pytest.raises(ConfigError, match=message):
+        changed(tmp_path, key, 1, fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"images": [\n{"id": 1,}]}', r"json:2: not valid JSON"),
+        ('[{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]', "A list of results"),
+        ('{"images": [], "images": []}', "has 'images' twice"),
+        ('{"images": []}', 'needs a list of "categories"'),
+        ('{"images": [], "categories": []}', "lists no images"),
+        ("[" * 100_000, "not valid JSON"),
+    ],
+    ids=range(6),
+)
+def test_files_that_are_no_instance_files(tmp_path, text, message):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        sources.Coco(tmp_path / "a.json")
+
+
+def test_files_as_tools_write_them(tmp_path):
+    expected = list(map(plain, sources.Coco(write_coco(tmp_path))))
+    document = coco_document()
+    document["images"][0] |= {"height": 30.0, "image_id": 5, "category_id": 3, "bbox": [1, 1, 2, 2]}
+    document["annotations"][1] |= {"image_id": 5.0, "iscrowd": True, "attributes": {"a": 1}}
+    document["annotations"][2] |= {"iscrowd": None, "segmentation": None, "file_name": "a.jpg"}
+    document = {"predictions": [document["annotations"][0]], **document}
+    text = json.dumps(document, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    for saved, named in ("utf-8-sig", None), ("utf-16", None), ("gbk", "gbk"):
+        (tmp_path / "other.json").write_bytes(text.encode(saved))
+        source = sources.Coco(tmp_path / "other.json", encoding=named)
+        assert (list(map(plain, source)), source.classes) == (expected, ["猫", "bottle"])
+
+
+def test_ids_may_be_text(tmp_path):
+    source = changed(tmp_path, "images", 1, {"id": "007", "file_name": ".\\b.jpg"})
+    assert [record["image_id"] for record in source] == [5, "007", 9]
+    assert source[1]["path"].endswith("./b.jpg")
+
+
+def test_a_file_without_annotations_is_read_with_a_warning(tmp_path, caplog):
+    document = coco_document()
+    del document["annotations"]
+    assert [len(each["boxes"]) for each in sources.Coco(write_coco(tmp_path, document))] == [0] * 3
+    assert 'no "annotations"' in caplog.text
+
+
+def test_roots_and_fingerprints(tmp_path):
+    (tmp_path / "train").mkdir()
+    moved = shutil.copy(write_coco(tmp_path / "train"), tmp_path)
+    with pytest.raises(ConfigError, match=r"They are in .*train"):
+        sources.Coco(moved)
+    fingerprint = sources.Coco(moved, tmp_path / "train").fingerprint()
+    assert sources.Coco(write_coco(tmp_path), masks=True).fingerprint() == fingerprint
+    assert changed(tmp_path, "annotations", 0, {"category_id": 3}).fingerprint() != fingerprint
+
+
+def test_there_is_no_object_for_each_annotation(tmp_path):
+    document = coco_document()
+    document["annotations"] *= 2000
+    path = write_coco(tmp_path, document)
+    gc.collect()
+    before = sys.getallocatedblocks()
+    source = sources.Coco(path, masks=True)
+    gc.collect()
+    assert sys.getallocatedblocks() - before < 1000
+    assert len(source[0]["boxes"]) == 4000
+
+
+# The annotation is for 30 × 40.
+@each_decoder
+@pytest.mark.parametrize(
+    ("stored", "orientation", "said_upright", "turns", "message"),
+    [
+        ((30, 40), 1, False, True, None),
+        ((31, 40), 1, False, True, "is for 30 × 40 pixels, but it has 31 × 40"),
+        ((40, 30), 1, False, True, "is for 30 × 40 pixels, but it has 40 × 30"),
+        ((40, 30), 6, False, True, None),
+        ((40, 30), 6, False, False, r"as viewers show it. That needs Decode\(upright=True\)"),
+        ((30, 40), 6, False, True, r"as it is stored. That needs Decode\(upright=False\)"),
+        ((30, 40), 6, False, False, None),
+        ((30, 40), 6, True, False, "but it has 40 × 30"),
+        ((30, 40), 3, False, True, "its size does not tell"),
+        ((30, 40), 3, False, False, None),
+        ((30, 40), 3, True, True, None),
+        ((30, 40), 3, True, False, r"Decode\(upright=True\)"),
+    ],
+)
+def test_an_image_that_disagrees(
+    tmp_path, kernel, stored, orientation, said_upright, turns, message
+):
+    record = sources.Coco(write_coco(tmp_path), upright=said_upright)[0]
+    record["data"] = jpeg(smooth(*stored), orientation=orientation)
+    chain = [ops.Decode(upright=turns), ops.Joint([ops.RandomFlip()])]
+    with using(kernel):
+        if message is None:
+            assert run(chain, record)["image"].shape == (30, 40, 3)
+        else:
+            with pytest.raises(SampleError, match=message):
+                run(chain, record)
