@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ..sources import Coco
 from ._clean import Cleaner
 from ._doubts import doubts, logged_warnings
+from ._objects import odd_boxes
 from ._survey import Survey, survey
 from ._target import Target, class_name
 from ._terminal import Terminal, counted, in_bytes
@@ -40,7 +42,9 @@ def check(
             workers=workers,
             timeout=timeout,
         )
-    warnings += doubts(found, names, labelled=target.mode != "infer")
+    has_boxes = isinstance(reader.source, Coco)
+    warnings += doubts(found, names, labelled=target.mode != "infer" and not has_boxes)
+    warnings += odd_boxes(reader.source) if has_boxes else ()
     report = _report(found, names) | {"warnings": warnings, "cleaned": clean}
     try:  # The list comes first, since a closed pipe ends the printing.
         if cleaner is not None:

@@ -24,22 +24,24 @@ def option(text: str, metavar: str | None = None, *names: str, **settings: Any) 
 
 
 def _of_images(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
-    return option(text, metavar, *names, rich_help_panel="Lists and folders", **settings)
+    return option(
+        text, metavar, *names, rich_help_panel="Lists, folders and COCO files", **settings
+    )
 
 
 Source = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="A list of images, a folder of them, or a config (.yaml, .yml or .json).",
+        help="A list of images, a folder of them, a COCO file, or a config (.yaml, .yml or .json).",
         show_default=False,
     ),
 ]
 Mode = Annotated[
     Modes,
     option(
-        "train, valid, test or infer: the config's section. For a list or a folder, train "
-        "shuffles, crops and flips at random, and the others take the centre.",
+        "train, valid, test or infer: the config's section. For other targets, train "
+        "shuffles, crops and flips at random, and the other modes do not.",
         "MODE",
         "--mode",
     ),
@@ -59,7 +61,7 @@ Dialect = Annotated[
 ]
 Root = Annotated[
     str | None,
-    _of_images("Where a list's names start from; by default, its own folder.", "FOLDER_OR_URL"),
+    _of_images("Where a file's names start from; by default, its own folder.", "FOLDER_OR_URL"),
 ]
 Delimiter = Annotated[
     str | None, _of_images("What parts a name from its label; by default, detected.", "TEXT")
@@ -70,10 +72,17 @@ IgnoreExtra = Annotated[
 MaxPixels = Annotated[
     int | None, _of_images("The largest image to decode; by default, 150 million.", "N", min=1)
 ]
-Size = Annotated[int | None, _of_images("The crop's side; by default, 224.", "PIXELS", min=1)]
+Size = Annotated[
+    int | None, _of_images("The crop's side; by default, 224, or 640 for COCO.", "PIXELS", min=1)
+]
+Views = Annotated[bool, _of_images("Take two large views and eight small ones.", None, "--views")]
+Masks = Annotated[bool, _of_images("Read a COCO file's masks too.", None, "--masks")]
+Upright = Annotated[
+    bool, _of_images("A COCO file's images were annotated as viewers turn them.", None, "--upright")
+]
 Mix = Annotated[Mixes | None, _of_images("Mix each batch: mixup, cutmix or fmix.", "NAME")]
 Encoding = Annotated[
-    str | None, option("Of the list or config, if it is not UTF-8: gbk, cp1252, ...", "NAME")
+    str | None, option("Of the target, if it is not UTF-8: gbk, cp1252, ...", "NAME")
 ]
 Classes = Annotated[str | None, option("The classes' names, one a line, in order.", "FILE")]
 Workers = Annotated[

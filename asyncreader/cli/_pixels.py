@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import ops
 from ..ops.internal import MAX_CHANNELS, Array
+from ._objects import draw_objects
 
 _FRAMES = 8
 _LEAST_MAP_SIDE = 8
@@ -34,13 +35,25 @@ class Viewer:
         self._normalize: ops.Normalize | None = last(ops.Normalize)
         self._bgr = getattr(last(ops.Decode), "order", None) == "bgr"
         self._channels_lead = getattr(last(ops.EachFrame), "axis", 0) == 1
-        self._pictures = [
-            value for row in rows for value in row.values() if self._channel_axis(value) is not None
-        ]
+        self._joint: ops.Joint | None = last(ops.Joint)
+        values = (value for row in rows for value in self.split(row)[0].values())
+        self._pictures = [value for value in values if self._channel_axis(value) is not None]
         self.notes: dict[str, None] = {}  # What was undone, in order and once each.
 
-    def strips(self, row: Mapping[str, Any]) -> list[list[Panel]]:
-        """A strip of frames for each clip, then one of the images and maps."""
+    def split(self, row: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The row's other fields, and those that describe its objects, under the usual names."""
+        if self._joint is None:
+            return dict(row), {}
+        fields = self._joint._fields
+        usual = {name: name for name in ("labels", "crowd", *fields.per_box)}
+        usual |= {n: "masks" for n in ("masks", *fields.masks) if np.ndim(row.get(n, 0)) == 3}
+        usual |= {fields.boxes or "": "boxes", fields.points or "": "points"}
+        others = {name: value for name, value in row.items() if name not in usual}
+        return others, {usual[name]: value for name, value in row.items() if name in usual}
+
+    def strips(self, row: Mapping[str, Any], names: Sequence[str] = ()) -> list[list[Panel]]:
+        """A strip for each clip or kind of view, then one of the images and maps."""
+        row, objects = self.split(row)
         arrays = {name: value for name, value in row.items() if _is_numbers(value)}
         polygons, strips, stills = arrays.pop("polys", None), [], []
         for name, value in arrays.items():
@@ -57,6 +70,8 @@ class Viewer:
         under = stills[0].pixels.copy() if stills else None
         if stills and polygons is not None and polygons.ndim == 3:
             _outline(stills[0].pixels, polygons, row)
+        if stills and objects:
+            draw_objects(stills[0].pixels, objects, names)
         for name, value in arrays.items():
             if value.ndim == 2 and min(value.shape) >= _LEAST_MAP_SIDE:
                 stills.append(Panel(name, _heat(value, under)))

@@ -12,9 +12,11 @@ import numpy as np
 from .. import _host
 from .._context import Context, Sample, Transform
 from .._errors import ConfigError, ReaderError
+from .._ragged import Ragged
 from .._reader import Reader
 from ..sources.internal import path_of
 from ..worker import apply
+from ._objects import objects_caption
 from ._pixels import Viewer
 from ._run import report_failures
 from ._sheet import Card, contact_sheet, lacks_glyphs, load_font
@@ -56,7 +58,11 @@ def preview(
         raise ReaderError("No sample was delivered, so there is nothing to show.")
 
     viewer = Viewer(options.transforms, [row for _, row in rows])
-    cards = [Card(viewer.strips(row), caption(row, names)) for _, row in rows]
+    cards = []
+    for _, row in rows:
+        objects = viewer.split(row)[1]
+        found = [objects_caption(objects, names)] if objects.keys() >= {"boxes", "labels"} else []
+        cards.append(Card(viewer.strips(row, names), caption(row, names) + found))
     if not all(card.strips for card in cards):
         fields = ", ".join(name for name in rows[0][1] if name != _TEXT)
         raise ReaderError(f"None of the batch's fields ({fields}) is an image, a clip or a map.")
@@ -104,7 +110,7 @@ def _rows(reader: Reader) -> Iterator[tuple[int, dict[str, Any]]]:
         columns = {
             name: column
             for name, column in batch.items()
-            if (isinstance(column, list) and len(column) == size)
+            if (isinstance(column, list | Ragged) and len(column) == size)
             or getattr(column, "shape", ())[:1] == (size,)
         }
         for place in np.flatnonzero(batch.valid):

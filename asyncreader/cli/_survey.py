@@ -85,8 +85,13 @@ class _Inspect(ops.Operator):
             return {"facts": _Facts(ctx.index)}
         label = sample.get("label")
         if self._chain is None:
-            image = self._image(None, sample["data"], ctx)
-            return {"facts": _Facts(ctx.index, [image], _classes(label))}
+            image = self._image(None, sample["data"], ctx, sample.get("original"))
+            for _ in sample.get("masks", ()):
+                pass  # Drawing a mask finds its faults.
+            classes = (
+                np.unique(sample["labels"]).tolist() if "labels" in sample else _classes(label)
+            )
+            return {"facts": _Facts(ctx.index, [image], classes)}
         files, read = [(None, sample.get("data"))], ctx.read
 
         def noting(paths: Sequence[Any]) -> list[bytes]:
@@ -104,12 +109,12 @@ class _Inspect(ops.Operator):
             label = result["label"]
         return {"facts": _Facts(ctx.index, images, _classes(label))}
 
-    def _image(self, path: Any, data: Any, ctx: Context) -> _Image:
-        path = path_of({"path": path})
+    def _image(self, path: Any, data: Any, ctx: Context, original: Any = None) -> _Image:
+        path, file = path_of({"path": path}), {"data": data, "original": original}
         try:
-            pixels = self._decode({"data": data}, ctx)["image"]
+            pixels = self._decode(dict(file), ctx)["image"]
         except SampleError as error:
-            note = " (a reader decodes it all the same)" if self._is_tolerated(data, ctx) else ""
+            note = " (a reader decodes it all the same)" if self._is_tolerated(file, ctx) else ""
             raise SampleError(error.reason + note, path=path) from None
         only_alpha = _is_blank(pixels)
         if only_alpha:
@@ -118,9 +123,9 @@ class _Inspect(ops.Operator):
             only_alpha = not _is_blank(composite({"data": data}, ctx)["image"])
         return _Image(*probe(data), len(data), path, only_alpha)
 
-    def _is_tolerated(self, data: Any, ctx: Context) -> bool:
+    def _is_tolerated(self, file: Sample, ctx: Context) -> bool:
         try:
-            ops.Decode(max_pixels=self._decode.max_pixels)({"data": data}, ctx)
+            ops.Decode(max_pixels=self._decode.max_pixels)(dict(file), ctx)
         except SampleError:
             return False
         return True

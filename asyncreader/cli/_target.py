@@ -1,9 +1,11 @@
-"""What a command is pointed at: a folder, a list or a config."""
+"""What a command is pointed at: a folder, a list, a COCO file or a config."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,21 +13,29 @@ from typing import Any
 from .. import config, ops
 from .._errors import ConfigError
 from .._reader import Reader
-from .._text import size_of, warn
-from ..sources import ImageFolder, ImageList, Lines
+from .._text import decode_pieces, size_of, warn
+from ..sources import Coco, ImageFolder, ImageList, Lines
 from ..sources.internal import EXTENSIONS, Images, Root, Strings, Walker
 
 _CONFIGS = (".yaml", ".yml", ".json")
+_COCO = "COCO file"
+_COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{')
 _IMAGES = ("list", "folder")
 _APPLIES_TO = {
-    **dict.fromkeys(("root", "delimiter", "ignore_extra"), ("list",)),
-    **dict.fromkeys(("size", "mix", "max_pixels"), _IMAGES),
+    **dict.fromkeys(("delimiter", "ignore_extra"), ("list",)),
+    **dict.fromkeys(("mix", "views"), _IMAGES),
+    **dict.fromkeys(("size", "max_pixels"), (*_IMAGES, _COCO)),
     **dict.fromkeys(("override", "dialect"), ("config",)),
-    "encoding": ("list", "config"),
+    **dict.fromkeys(("masks", "upright"), (_COCO,)),
+    "root": ("list", _COCO),
+    "classes": (*_IMAGES, "config"),
+    "encoding": ("list", "config", _COCO),
 }
 _MIXES = {"mixup": ops.Mixup, "cutmix": ops.Cutmix, "fmix": ops.FMix}
 _SIZE = 224
 _BATCH_SIZE = 64
+_DETECTION_SIZE = 640
+_DETECTION_BATCH_SIZE = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,9 @@ class Target:
     max_pixels: int | None = None
     override: Sequence[str] | None = None
     dialect: str | None = None
+    masks: bool = False
+    upright: bool = False
+    views: bool = False
 
     @classmethod
     def of(cls, parameters: Mapping[str, Any]) -> Target:
@@ -52,6 +65,8 @@ class Target:
         return cls(**values)
 
     def __post_init__(self) -> None:
+        if self.mix and self.views:
+            raise ConfigError("--mix takes one image of each sample, so it cannot go with --views.")
         if self.kind != "folder":
             size_of(os.path.expanduser(self.target))
         if self.kind == "list" and self.target.lower().rpartition(".")[2] in EXTENSIONS:
@@ -63,11 +78,20 @@ class Target:
                     f"{self.target} is taken for a {self.kind}."
                 )
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
         if os.path.isdir(os.path.expanduser(self.target)):
             return "folder"
+        if self.target.lower().endswith(".json") and not self.dialect and self._lists_images():
+            return _COCO
         return "config" if self.target.lower().endswith(_CONFIGS) else "list"
+
+    def _lists_images(self) -> bool:
+        text = ""
+        for piece in decode_pieces(os.path.expanduser(self.target), self.encoding):
+            if _COCO_LIST.search(text := text[-1000:] + piece):
+                return True
+        return False
 
     def reader(self, **options: Any) -> Reader:
         """Options that are None are left to the config, or to the defaults."""
@@ -76,10 +100,10 @@ class Target:
             loaded = config.load(self.target, self.override, encoding=self.encoding)
             return config.from_config(loaded, self.mode, dialect=self.dialect, **options)
         source = self._source()
-        if self.mix and source.labels is None:
+        if self.mix and isinstance(source, Images) and source.labels is None:
             raise ConfigError(f"--mix needs labels, and {self.target} has none.")
         implied: dict[str, Any] = {
-            "batch_size": _BATCH_SIZE,
+            "batch_size": _DETECTION_BATCH_SIZE if self.kind == _COCO else _BATCH_SIZE,
             "shuffle": self.mode == "train",
             "on_error": "skip",
             "max_errors": len(source),
@@ -97,7 +121,10 @@ class Target:
     def _given_classes(self) -> list[str] | None:
         return None if self.classes is None else [name.strip() for name in Lines(self.classes)]
 
-    def _source(self) -> Images:
+    def _source(self) -> Images | Coco:
+        if self.kind == _COCO:
+            options: dict[str, Any] = {"masks": self.masks, "upright": self.upright}
+            return Coco(self.target, self.root, encoding=self.encoding, **options)
         if self.kind == "folder":
             return _folder(self.target, self._given_classes())
         return ImageList(
@@ -110,12 +137,38 @@ class Target:
         )
 
     def _recipe(self) -> list[Any]:
-        size = self.size or _SIZE
-        if self.mode == "train":
+        size = self.size or (_DETECTION_SIZE if self.kind == _COCO else _SIZE)
+        geometry: list[Any]
+        if self.views:
+            return [self.decoder(), _views(size)]
+        if self.kind == _COCO:
+            jitter = [ops.ScaleJitter(size, scale=(0.5, 1.5)), ops.RandomCropOrPad(size, fill=114)]
+            moves = [*jitter, ops.RandomFlip()] if self.mode == "train" else [ops.Letterbox(size)]
+            geometry = [ops.Joint(moves)]
+        elif self.mode == "train":
             geometry = [ops.RandomResizedCrop(size), ops.RandomFlip()]
         else:
             geometry = [ops.Resize(short=round(size * 256 / 224)), ops.CenterCrop(size)]
         return [self.decoder(), *geometry, ops.Normalize(), ops.ToCHW()]
+
+
+def _views(size: int) -> ops.Views:
+    """Two large views and eight small ones, much as DINO draws them."""
+
+    def chain(side: int, scale: tuple[float, float], solarize: float) -> list[Any]:
+        return [
+            ops.RandomResizedCrop(side, scale=scale, interpolation="bicubic", antialias=True),
+            ops.RandomFlip(),
+            ops.ColorJitter(brightness=0.4, contrast=0.4, saturation=0.2, hue=0.1, p=0.8),
+            ops.RandomGrayscale(0.2),
+            ops.GaussianBlur(p=0.5),
+            ops.RandomSolarize(p=solarize),
+            ops.Normalize(),
+            ops.ToCHW(),
+        ]
+
+    large, small = chain(size, (0.4, 1), 0.1), chain(max(1, size * 3 // 7), (0.05, 0.4), 0)
+    return ops.Views({"global": (2, large), "local": (8, small)})
 
 
 def _folder(path: str, classes: Sequence[str] | None) -> Images:
