@@ -235,3 +235,13 @@ class Openable(Generic[T]):
     async def __aexit__(self, *_: object) -> None:
         if lifetime := self._leave():
             await lifetime.aclose()
+
+
+def is_open(block: Openable[Any]) -> bool:
+    return block._lifetime is not None
+
+
+def leave_soon(block: Openable[Any]) -> None:
+    """For a finalizer, which may run on the very thread that `__exit__` would wait for."""
+    if lifetime := block._leave():
+        lifetime._abandon()

@@ -66,13 +66,15 @@ class Sealed:
 def dumps(value: Any) -> bytes:
     """Pickles for a worker, which cannot import the user's script."""
     with io.BytesIO() as file, contextlib.ExitStack() as registered:
-        _Pickler(file, registered).dump(value)
+        ScriptPickler(file, registered).dump(value)
         return file.getvalue()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack) -> None:
-        super().__init__(file)
+class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles what the user's script defines by value, until `registered` is closed."""
+
+    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack, **options: Any) -> None:
+        super().__init__(file, **options)
         self._registered = registered
 
     def reducer_override(self, value: Any) -> Any:

@@ -1,0 +1,38 @@
+"""What the plugins use of the core to run work of their own on its pool. None of it is public."""
+
+from ._checks import seconds, whole
+from ._context import digest
+from ._errors import explain, first_error, name_sample
+from ._lifetime import Lifetime, is_open, leave_soon
+from ._threads import Loop, Notifier, in_thread
+from ._values import ScriptPickler, dumps
+from .core.failure import Failure, Loss
+from .core.limits import Losses
+from .core.retries import MOST_DEATHS, WorkerLost
+from .engine import Meter
+from .memory import Arena, Lease
+
+__all__ = [
+    "MOST_DEATHS",
+    "Arena",
+    "Failure",
+    "Lease",
+    "Lifetime",
+    "Loop",
+    "Loss",
+    "Losses",
+    "Meter",
+    "Notifier",
+    "ScriptPickler",
+    "WorkerLost",
+    "digest",
+    "dumps",
+    "explain",
+    "first_error",
+    "in_thread",
+    "is_open",
+    "leave_soon",
+    "name_sample",
+    "seconds",
+    "whole",
+]
