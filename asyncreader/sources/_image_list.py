@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import ConfigError
@@ -23,10 +23,18 @@ _SAMPLED_LINES = 200
 
 
 class ListFile:
-    """A list's `names`, their line `numbers`, and the `values` that follow them, by column."""
+    """A list's `names`, their line `numbers`, and the `values` that follow them, by column.
+
+    `column` makes what takes a column's texts and their line numbers, as `Labels.extend` does.
+    """
 
     def __init__(
-        self, path: str, given: Layout, classes: Sequence[str] | None = None, **reading: Any
+        self,
+        path: str,
+        given: Layout,
+        classes: Sequence[str] | None = None,
+        column: Callable[[], Any] | None = None,
+        **reading: Any,
     ) -> None:
         pieces = read_pieces(path, **reading)
         self.names, self.numbers, self.all_relative = Strings(), LineNumbers(), True
@@ -34,7 +42,7 @@ class ListFile:
         head = list(itertools.islice(pieces, 2))
         first = (row for lines, numbers in head for row in zip(numbers, lines, strict=True))
         layout, last = find_layout(path, dict(itertools.islice(first, _SAMPLED_LINES)), given)
-        self.values = [Labels(path, classes) for _ in range(layout.size - 1)]
+        self.values = [column() if column else Labels(path, classes) for _ in range(1, layout.size)]
         for lines, numbers in itertools.chain(head, pieces):
             titles = bisect.bisect_right(numbers, last)
             table, numbers = _split(path, layout, lines[titles:], numbers[titles:])

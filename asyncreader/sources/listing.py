@@ -3,10 +3,10 @@
 from .._text import as_path, decode_pieces, excerpt, warn
 from ._formats import PassedOver, is_media
 from ._image_list import ListFile
-from ._images import Columns
+from ._images import Columns, Root
 from ._layout import JOINED, BadLine, Layout, split_fields
-from ._lines import read_pieces, runs_of, whole_number
-from ._roots import wrong_name
+from ._lines import runs_of, whole_number
+from ._roots import choose_root, wrong_name
 
 __all__ = [
     "JOINED",
@@ -15,11 +15,12 @@ __all__ = [
     "Layout",
     "ListFile",
     "PassedOver",
+    "Root",
     "as_path",
+    "choose_root",
     "decode_pieces",
     "excerpt",
     "is_media",
-    "read_pieces",
     "runs_of",
     "split_fields",
     "warn",

@@ -110,7 +110,7 @@ def test_multi_label(tmp_path):
     ("text", "message"),
     [
         ("0.jpg\t1,0\n\n1.jpg\t1\n", ":3: 1 labels, but line 1 has 2"),
-        ("0.jpg 1,0\n", ":1: expected a path, a tab"),
+        ("0.jpg 1,0\n", r":1: the label is missing: expected 2 fields separated by '\\t'"),
         ("0.jpg\t1,x\n", ":1: the labels must be integers"),
         ("0.jpg\t1\t0\t1\n", ":1: the labels are separated by tabs"),
         ("nowhere.jpg\t1,0\n", "is not the root of"),

@@ -102,7 +102,8 @@ def test_the_loader_gives_lists_and_logs_failures(tmp_path, caplog, monkeypatch)
         ]
     loader.close()
     told = [message for name, _, message in caplog.record_tuples if name == "trainer"]
-    assert ["labels.txt:1" in message for message in told] == [True, True]
+    assert len(told) == 4 and all("labels.txt:1" in message for message in told[::2])
+    assert told[1::2] == ["In this pass, of 3 samples, 1 failed and 0 were rejected."] * 2
 
 
 def test_the_loaders_seed_and_mode(tmp_path):

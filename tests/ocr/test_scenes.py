@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import asyncreader as ar
 from asyncreader_paddle import ocr
 from asyncreader_paddle.ocr._dialect import rearranged
-from asyncreader_paddle.ocr._views import Flipped, Pixels, Rotated, Scaled
+from asyncreader_paddle.ocr._views import Flipped, Rotated, Scaled, View
 from tests.ocr.inputs import box, keep, noise, operator, scene, scene_label
 
 
@@ -59,7 +59,7 @@ def test_bad_labels_say_why(label, cause):
 @given(st.integers(1, 90), st.integers(1, 400), st.integers(0, 2**32))
 def test_a_window_holds_what_the_whole_image_holds_there(height, width, seed):
     rng = np.random.default_rng(seed)
-    view, whole = Pixels(noise(height, width)), noise(height, width)
+    view, whole = View(noise(height, width)), noise(height, width)
     for kind in rng.permutation(4):
         if kind < 2:
             view, whole = Flipped(view, sideways=bool(kind)), np.flip(whole, kind)

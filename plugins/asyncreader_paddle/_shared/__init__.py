@@ -1,21 +1,37 @@
 """What the Paddle dialects share."""
 
-from ._literals import literal, with_literals
-from ._loader import Loader
-from ._ranks import environment_count, rank_and_world_size
-from ._sampler import DistributedBatchSampler, Steps, deal, permutation, reader_options
-from ._transform import run_operators
+from ._job import (
+    TrainerSeededReader,
+    environment_count,
+    rank_and_world_size,
+    reader_options,
+    trainer_seed,
+)
+from ._loader import Loader, samples_log
+from ._operators import Array, Box, CropImage, DeterministicOp, KeepKeys, Op, Sample, run_operators
+from ._sampler import DistributedBatchSampler, Steps, derived_seed, permutation
+from .read import literal, with_literals
 
 __all__ = [
+    "Array",
+    "Box",
+    "CropImage",
+    "DeterministicOp",
     "DistributedBatchSampler",
+    "KeepKeys",
     "Loader",
+    "Op",
+    "Sample",
     "Steps",
-    "deal",
+    "TrainerSeededReader",
+    "derived_seed",
     "environment_count",
     "literal",
     "permutation",
     "rank_and_world_size",
     "reader_options",
     "run_operators",
+    "samples_log",
+    "trainer_seed",
     "with_literals",
 ]

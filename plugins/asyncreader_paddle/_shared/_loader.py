@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import logging
 import sys
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 import asyncreader as ar
+
+samples_log = logging.getLogger("asyncreader.samples")
 
 
 class Loader:
@@ -17,6 +23,8 @@ class Loader:
     Arrays become Paddle tensors on `place` (by default Paddle's current device) if the program
     has imported Paddle, unless `tensors` is false. The workers start with the first pass and
     stop at `close()`, or when the loader is collected. `batch` is the `Batch` last delivered.
+    While it lives, what readers log of their lost samples goes to the trainer's `log`: a logger,
+    or the name of one that the trainer may have set up.
     """
 
     def __init__(
@@ -26,14 +34,21 @@ class Loader:
         *,
         tensors: bool = True,
         place: Any = None,
+        log: Any = None,
     ) -> None:
         self.reader = reader
+        self.dataset = reader.source  # Trainers take its length.
         self.batch: ar.Batch | None = None
         self._layout = layout
         self._tensors = tensors
         self._place = place
         self._entered = False
         self._next_epoch: int | None = None
+        if isinstance(log, str):
+            log = named if (named := logging.getLogger(log)).handlers else None
+        if log is not None:
+            samples_log.addFilter(copier := functools.partial(_copy_to, log))
+            weakref.finalize(self, samples_log.removeFilter, copier)
 
     @property
     def batch_sampler(self) -> Self:
@@ -65,7 +80,11 @@ class Loader:
         entered, self._entered, self.batch = self._entered, False, None
         return entered
 
-    def _epoch(self) -> Any:
+    def _waiting(self) -> contextlib.AbstractContextManager[None]:
+        """Around each wait for a batch."""
+        return contextlib.nullcontext()
+
+    def _epoch(self) -> ar.Reader | ar.Epoch:
         epoch, self._next_epoch = self._next_epoch, None
         return self.reader if epoch is None else self.reader.epoch(epoch)
 
@@ -73,15 +92,13 @@ class Loader:
         if not self._entered:
             self.reader.__enter__()
             self._entered = True
-        batches: Iterator[ar.Batch] = iter(self._epoch())
-        return batches
+        return iter(self._epoch())
 
     async def _astart(self) -> AsyncIterator[ar.Batch]:
         if not self._entered:
             await self.reader.__aenter__()
             self._entered = True
-        batches: AsyncIterator[ar.Batch] = aiter(self._epoch())
-        return batches
+        return aiter(self._epoch())
 
     def _deliver(self, batch: ar.Batch) -> list[Any]:
         self.batch = batch
@@ -103,14 +120,24 @@ class _Pass(Iterator[list[Any]], AsyncIterator[list[Any]]):
         return len(self._loader)
 
     def __next__(self) -> list[Any]:
-        if self._batches is None:
-            self._batches = self._loader._start()
-        return self._loader._deliver(next(self._batches))
+        with self._loader._waiting():
+            if self._batches is None:
+                self._batches = self._loader._start()
+            return self._loader._deliver(next(self._batches))
 
     async def __anext__(self) -> list[Any]:
-        if self._batches is None:
-            self._batches = await self._loader._astart()
-        return self._loader._deliver(await anext(self._batches))
+        with self._loader._waiting():
+            if self._batches is None:
+                self._batches = await self._loader._astart()
+            return self._loader._deliver(await anext(self._batches))
+
+
+def _copy_to(log: Any, record: logging.LogRecord) -> bool:
+    """A filter. With no handler to go on to, Python would print the record a second time."""
+    if log not in (told := vars(record).setdefault("told", [])):
+        told.append(log)
+        log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
+    return samples_log.hasHandlers()
 
 
 def _to_tensor(paddle: Any, value: Any, place: Any) -> Any:

@@ -1,5 +1,6 @@
 """BMN: precomputed video features with temporal-proposal labels."""
 
-from ._dialect import BMNReader, dialect
+from . import _dialect as dialect
+from ._dialect import BMNReader
 
 __all__ = ["BMNReader", "dialect"]

@@ -9,30 +9,16 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from ._annotations import Annotations
-from ._features import DecodeFeature, usual_channels
-from ._labels import LABELS, ProposalLabels
+from .._shared import KeepKeys
+from .._shared.proposals import LABELS, Annotations, DecodeFeature, ProposalLabels, usual_channels
 
+name = "bmn"
 _FIELDS = {
     "train": ("feat", *LABELS),
     "valid": ("feat", *LABELS),
     "test": ("feat", *LABELS, "video_idx"),
     "infer": ("feat", "video_idx"),
 }
-
-
-class _Keep(ar.ops.Operator):
-    deterministic = True
-    uses_globals = False
-
-    def __init__(self, fields: tuple[str, ...]) -> None:
-        self._fields = fields
-
-    def __repr__(self) -> str:
-        return f"Keep{self._fields}"
-
-    def __call__(self, sample: dict[str, Any], ctx: ar.Context) -> dict[str, Any]:
-        return {name: sample[name] for name in self._fields}
 
 
 def _arguments(config: Section, mode: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +33,7 @@ def _arguments(config: Section, mode: str, options: Mapping[str, Any]) -> dict[s
     with owner.blame(key):
         source = Annotations(path, subset, features, numbered=numbered)
     channels = usual_channels(source.some_paths(), model.integer("feat_dim", None))
-    transforms: list[Any] = [DecodeFeature(tscale, channels), _Keep(_FIELDS[mode])]
+    transforms: list[Any] = [DecodeFeature(tscale, channels), KeepKeys(_FIELDS[mode])]
     if mode != "infer":
         transforms.insert(1, ProposalLabels(tscale, model.integer("dscale", minimum=1)))
     implied = {
@@ -61,22 +47,17 @@ def _arguments(config: Section, mode: str, options: Mapping[str, Any]) -> dict[s
     return {"source": source, "transforms": transforms, **implied, **options}
 
 
-class _Dialect:
-    name = "bmn"
-
-    def recognises(self, config: Section) -> bool:
-        model = config.get("MODEL")
-        return (
-            isinstance(model, Mapping)
-            and "PIPELINE" not in config
-            and (model.get("name") == "BMN" or {"tscale", "dscale"} <= set(model))
-        )
-
-    def reader(self, config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
-        return ar.Reader(**_arguments(config, mode, options))
+def recognises(config: Section) -> bool:
+    model = config.get("MODEL")
+    return (
+        isinstance(model, Mapping)
+        and "PIPELINE" not in config
+        and (model.get("name") == "BMN" or {"tscale", "dscale"} <= set(model))
+    )
 
 
-dialect = _Dialect()
+def reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
+    return ar.Reader(**_arguments(config, mode, options))
 
 
 class BMNReader:

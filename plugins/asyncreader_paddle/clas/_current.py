@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import asyncreader as ar
 from asyncreader import ops
 from asyncreader.config import Section
 
-from .._shared import rank_and_world_size, reader_options
+from .._shared import TrainerSeededReader, rank_and_world_size, read, reader_options
 from ._errors import ModeException, SampleNumException
 from ._mixes import Mixes
 from ._samplers import MultiScaleSampler, RASampler
@@ -42,33 +43,34 @@ _OTHER_SAMPLERS = (
 )
 
 
-def current_reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
-    """`config` is a whole config, or its `DataLoader` alone."""
+def current_reader(
+    config: Section, mode: str, options: Mapping[str, Any], *, drop_in: bool = False
+) -> tuple[ar.Reader, Any]:
+    """The reader and its mix. `config` is a whole config, or its `DataLoader` alone."""
     loaders = config.section("DataLoader") if "DataLoader" in config else config
-    section = _mode_section(loaders, mode)
+    section, classes = _mode_section(loaders, mode), _class_count(config, loaders)
+    [(name, kind, transforms, mix)] = read.together(
+        lambda: _parts(section, classes),
+        also=(functools.partial(_parts, other, classes) for other in _mode_sections(loaders)),
+    )
     dataset, sampler = section.section("dataset"), section.section("sampler")
-    name = dataset.choice("name", _DATASETS, unsupported=_OTHER_DATASETS)
     dataset.only(*_DATASET_KEYS, *_DATASETS[name])
-    kind = sampler.choice("name", _SAMPLERS, None, unsupported=_OTHER_SAMPLERS)
-    multi_scale = name == "MultiScaleDataset"
-    if multi_scale != (kind == "MultiScaleSampler"):
+    if (name == "MultiScaleDataset") != (kind == "MultiScaleSampler"):
         raise sampler.error("MultiScaleDataset and MultiScaleSampler only work together.", "name")
 
-    transforms = _transforms(dataset, multi_scale)
-    classes = _class_count(config, loaders)
-    entries = dataset.sections("batch_transform_ops", required=False)
-    mix = Mixes(legacy=False, classes=classes).build(entries)
     merged = _options(config, section, kind, options, train=mode.endswith("Train"), mix=mix)
     source = _source(dataset, "label_ratio" in _DATASETS[name])
     if mix and merged["mix"] is mix and classes is not None:
         _check_labels(source, classes)
-    reader = ar.Reader(source, transforms, **merged)
+    seeds = config.section("Global", required=False).get("seed"), options.get("seed")
+    unseeded = drop_in and seeds == (None, None) and options.get("sampler") is None
+    reader = (TrainerSeededReader if unseeded else ar.Reader)(source, transforms, **merged)
     with sampler.blame():
         if not len(reader):
             raise SampleNumException(
                 f"drop_last leaves no batch of {merged['batch_size']} from {len(source)} samples."
             )
-    return reader
+    return reader, merged["mix"]
 
 
 def infer_reader(config: Section, options: Mapping[str, Any]) -> ar.Reader:
@@ -93,6 +95,26 @@ def _mode_section(loaders: Section, mode: str) -> Section:
     return loaders.section(mode)
 
 
+def _mode_sections(loaders: Section) -> Iterator[Section]:
+    for mode in _MODES:
+        if isinstance(loaders.get(mode), Mapping):
+            section = loaders.section(mode)
+            yield from [section] if "dataset" in section else _mode_sections(section)
+
+
+def _parts(section: Section, classes: int | None) -> list[Any]:
+    """The names of the data set and the sampler, the transforms and the mix. No file is read."""
+    dataset, mixes = section.section("dataset"), Mixes(legacy=False, classes=classes)
+    return read.together(
+        lambda: dataset.choice("name", _DATASETS, unsupported=_OTHER_DATASETS),
+        lambda: section.section("sampler").choice(
+            "name", _SAMPLERS, None, unsupported=_OTHER_SAMPLERS
+        ),
+        lambda: _transforms(dataset),
+        lambda: mixes.build(dataset.sections("batch_transform_ops", required=False)),
+    )
+
+
 def _class_count(config: Section, loaders: Section) -> int | None:
     # PaddleClas's trainer copies the number into the DataLoader map, and passes that on alone.
     places = [*(config.section(key, required=False) for key in ("Arch", "Global")), loaders]
@@ -100,10 +122,12 @@ def _class_count(config: Section, loaders: Section) -> int | None:
     return next(filter(None, counts), None)
 
 
-def _transforms(dataset: Section, multi_scale: bool) -> list[Any]:
-    builder = Transforms(legacy=False, layout="bytes", multi_scale=multi_scale)
+def _transforms(dataset: Section) -> list[Any]:
+    name = str(dataset.get("name"))
+    multi_scale, layout = name == "MultiScaleDataset", "bytes" if name in _DATASETS else None
+    builder = Transforms(legacy=False, layout=layout, multi_scale=multi_scale)
     transforms = builder.build(dataset.sections("transform_ops", required=False))
-    if builder.layout == "chw":
+    if layout and builder.layout == "chw":
         raise dataset.error("must end in HWC, since the dataset transposes.", "transform_ops")
     if multi_scale and not builder.scaled:
         raise dataset.error(
@@ -146,7 +170,7 @@ def _options(
     chosen = {key: given.pop(key) for key in _BATCHING if key in given}
     if kind == "MultiScaleSampler" and "batch_size" in chosen:
         chosen["first_bs"] = chosen["batch_size"]
-    sampler = Section({**written, **chosen}, file=written.file, path=written.path)
+    sampler = read.overridden(written, **chosen)
     if kind is None:
         # Unsharded ranks would otherwise all train on the same batches.
         implied["seed"] += rank_and_world_size()[0]
@@ -163,34 +187,16 @@ def _options(
     }
     implied |= {key: value for key, value in place.items() if value is not None}
     mixed = bool(given.get("mix", implied["mix"]))
-    return reader_options(given, **implied, **_batching(sampler, kind, mixed))
+    seed = given.get("seed", implied["seed"])
+    return reader_options(given, **implied, **_batching(sampler, kind, mixed, seed))
 
 
-def _batching(sampler: Section, kind: str, mixed: bool) -> dict[str, Any]:
+def _batching(sampler: Section, kind: str, mixed: bool, seed: int) -> dict[str, Any]:
+    rows = read.count(sampler, "first_bs" if kind == "MultiScaleSampler" else "batch_size")
     if kind == "MultiScaleSampler":
-        rows = sampler.integer("first_bs", minimum=1)
-        return {"batch_size": rows, "sampler": _multi_scale(sampler, rows, mixed)}
-    rows = sampler.integer("batch_size", minimum=1)
+        return {"batch_size": rows, "sampler": MultiScaleSampler(sampler, rows, seed, mixed=mixed)}
     shuffle, drop_last = sampler.boolean("shuffle", False), sampler.boolean("drop_last", False)
     if kind == "RASampler":
         repeats = sampler.integer("num_repeats", 3, minimum=1)
         return {"batch_size": rows, "sampler": RASampler(rows, shuffle, drop_last, repeats)}
     return {"batch_size": rows, "shuffle": shuffle, "drop_last": drop_last}
-
-
-def _multi_scale(sampler: Section, first_bs: int, mixed: bool) -> MultiScaleSampler:
-    scales = sampler.require("scales")
-    if not isinstance(scales, list | tuple) or {type(scale) for scale in scales} != {int}:
-        raise sampler.error(f"must be a list of whole numbers, but is {scales!r}.", "scales")
-    if min(scales) < 1:
-        raise sampler.error(f"must all be at least 1, but one is {min(scales)}.", "scales")
-    with sampler.blame():
-        return MultiScaleSampler(
-            scales,
-            first_bs,
-            divided_factor=sampler.integer("divided_factor", 32, minimum=1),
-            is_training=sampler.boolean("is_training", True),
-            shuffle=sampler.boolean("shuffle", True),
-            seed=sampler.integer("seed", None, minimum=0),
-            mixed=mixed,
-        )

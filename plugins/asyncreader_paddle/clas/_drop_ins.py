@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import Loader, run_operators, with_literals
+from .._shared import Loader, run_operators, samples_log, with_literals
 from ._current import current_reader
 from ._legacy import legacy_reader
 from ._mixes import Mixes
@@ -25,10 +27,6 @@ def _rows(batch: Any) -> list[tuple[Any, ...]]:
         column.tolist() if column.ndim == 1 else column for column in map(np.asarray, labels)
     )
     return list(zip(batch["image"], *columns, strict=True))
-
-
-def _pair(batch: ar.Batch) -> list[Any]:
-    return [batch["image"], batch["label"]]
 
 
 class Reader(Loader):
@@ -53,10 +51,35 @@ class Reader(Loader):
 
 
 class DataLoader(Loader):
-    @property
-    def dataset(self) -> Any:
-        """PaddleClas's evaluation loop takes its length, to trim the ranks' padding."""
-        return self.reader.source
+    """An error that ends a pass is logged, and ends every later pass too, until `close()`.
+
+    PaddleClas's training loop takes any error for the end of a pass, and starts another.
+    """
+
+    def __init__(self, reader: ar.Reader, mix: Any, place: Any) -> None:
+        super().__init__(reader, operator.itemgetter("image", "label"), place=place, log="ppcls")
+        # Training leaves out the top-k metric if this is set, since labels are then soft.
+        self.collate_fn = _Entry([mix] if callable(mix) else list(mix)) if mix else None
+        self._error: Exception | None = None
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        if self._error is not None:
+            raise self._error
+        try:
+            yield
+        except (StopIteration, StopAsyncIteration):
+            raise
+        except Exception as error:
+            # An iterator that the caller has closed or replaced says nothing about the data.
+            if self._entered and not str(error).startswith("This pass was abandoned"):
+                self._error = error
+                samples_log.error("The loader has stopped: %s", error)
+            raise
+
+    def _leave(self) -> bool:
+        self._error = None
+        return super()._leave()
 
 
 def build_dataloader(
@@ -70,12 +93,13 @@ def build_dataloader(
     """A loader of [images, labels] for a mode such as "Train" or "Eval".
 
     `config` is a whole config or its `DataLoader` map. `device` is the Paddle place for the
-    tensors, `use_dali` is ignored, and `options` go to `asyncreader.Reader`.
+    tensors, `use_dali` is ignored, and `options` go to `asyncreader.Reader`. Without `seed` or
+    `Global.seed`, augmentation follows from the state of `np.random`.
     """
     if seed is not None:
         options["seed"] = seed
-    reader = current_reader(with_literals(load(config)), mode, options)
-    return DataLoader(reader, _pair, place=device)
+    reader, mix = current_reader(with_literals(load(config)), mode, options, drop_in=True)
+    return DataLoader(reader, mix, device)
 
 
 class _Entry:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import glob
 import itertools
 import os
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import asyncreader as ar
 from asyncreader.config import Section
 
-from .._shared import environment_count, reader_options
+from .._shared import environment_count, reader_options, trainer_seed
 from ._errors import ModeException, ShuffleSeedException
 from ._mixes import Mixes
 from ._samplers import ShardSampler
@@ -58,7 +57,7 @@ def legacy_reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.
         sharded=train,
         batch_size=rows,
         sampler=ShardSampler(rows, train, shuffle, drop_last, fixed=seed is not None),
-        seed=secrets.randbits(32) if seed is None else seed,
+        seed=trainer_seed() if seed is None else seed,
         workers=section.integer("num_workers", 1, minimum=0),
         mix=mix,
     )

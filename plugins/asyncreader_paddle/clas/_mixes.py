@@ -8,9 +8,7 @@ from typing import Any
 from asyncreader import ConfigError, ops
 from asyncreader.config import Section, build_operators
 
-from ._parameters import typed
-
-UNSUPPORTED = ("MixupCutmixHybrid",)
+from .._shared.read import each_entry, typed
 
 
 class Mixes:
@@ -30,7 +28,8 @@ class Mixes:
             self.table["OpSampler"] = self._sampler
 
     def build(self, entries: Iterable[Section]) -> list[Any]:
-        return build_operators(entries, self.table, shared=self._shared, unsupported=UNSUPPORTED)
+        options: dict[str, Any] = {"shared": self._shared, "unsupported": ["MixupCutmixHybrid"]}
+        return each_entry(entries, lambda entry: build_operators([entry], self.table, **options))
 
     def _options(self, class_num: int | None) -> dict[str, Any]:
         if class_num is None and not self._legacy:

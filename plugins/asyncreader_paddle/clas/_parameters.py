@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import warnings
-from collections.abc import Callable, Collection
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from asyncreader import ConfigError
-from asyncreader.config import Section, arithmetic
+from asyncreader.config import Section
 
 _OPENCV = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 _PILLOW = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -19,65 +17,12 @@ EITHER_FILTER = ("bilinear", "bicubic")
 _TIMM_PART = re.compile(r"(m|n|inc|w)(\d{1,9})|(mstd)(\d{1,9}\.?\d*|\.\d+)", re.ASCII)
 
 
-def typed(factory: Callable[..., Any], hidden: Collection[str] = ()) -> Callable[..., Any]:
-    """The factory without the `hidden` parameters, reading each value as it is annotated.
-
-    Null stands for the default, unless the annotation allows None. Numbers may be arithmetic.
-    """
-    signature = inspect.signature(factory)
-    parameters = {name: p for name, p in signature.parameters.items() if name not in hidden}
-
-    def call(**values: Any) -> Any:
-        given, arguments = Section(values), {}
-        for key, value in values.items():
-            kind = parameters[key].annotation if key in parameters else "Any"
-            if kind == "Any" or (value is None and kind.endswith("None")):
-                arguments[key] = value
-            elif value is not None or parameters[key].default is inspect.Parameter.empty:
-                arguments[key] = _read(given, key, kind.removesuffix(" | None"))
-        return factory(**arguments)
-
-    call.__signature__ = signature.replace(parameters=[*parameters.values()])  # type: ignore[attr-defined]
-    return call
-
-
-def _read(given: Section, key: str, kind: str) -> Any:
-    getters: dict[str, Callable[[str], Any]] = {
-        "bool": given.boolean,
-        "int": given.integer,
-        "float": given.number,
-        "str": given.string,
-    }
-    if kind in getters:
-        return getters[kind](key)
-    value = given.require(key)
-    with given.blame(key):
-        return numbers(value)
-
-
-def numbers(value: Any) -> Any:
-    """A number or a list of them, with arithmetic worked out."""
-    if isinstance(value, str) or not hasattr(value, "__len__"):
-        return arithmetic(value)
-    return [arithmetic(item) for item in value]
-
-
-def height_first(key: str, value: Any, least: int = 1) -> tuple[int, int]:
-    """From one number or [width, height]."""
-    sides = value if isinstance(value, list) else [value, value]
-    if len(sides) != 2 or any(side % 1 or side < least for side in sides):
-        raise ConfigError(
-            f"{key} must be a whole number of at least {least}, or two with the horizontal one "
-            f"first, not {value!r}."
-        )
-    return int(sides[1]), int(sides[0])
-
-
-def chance(key: str, value: float) -> float:
+def _chance(given: Section, key: str) -> float:
     """PaddleClas writes "always" as any number from 1 up."""
-    if value < 0:
-        raise ConfigError(f"{key} is a probability, and cannot be {value}.")
-    return min(value, 1)
+    return min(given.number(key, minimum=0), 1)
+
+
+Chance: TypeAlias = Annotated[float, _chance]
 
 
 def is_pillow(backend: str) -> bool:

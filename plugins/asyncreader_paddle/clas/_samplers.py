@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asyncreader import ConfigError, Step
+from asyncreader import Step
+from asyncreader.config import Section
 
-from .._shared import Steps, permutation
+from .._shared import Array, Steps, derived_seed, permutation, read
 from ._errors import SampleNumException
 
 _REPEATED_MULTIPLE = 256
-
-
-def _seed(*parts: int) -> int:
-    return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
 def _count(samples: int, batch_size: int, drop_last: bool) -> int:
     return samples // batch_size if drop_last else -(-samples // batch_size)
 
 
-def _share(order: NDArray[Any], rank: int, world_size: int, rows: int) -> tuple[Any, Any]:
+def _share(order: Array, rank: int, world_size: int, rows: int) -> tuple[Any, Any]:
     """Every `world_size`th item, topped up to `rows` from their start, and which are top-up."""
     own = order[rank::world_size]
     return np.resize(own if len(own) else order[:1], rows), np.arange(rows) >= len(own)
@@ -57,14 +53,18 @@ class ShardSampler:
         def make() -> Iterator[Step]:
             indices, padding = self.shard(size, epoch, seed, rank, world_size)
             if self.train and self.shuffle:
-                indices = indices[permutation(samples, _seed(seed, epoch, rank))]
+                indices = indices[permutation(samples, derived_seed(seed, epoch, rank))]
             for start in range(0, count * rows, rows):
                 yield Step(indices[start : start + rows], padding[start : start + rows])
 
         return Steps(count, make)
 
     def shard(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Any:
-        first = seed if self.fixed and seed < 1 << 32 else _seed(seed, 0 if self.fixed else epoch)
+        first = (
+            seed
+            if self.fixed and seed < 1 << 32
+            else derived_seed(seed, 0 if self.fixed else epoch)
+        )
         order = permutation(size, first) if self.shuffle else np.arange(size)
         return _share(order, rank, world_size, _count(size, world_size, self.train))
 
@@ -104,39 +104,37 @@ class MultiScaleSampler:
     are `mixed`, since a mix would turn them all into copies of one row.
     """
 
-    def __init__(
-        self,
-        scales: Sequence[int],
-        first_bs: int,
-        *,
-        divided_factor: int,
-        is_training: bool,
-        shuffle: bool,
-        seed: int | None,
-        mixed: bool,
-    ) -> None:
-        self._shuffle, self._seed, self._mixed = shuffle, seed, mixed
+    def __init__(self, given: Section, first_bs: int, seed: int, *, mixed: bool) -> None:
+        # Not the seed that `steps` gets, which may differ between ranks.
+        self._seed = given.integer("seed", seed, minimum=0)
+        self._shuffle, self._mixed = given.boolean("shuffle", True), mixed
+        scales = read.series(read.count)(given, "scales")
         self.shapes = [(scales[0], first_bs)]
         """(side, batch size)"""
-        if is_training:
-            sides = [scale - scale % divided_factor for scale in scales]
+        if given.boolean("is_training", True):
+            factor = given.integer("divided_factor", 32, minimum=1)
+            sides = [scale - scale % factor for scale in scales]
             if not all(sides):
-                raise ConfigError(f"the scale {min(scales)} is below divided_factor.")
+                raise given.error(f"the scale {min(scales)} is below divided_factor.")
             pixels = scales[0] ** 2 * first_bs
             self.shapes = [(side, max(1, pixels // side**2)) for side in sides]
 
     def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
-        seed = seed if self._seed is None else self._seed
+        seed = self._seed
         samples = -(-size // world_size)
         sizes = np.array([rows for _, rows in self.shapes])
-        draws = np.random.RandomState(_seed(seed)).randint(
+        draws = np.random.RandomState(derived_seed(seed)).randint(
             len(sizes), size=samples // sizes.min() + 1, dtype=np.int64
         )
         ends = np.cumsum(sizes[draws])
         count = int(np.searchsorted(ends, samples)) + 1
 
         def make() -> Iterator[Step]:
-            order = permutation(size, _seed(seed, epoch, 1)) if self._shuffle else np.arange(size)
+            order = (
+                permutation(size, derived_seed(seed, epoch, 1))
+                if self._shuffle
+                else np.arange(size)
+            )
             indices, padding = _share(order, rank, world_size, ends[count - 1])
             for draw, end in itertools.islice(zip(draws, ends, strict=True), count):
                 side, rows = self.shapes[draw]

@@ -7,33 +7,33 @@ import hashlib
 import os
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asyncreader import ConfigError
 from asyncreader.config import Section
 from asyncreader.sources import ImageList, Lines
 from asyncreader.sources.listing import (
     JOINED,
-    BadLine,
     Columns,
+    Layout,
+    ListFile,
     PassedOver,
+    Root,
+    choose_root,
     is_media,
-    split_fields,
     whole_number,
-    wrong_name,
 )
 
+from .._shared import Array
 from ._errors import SampleNumException
 
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|BM.{4}\0{4}|II\*\0|MM\0\*|\x01\xda", re.S
 )
-_PROBES = 64
-_whole_number = functools.lru_cache(whole_number)
+_INTEGERS = "the labels must be integers, such as 1,0,1."
 
 
 def image_list(section: Section, list_key: str, root_key: str, *, ignore_extra: bool) -> ImageList:
@@ -49,7 +49,7 @@ def image_list(section: Section, list_key: str, root_key: str, *, ignore_extra: 
 
 
 class _Records(Sequence[dict[str, Any]]):
-    labels: NDArray[Any]
+    labels: Array
 
     def _record(self, index: int) -> dict[str, Any]:
         raise NotImplementedError
@@ -73,66 +73,57 @@ class Relabelled(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         return {**self._images[index], "label": int(self.labels[index])}
 
-    def _columns(self, indices: NDArray[np.int64]) -> Columns | None:
+    def _columns(self, indices: Array) -> Columns | None:
         found = self._images._columns(indices)
         return found and (found[0], {"label": self.labels[indices].astype(np.int64, copy=False)})
+
+
+class _Vectors:
+    """A list's column of comma-separated integers, of which each line has `width`."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self.values, self.width, self._first = path, array("f"), 0, 0
+
+    def extend(self, texts: list[str], numbers: Sequence[int]) -> None:
+        read: Any = functools.cache(whole_number)
+        if not self.width:
+            self.width, self._first = texts[0].count(",") + 1, numbers[0]
+        for text, number in zip(texts, numbers, strict=True):
+            try:
+                self.values.fromlist(row := list(map(read, text.split(","))))
+            except TypeError:
+                problem = JOINED if is_media(text) else _INTEGERS
+                raise ConfigError(f"{self._path}:{number}: {problem}") from None
+            if len(row) != self.width:
+                problem = f"{len(row)} labels, but line {self._first} has {self.width}."
+                raise ConfigError(f"{self._path}:{number}: {problem}")
 
 
 class MultiLabelList(_Records):
     """Lines of a path, a tab, and a comma-separated integer for each class."""
 
     def __init__(self, path: str, root: str, *, with_ratio: bool) -> None:
-        self._lines = lines = Lines(path)
-        self._root = root if "://" in root else os.path.join(os.getcwd(), root)
-        self.locate, self.fingerprint = lines.locate, lines.fingerprint
-        if not lines:
-            raise ConfigError(f"{path} lists no images.")
-        values, classes = array("f"), 0
-        for index, line in enumerate(lines):
-            row = self._parse(index, line)
-            classes = classes or len(row)
-            if len(row) != classes:
-                first = lines.line_number(0)
-                raise lines.error(index, f"{len(row)} labels, but line {first} has {classes}.")
-            values.fromlist(row)
-        self.labels = np.frombuffer(values, np.float32).reshape(-1, classes)
+        lines, folder, column = Lines(path), Root(root), _Vectors(path)
+        exists = None if folder.remote else lambda name: os.path.isfile(folder.join(name))
+        layout = Layout("\t", ignore_extra=True, exists=exists)
+        listed = ListFile(lines.path, layout, column=lambda: column)
+        if not listed.names or not column.values:
+            raise ConfigError(f"{path} lists no images with labels.")
+        if column.width == 1 and re.search(r"(\t *[01] *){2}\s*$", lines[-1]):
+            raise lines.error(-1, "the labels are separated by tabs. Use commas: 1,0,1.")
+        self._root, self._names, self._fingerprint = folder.name, listed.names, lines.fingerprint()
+        self.locate: Callable[[int], str] = lambda index: f"{path}:{listed.numbers.get(index)}"
+        choose_root([folder], listed.names, path, self.locate(0), check=True)
+        self.labels = np.frombuffer(column.values, np.float32).reshape(-1, column.width)
         self._ratio = self.labels.mean(0, np.float64).astype(np.float32) if with_ratio else None
-        probes = range(0, len(lines), -(-len(lines) // _PROBES))
-        if "://" not in root and not any(os.path.exists(self._path(index)) for index in probes):
-            if cause := wrong_name(self._root, self._name(0)):
-                raise lines.error(0, cause)
-            raise ConfigError(
-                f"{root} is not the root of {path}: none of the {len(probes)} listed files that "
-                f"were tried is there, such as {self._path(0)!r} ({lines.locate(0)})."
-            )
 
-    def _name(self, index: int) -> str:
-        return split_fields(self._lines[index].strip(), "\t")[0].strip()
-
-    def _parse(self, index: int, line: str) -> list[float]:
-        try:
-            fields = split_fields(line.strip(), "\t")
-        except BadLine as error:
-            raise self._lines.error(index, str(error)) from None
-        if fields[2:] and is_media(fields[1]):
-            raise self._lines.error(index, JOINED)
-        if len(fields) < 2:
-            raise self._lines.error(index, "expected a path, a tab and labels such as 1,0,1.")
-        if fields[2:] and all(field.strip() in ("0", "1") for field in fields[1:]):
-            raise self._lines.error(index, "the labels are separated by tabs. Use commas: 1,0,1.")
-        row: list[Any] = list(map(_whole_number, fields[1].split(",")))
-        if None in row:
-            raise self._lines.error(index, "the labels must be integers, such as 1,0,1.")
-        return row
-
-    def _path(self, index: int) -> str:
-        name = self._name(index)
-        return name if "://" in name else os.path.join(self._root, name.replace("\\", "/"))
+    def fingerprint(self) -> str:
+        return self._fingerprint
 
     def _record(self, index: int) -> dict[str, Any]:
-        row = self.labels[index]
+        name, row = self._names.get(index), self.labels[index]
         label = row.copy() if self._ratio is None else np.stack([row, self._ratio])
-        return {"path": self._path(index), "label": label}
+        return {"path": name if "://" in name else os.path.join(self._root, name), "label": label}
 
 
 class LooseImages(_Records):
@@ -158,7 +149,7 @@ class LooseImages(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         return {"path": self._paths[index], "label": 0}
 
-    def _columns(self, indices: NDArray[np.int64]) -> Columns:
+    def _columns(self, indices: Array) -> Columns:
         paths = "\0".join([*map(self._paths.__getitem__, indices.tolist()), ""])
         return os.fsencode(paths).split(b"\0")[:-1], {"label": self.labels[indices]}
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncreader import ConfigError, ops
 from asyncreader.config import Section, build_operators
 
-from . import _parameters as read
-from ._geometry import CropAtRatio, CropImage, EitherLayout, RandCropImage, ResizeShort
-from ._lighting import PCALighting
-
-Numbers: TypeAlias = Any
-"""One number or a list of them. `read.typed` tells it from Any by name."""
+from .._shared import CropImage, read
+from .._shared.read import Count, Numbers, Size
+from ._operators import CropAtRatio, EitherLayout, PCALighting, RandCropImage, ResizeShort
+from ._parameters import EITHER_FILTER, Chance, affine_filter, is_pillow, resampling, timm_options
 
 UNSUPPORTED = (
     *("AugMix", "BlurImage", "CenterCrop", "CropWithPadding", "MixupCutmixHybrid", "Normalize"),
@@ -70,30 +68,29 @@ class Transforms:
     def build(
         self, entries: Iterable[Section], shared: Mapping[str, Any] | None = None
     ) -> list[Any]:
-        operators = []
-        for entry in entries:
+        def build(entry: Section) -> list[Any]:
             self._ours = False
-            operators += build_operators(
-                [entry], self.table, shared=shared, unsupported=UNSUPPORTED
-            )
-            if not self._ours:
-                self.layout = None
-        return operators
+            try:
+                return build_operators([entry], self.table, shared=shared, unsupported=UNSUPPORTED)
+            finally:
+                if not self._ours:
+                    self.layout = None
+
+        return read.each_entry(entries, build)
 
     def _followed(self, name: str, factory: Callable[..., Any]) -> Callable[..., Any]:
         build = read.typed(factory, _NEWER_PARAMETERS.get(name, ()) if self._legacy else ())
 
         @functools.wraps(build)
         def call(**parameters: Any) -> Any:
-            self._ours = True
             if self.layout == "bytes" and name != "DecodeImage":
                 raise ConfigError("it would get the file's bytes. Put DecodeImage first.")
-            return build(**parameters)
+            built, self._ours = build(**parameters), True
+            return built
 
         return call
 
-    def _size(self, size: Any) -> Any:
-        sides = read.height_first("size", size)
+    def _size(self, sides: tuple[int, int]) -> Any:
         self.scaled = True
         return ops.Setting("size", sides) if self._multi_scale else sides
 
@@ -104,7 +101,7 @@ class Transforms:
         channel_first: bool = False,
         backend: str = "cv2",
     ) -> Any:
-        pillow = read.is_pillow(backend)
+        pillow = is_pillow(backend)
         if not to_np and not self._legacy:
             to_rgb, channel_first = pillow, False
         self.layout = "hwc"
@@ -113,25 +110,25 @@ class Transforms:
 
     def _resize(
         self,
-        size: Numbers = None,
+        size: Any = None,
         resize_short: int = 0,
         interpolation: Any = None,
         backend: str = "cv2",
         return_numpy: bool = True,
     ) -> Any:
-        options = read.resampling(interpolation, backend, legacy=self._legacy)
+        options = resampling(interpolation, backend, legacy=self._legacy)
         if resize_short > 0:
             return ResizeShort(short=resize_short, **options)
         if size is None:
             raise ConfigError("it needs a size, or a resize_short above 0.")
-        return ops.Resize(self._size(size), **options)
+        return ops.Resize(self._size(read.height_first(Section({"size": size}), "size")), **options)
 
-    def _crop(self, size: Numbers) -> Any:
+    def _crop(self, size: Size) -> Any:
         return CropImage(self._size(size))
 
     def _random_resized_crop(
         self,
-        size: Numbers,
+        size: Size,
         scale: Numbers = (0.08, 1.0),
         ratio: Numbers = (3 / 4, 4 / 3),
         interpolation: Any = None,
@@ -139,7 +136,7 @@ class Transforms:
         use_log_aspect: bool = False,
         progress_size: Any = None,
     ) -> Any:
-        options = read.resampling(interpolation, backend, legacy=self._legacy)
+        options = resampling(interpolation, backend, legacy=self._legacy)
         return RandCropImage(
             self._size(size), scale=scale, ratio=ratio, log_ratio=use_log_aspect, **options
         )
@@ -181,7 +178,7 @@ class Transforms:
 
     def _erasing(
         self,
-        EPSILON: float = 0.5,
+        EPSILON: Chance = 0.5,
         sl: float = 0.02,
         sh: float = 0.4,
         r1: float = 0.3,
@@ -194,7 +191,7 @@ class Transforms:
             raise ConfigError(f"it needs 0 <= sl <= sh <= 1 and r1 > 0, not {sl}, {sh} and {r1}.")
         return self._eraser(
             ops.RandomErasing,
-            read.chance("EPSILON", EPSILON),
+            EPSILON,
             scale=(sl, sh),
             ratio=sorted((r1, 1 / r1)),
             log_ratio=use_log_aspect,
@@ -204,7 +201,8 @@ class Transforms:
         )
 
     def _cutout(self, n_holes: int = 1, length: int = 112, fill_value: Any = 0) -> Any:
-        fill = "random" if str(fill_value).lower() == "none" else read.numbers(fill_value)
+        given = Section({"fill_value": fill_value})
+        fill = "random" if str(fill_value).lower() == "none" else read.numbers(given, "fill_value")
         return self._eraser(ops.Cutout, length, holes=n_holes, fill=fill)
 
     def _hide_and_seek(self) -> Any:
@@ -227,7 +225,7 @@ class Transforms:
             ratio=ratio,
             max_angle=rotate - 1,
             invert=mode == 1,
-            p=read.chance("prob", prob),
+            p=min(prob, 1),
             ramp_epochs=round(240 / max(prob, 1)),
         )
 
@@ -238,32 +236,31 @@ def _flip(flip_code: int = 1) -> Any:
     return ops.RandomFlip(direction=_FLIPS[flip_code])
 
 
-def _crop_at_ratio(size: int, pad: float, interpolation: Any = "bilinear") -> Any:
-    if size < 1 or pad < 0:
-        raise ConfigError(f"it needs size > 0 and pad >= 0, not {size} and {pad}.")
-    return [CropAtRatio(size, pad), ops.Resize(size, **read.resampling(interpolation, "cv2"))]
+def _crop_at_ratio(size: Count, pad: float, interpolation: Any = "bilinear") -> Any:
+    if pad < 0:
+        raise ConfigError(f"pad cannot be negative, but is {pad}.")
+    return [CropAtRatio(size, pad), ops.Resize(size, **resampling(interpolation, "cv2"))]
 
 
-def _random_crop(size: Numbers) -> Any:
-    return ops.RandomCrop(read.height_first("size", size))
+def _random_crop(size: Size) -> Any:
+    return ops.RandomCrop(size)
 
 
 def _pad(
-    size: Numbers,
+    size: Size,
     size_divisor: Any = None,
     pad_mode: int = 0,
-    offsets: Numbers = None,
+    offsets: Any = None,
     fill_value: Numbers = 127.5,
 ) -> Any:
     position: str | Sequence[int]
     if pad_mode in _CORNERS:
         position = _CORNERS[pad_mode]
     elif pad_mode == -1 and offsets is not None:
-        position = read.height_first("offsets", offsets, 0)
+        position = read.height_first(Section({"offsets": offsets}), "offsets", 0)
     else:
         raise ConfigError(f"pad_mode must be 0, 1, 2, or -1 together with offsets, not {pad_mode}.")
-    sides = read.height_first("size", size)
-    return ops.Pad(sides, position=position, fill=fill_value, dtype="float32")
+    return ops.Pad(size, position=position, fill=fill_value, dtype="float32")
 
 
 def _jitter(
@@ -271,11 +268,10 @@ def _jitter(
     contrast: Numbers = 0,
     saturation: Numbers = 0,
     hue: Numbers = 0,
-    prob: float = 1,
+    prob: Chance = 1,
 ) -> Any:
-    p = read.chance("prob", prob)
     return ops.ColorJitter(
-        brightness=brightness, contrast=contrast, saturation=saturation, hue=hue, p=p
+        brightness=brightness, contrast=contrast, saturation=saturation, hue=hue, p=prob
     )
 
 
@@ -302,12 +298,12 @@ def _rand_augment_v3(
     fillcolor: Numbers = 0,
     interpolation: str = "bicubic",
 ) -> Any:
-    name = read.affine_filter(interpolation)
+    name = affine_filter(interpolation)
     return ops.RandAugment(num_layers, magnitude, variant="v3", fill=fillcolor, interpolation=name)
 
 
 def _timm(
-    prob: float = 1,
+    prob: Chance = 1,
     config_str: str | None = "rand-m9-mstd0.5-inc1",
     interpolation: str | None = "bicubic",
     img_size: Any = 224,
@@ -318,10 +314,10 @@ def _timm(
     either = interpolation is None or interpolation.lower() == "random"
     levels = mean if isinstance(mean, list | tuple) else [mean]
     return ops.RandAugment(
-        **read.timm_options(config_str),
-        p=read.chance("prob", prob),
+        **timm_options(config_str),
+        p=prob,
         fill=[min(255, round(255 * level)) for level in levels],
-        interpolation=read.EITHER_FILTER if either else read.affine_filter(str(interpolation)),
+        interpolation=EITHER_FILTER if either else affine_filter(str(interpolation)),
     )
 
 

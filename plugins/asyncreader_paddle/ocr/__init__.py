@@ -1,8 +1,6 @@
 """PaddleOCR's configs for detection, recognition and angle classification."""
 
-from ._dialect import PaddleOCR as _PaddleOCR
-from ._drop_in import build_dataloader, create_operators, transform
+from . import _dialect as dialect
+from ._drop_in import build_dataloader, create_operators, set_signal_handlers, transform
 
-dialect = _PaddleOCR()
-
-__all__ = ["build_dataloader", "create_operators", "dialect", "transform"]
+__all__ = ["build_dataloader", "create_operators", "dialect", "set_signal_handlers", "transform"]

@@ -7,16 +7,15 @@ import numpy as np
 from asyncreader import Context, SampleError, ops
 from asyncreader.config import Section
 
-from ._operator import Op, Sample
+from .._shared import DeterministicOp, KeepKeys, Sample
+from .._shared.read import series
 
 
 class Undecodable(SampleError):
     """A reader reports the cause. Outside one, it is a rejection."""
 
 
-class DecodeImage(Op):
-    deterministic = True
-
+class DecodeImage(DeterministicOp):
     def __init__(self, given: Section) -> None:
         mode = given.get("img_mode", "RGB")
         if mode == "GRAY":
@@ -49,16 +48,5 @@ def normalize_image(given: Section) -> ops.Normalize:
     return ops.Normalize(**statistics, scale=given.number("scale", 1 / 255), layout=layout)
 
 
-class KeepKeys(Op):
-    """Drops the other fields. The drop-ins make the list, since a reader's samples are dicts."""
-
-    deterministic = True
-
-    def __init__(self, given: Section) -> None:
-        keys = given.require("keep_keys")
-        if not isinstance(keys, list | tuple) or not keys or set(map(type, keys)) != {str}:
-            raise given.error(f"must be a list of names, but is {keys!r}.", "keep_keys")
-        self.keys: tuple[str, ...] = tuple(keys)
-
-    def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        return {key: self.field(sample, key) for key in self.keys}
+def keep_keys(given: Section) -> KeepKeys:
+    return KeepKeys(series(Section.string)(given, "keep_keys"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 from asyncreader import ConfigError, Reader, ops, sources
 from asyncreader.config import Section
 
-from .._shared import reader_options
-from ._common import DecodeImage, KeepKeys
+from .._shared import KeepKeys, read, reader_options
+from ._common import DecodeImage
 from ._extras import DropExtras, FetchExtras
 from ._labels import LabelFiles, Open
 from ._polygons import DetLabelEncode
@@ -19,6 +20,7 @@ from ._samplers import BatchSampler, MultiScaleSampler, Selection
 from ._scenes import AugmentAndCrop, EastRandomCropData, IaaAugment
 from ._table import build
 
+name = "paddleocr"
 SECTIONS = {"train": "Train", "valid": "Eval", "test": "Test"}
 
 _MULTI_SCALE = ("MultiScaleDataSet", "MSTextRecDataset")
@@ -29,15 +31,13 @@ _LEFT_OUT = (
 )
 
 
-class PaddleOCR:
-    name = "paddleocr"
+def recognises(config: Section) -> bool:
+    parts = map(config.get, SECTIONS.values())
+    return any(isinstance(part, Mapping) and "dataset" in part for part in parts)
 
-    def recognises(self, config: Section) -> bool:
-        parts = [config.get(name) for name in SECTIONS.values()]
-        return any(isinstance(part, Mapping) and "dataset" in part for part in parts)
 
-    def reader(self, config: Section, mode: str, options: Mapping[str, Any]) -> Reader:
-        return open_reader(config, mode, options)[0]
+def reader(config: Section, mode: str, options: Mapping[str, Any]) -> Reader:
+    return open_reader(config, mode, options)[0]
 
 
 def open_reader(
@@ -45,22 +45,20 @@ def open_reader(
 ) -> tuple[Reader, tuple[str, ...] | None]:
     """The reader, and the keys that its chain keeps, if it names them."""
     if SECTIONS.get(mode) not in config:
-        modes = [f"{each!r} ({name})" for each, name in SECTIONS.items() if name in config]
+        modes = [f"{each!r} ({key})" for each, key in SECTIONS.items() if key in config]
         raise config.error(f"there is no section for the mode {mode!r}. It has {', '.join(modes)}.")
     train = mode == "train"
+    # The operators come first: a slip in one should not wait for a long list to load.
+    others = [functools.partial(_parts, config, m) for m in SECTIONS if config.get(SECTIONS[m])]
+    [(kind, *groups)] = read.together(lambda: _parts(config, mode), also=others)
     shared, part = config.section("Global", required=False), config.section(SECTIONS[mode])
     dataset, loader = part.section("dataset"), part.section("loader")
-    name = dataset.choice("name", _DATASETS, unsupported=_LEFT_OUT)
-    if loader.get("collate_fn") is not None:
-        raise loader.error(f"{loader['collate_fn']} is not supported.", "collate_fn")
-    multi_scale = _is_multi_scale(part, name, train)
-    # The operators come first: a slip in one should not wait for a long list to load.
-    groups = [build([entry], shared) for entry in dataset.sections("transforms")]
+    multi_scale = _is_multi_scale(part, kind, train)
     if multi_scale:
         groups[-1:] = [[MultiScaleResize(), *op] for op in groups[-1:] or [[]]]
 
     source: LabelFiles | sources.LMDB
-    if name == "LMDBDataSet":
+    if kind == "LMDBDataSet":
         with dataset.blame("data_dir"):
             source = sources.LMDB(dataset.string("data_dir"))
         selection = Selection([len(source)], [len(source)], redrawn=False)
@@ -72,10 +70,10 @@ def open_reader(
     if multi_scale:
         assert isinstance(source, LabelFiles)
         ratios = source.aspect_ratios() if dataset.boolean("ds_width", False) else None
-        given = _overridden(part.section("sampler"), first_bs=options.get("batch_size"))
+        given = read.overridden(part.section("sampler"), first_bs=options.get("batch_size"))
         sampler = MultiScaleSampler(given, selection, ratios)
     else:
-        given = _overridden(
+        given = read.overridden(
             loader,
             batch_size_per_card=options.get("batch_size"),
             shuffle=options.get("shuffle"),
@@ -83,7 +81,7 @@ def open_reader(
         )
         size = given.integer("batch_size_per_card", minimum=1)
         sampler = BatchSampler(
-            selection, size, given.boolean("shuffle"), given.boolean("drop_last")
+            size, given.boolean("shuffle"), given.boolean("drop_last"), selection=selection
         )
 
     chain = _chain(groups, dataset, source, selection)
@@ -100,9 +98,20 @@ def open_reader(
     return Reader(source, chain, **merged), kept[-1] if kept else None
 
 
-def _overridden(given: Section, **values: Any) -> Section:
-    values = {key: value for key, value in values.items() if value is not None}
-    return Section({**given, **values}, file=given.file, path=given.path)
+def _parts(config: Section, mode: str) -> list[Any]:
+    """The data set's name, and the operators of each entry. No label file is read."""
+    shared, part = config.section("Global", required=False), config.section(SECTIONS[mode])
+    dataset, loader = part.section("dataset"), part.section("loader")
+
+    def refuse_collate() -> None:
+        if loader.get("collate_fn") is not None:
+            raise loader.error(f"{loader['collate_fn']} is not supported.", "collate_fn")
+
+    return read.together(
+        refuse_collate,
+        lambda: dataset.choice("name", _DATASETS, unsupported=_LEFT_OUT),
+        *(functools.partial(build, [entry], shared) for entry in dataset.sections("transforms")),
+    )[1:]
 
 
 def _is_multi_scale(part: Section, dataset: str, train: bool) -> bool:
@@ -116,18 +125,10 @@ def _is_multi_scale(part: Section, dataset: str, train: bool) -> bool:
     return has_sampler
 
 
-def _listed(dataset: Section, key: str) -> Section:
-    """A list's items by number. A lone value is a list of one."""
-    value = dataset.require(key)
-    items = value if isinstance(value, list | tuple) else [value]
-    numbered = {str(number): item for number, item in enumerate(items)}
-    return Section(numbered, file=dataset.file, path=f"{dataset.path}.{key}")
-
-
 def _ratios(dataset: Section, count: int, train: bool) -> list[float]:
     if dataset.get("ratio_list") is None:
         return [1] * count
-    listed = _listed(dataset, "ratio_list")
+    listed = read.items(dataset, "ratio_list")
     ratios = [listed.number(key, minimum=0) for key in listed]
     if not isinstance(dataset["ratio_list"], list | tuple):
         ratios *= count
@@ -139,7 +140,7 @@ def _ratios(dataset: Section, count: int, train: bool) -> list[float]:
 
 
 def _label_files(dataset: Section, train: bool) -> tuple[LabelFiles, Selection]:
-    if not (paths := _listed(dataset, "label_file_list")):
+    if not (paths := read.items(dataset, "label_file_list")):
         raise paths.error("at least one file is needed.")
     ratios = _ratios(dataset, len(paths), train)
     if not (delimiter := dataset.string("delimiter", "\t")):

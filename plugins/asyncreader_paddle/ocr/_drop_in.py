@@ -1,50 +1,48 @@
-"""Stand-ins for the three functions of `ppocr.data` that training and inference scripts call."""
+"""Stand-ins for the functions of `ppocr.data` that training and inference scripts call."""
 
 from __future__ import annotations
 
+import sys
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from asyncreader import Batch, ConfigError, Reader
+from asyncreader import ConfigError
 from asyncreader.config import Section, load
 
-from .._shared import Loader, run_operators
-from ._common import KeepKeys, Undecodable
+from .._shared import KeepKeys, Loader, run_operators
+from ._common import Undecodable
 from ._dialect import SECTIONS, open_reader
 from ._table import build
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Dataset:
     size: int
-    need_reset = False  # Trainers rebuild the loader each epoch if it is true, to redraw ratios.
+    config: object
+    options: Mapping[str, Any]
+    lacks_epoch: bool
 
     def __len__(self) -> int:
         return self.size
 
+    @property
+    def need_reset(self) -> bool:
+        """The trainer's one way to tell the epoch: if this is true, it rebuilds with seed=epoch."""
+        rebuild = getattr(sys.modules.get("tools.program"), "build_dataloader", build_dataloader)
+        # While that script imports PaddleOCR's function, its loader would replace this one.
+        if not self.lacks_epoch or rebuild.__module__ == "ppocr.data":
+            return False
+        _awaiting_epoch[id(self.config)] = self
+        return True
 
-class OcrLoader(Loader):
-    def __init__(self, reader: Reader, keys: Sequence[str] | None, place: Any, logger: Any) -> None:
-        super().__init__(reader, _Layout(reader, keys, logger), place=place)
-        self.dataset = _Dataset(len(reader.source))
+
+_awaiting_epoch: weakref.WeakValueDictionary[int, _Dataset] = weakref.WeakValueDictionary()
 
 
-@dataclass
-class _Layout:
-    reader: Reader
-    keys: Sequence[str] | None
-    logger: Any
-    logged: int = 0
-
-    def __call__(self, batch: Batch) -> list[Any]:
-        # Not the batch's own failures: a step in which every sample failed gives no batch.
-        failures = self.reader.failures
-        if self.logger is not None and failures.count > self.logged:
-            for error in failures[self.logged - failures.count :]:
-                self.logger.error(f"Left out {error}")
-            self.logged = failures.count
-        return [batch[key] for key in self.keys or batch]
+def set_signal_handlers() -> None:
+    """Installs none: workers end with their parent, however it ends."""
 
 
 def build_dataloader(
@@ -54,18 +52,30 @@ def build_dataloader(
     logger: Any,
     seed: int | None = None,
     **options: Any,
-) -> OcrLoader:
+) -> Loader:
     """The loader for "Train", "Eval" or "Test". A batch is a list, in the order of `keep_keys`.
 
     `device` is where Paddle tensors go, and `logger` is told of samples that fail; either may be
-    None. `seed` replaces `Global.seed`, and `options` go to the `Reader`.
+    None. `seed` replaces `Global.seed`, and `options` go to the `Reader`. But in answer to a
+    loader's `dataset.need_reset`, `seed` is the epoch, from 1, and that loader's settings stay.
     """
     modes = {section: name for name, section in SECTIONS.items()}
     if mode not in modes:
         raise ConfigError(f"mode must be 'Train', 'Eval' or 'Test', not {mode!r}.")
-    if seed is not None:
+    earlier = _awaiting_epoch.get(id(config)) if mode == "Train" and seed else None
+    if earlier is not None:
+        options = {**earlier.options, **options}
+    elif seed is not None:
         options["seed"] = seed
-    return OcrLoader(*open_reader(load(config), modes[mode], options), device, logger)
+    reader, keys = open_reader(load(config), modes[mode], options)
+    loader = Loader(
+        reader, lambda batch: [batch[key] for key in keys or batch], place=device, log=logger
+    )
+    lacks_epoch = mode == "Train" and earlier is None
+    loader.dataset = _Dataset(len(reader.source), config, options, lacks_epoch)
+    if seed and earlier is not None:
+        loader.set_epoch(seed - 1)
+    return loader
 
 
 def create_operators(

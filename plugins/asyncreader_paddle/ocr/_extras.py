@@ -13,9 +13,9 @@ import numpy as np
 
 from asyncreader import Context, SampleError, ops
 
+from .._shared import Op, Sample
 from ._common import DecodeImage
 from ._labels import Open
-from ._operator import Op, Sample
 from ._polygons import DetLabelEncode
 from ._samplers import Selection
 from ._words import RecConAug

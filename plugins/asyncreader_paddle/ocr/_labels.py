@@ -29,7 +29,7 @@ from asyncreader.sources.listing import (
     wrong_name,
 )
 
-from ._operator import Array, Op, Sample
+from .._shared import Array, DeterministicOp, Sample
 
 _PROBES = 64
 _LISTED = re.compile(r'\0"?\[')
@@ -178,10 +178,8 @@ def _alternatives(name: str) -> list[str]:
     return names
 
 
-class Open(Op):
+class Open(DeterministicOp):
     """Turns a record into the sample that operators expect: the file's bytes are "image"."""
-
-    deterministic = True
 
     def __init__(self, *, chooses: bool) -> None:
         self.deterministic = not chooses

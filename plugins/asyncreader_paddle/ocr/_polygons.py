@@ -9,20 +9,14 @@ from typing import Any
 import numpy as np
 
 from asyncreader import Context, SampleError
-from asyncreader.config import Section
 
-from ._operator import Array, Op, Sample
+from .._shared import Array, DeterministicOp, Sample
 
 _IGNORED = ("###", "*")
 _MOST_COORDINATE = 1_000_000  # Far past any image, and far short of overflow when drawn.
 
 
-class DetLabelEncode(Op):
-    deterministic = True
-
-    def __init__(self, given: Section) -> None:
-        pass
-
+class DetLabelEncode(DeterministicOp):
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
         if not (objects := _parse(self.text(sample))):
             ctx.reject("the label has no polygon")

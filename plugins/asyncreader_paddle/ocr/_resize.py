@@ -10,7 +10,8 @@ import numpy as np
 from asyncreader import Context, SampleError, ops
 from asyncreader.config import Section
 
-from ._operator import Array, Op, Sample, sizes
+from .._shared import Array, DeterministicOp, Op, Sample
+from .._shared.read import sizes
 
 _HALF = np.float32(0.5)
 _TO_UNIT = (np.arange(256, dtype=np.float32) / np.float32(255) - _HALF) / _HALF
@@ -36,76 +37,52 @@ def _image_shape(given: Section, rest: str) -> tuple[int, ...]:
     return tuple(shape)
 
 
-class Fit(Op):
+def _fit(image: Array, height: int, width: int, padding: bool, ctx: Context) -> Sample:
     """Scales to a height, and pads or squeezes to a width."""
-
-    _padding = True
-
-    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
-        raise NotImplementedError
-
-    def _fit(self, sample: Sample, ctx: Context) -> float:
-        image = self.image(sample)
-        height, width = self._size(image, ctx)
-        used = min(width, _width_at(height, image)) if self._padding else width
-        sample["image"] = _planes(image, height, used, width, 0, ctx)
-        return used / width
-
-    def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        sample["valid_ratio"] = self._fit(sample, ctx)
-        return sample
+    used = min(width, _width_at(height, image)) if padding else width
+    return {"image": _planes(image, height, used, width, 0, ctx), "valid_ratio": used / width}
 
 
-class MultiScaleResize(Fit):
+class MultiScaleResize(Op):
     """To the size that the sampler chose for the step."""
 
-    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
         if "size" not in ctx.settings:
             raise SampleError('MultiScaleDataSet needs a sampler that sets "size" for each step.')
         height, width = ctx.settings["size"]
-        return height, width
+        return sample | _fit(self.image(sample), height, width, True, ctx)
 
 
-class _FixedFit(Fit):
-    deterministic = True
-
+class ClsResizeImg(DeterministicOp):
     def __init__(self, given: Section) -> None:
         self._height, self._width = _image_shape(given, "width")
 
-    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
-        return self._height, self._width
-
-
-class ClsResizeImg(_FixedFit):
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        self._fit(sample, ctx)
+        sample["image"] = _fit(self.image(sample), self._height, self._width, True, ctx)["image"]
         return sample
 
 
-class SVTRRecResizeImg(_FixedFit):
+class SVTRRecResizeImg(DeterministicOp):
     def __init__(self, given: Section) -> None:
-        super().__init__(given)
-        self._padding = given.boolean("padding", True)
+        self._height, self._width = _image_shape(given, "width")
+        self._padding, self._widens = given.boolean("padding", True), False
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        image, height, width = self.image(sample), self._height, self._width
+        if self._widens:
+            width = int(height * max(width / height, image.shape[1] / image.shape[0]))
+        return sample | _fit(image, height, width, self._padding or self._widens, ctx)
 
 
-class RecResizeImg(_FixedFit):
+class RecResizeImg(SVTRRecResizeImg):
     def __init__(self, given: Section) -> None:
         super().__init__(given)
         has_dictionary = given.get("character_dict_path", "") is not None
         inferring = given.boolean("infer_mode", False) and has_dictionary
         self._widens = given.boolean("eval_mode", False) or inferring
-        self._padding = given.boolean("padding", True) or self._widens
-
-    def _size(self, image: Array, ctx: Context) -> tuple[int, int]:
-        height, width = self._height, self._width
-        if self._widens:
-            width = int(height * max(width / height, image.shape[1] / image.shape[0]))
-        return height, width
 
 
-class SARRecResizeImg(Op):
-    deterministic = True
-
+class SARRecResizeImg(DeterministicOp):
     def __init__(self, given: Section) -> None:
         self._height, self._least, self._most = _image_shape(given, "least width, most width")
         ratio = given.number("width_downsample_ratio", 0.25)
@@ -124,9 +101,7 @@ class SARRecResizeImg(Op):
         return sample
 
 
-class DetResizeForTest(Op):
-    deterministic = True
-
+class DetResizeForTest(DeterministicOp):
     def __init__(self, given: Section) -> None:
         self._rule, self._side = "min", 736.0
         if given.get("image_shape") is not None:

@@ -13,14 +13,9 @@ import numpy as np
 from asyncreader import Step
 from asyncreader.config import Section
 
-from .._shared import Steps, deal, permutation
-from ._operator import Array, sizes
+from .._shared import Array, DistributedBatchSampler, Steps, derived_seed, permutation, read
 
 _LINES, _ORDER, _SCALES, _BATCHES = range(4)
-
-
-def _seed(*key: int) -> int:
-    return int(np.random.SeedSequence(key).generate_state(1)[0])
 
 
 class Selection:
@@ -38,7 +33,7 @@ class Selection:
         for number, (start, total, count) in enumerate(self._parts):
             part = np.arange(start, start + total, dtype=np.int64)
             if count < total:
-                key = _seed(seed, epoch if self._redrawn else 0, _LINES, number)
+                key = derived_seed(seed, epoch if self._redrawn else 0, _LINES, number)
                 part = part[permutation(total, key) < count]
             chosen.append(part)
         return chosen[0] if len(chosen) == 1 else np.concatenate(chosen)
@@ -52,34 +47,16 @@ class Selection:
         return drawn
 
 
-@dataclass(frozen=True)
-class BatchSampler:
+@dataclass(frozen=True, kw_only=True)
+class BatchSampler(DistributedBatchSampler):
     """Deals out blocks as Paddle does, but its permutation follows from the seed too."""
 
     selection: Selection
-    batch_size: int
-    shuffle: bool
-    drop_last: bool
 
     def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
-        rows = self.batch_size
-        share = -(-self.selection.size // world_size)
-        starts = range(0, share - (rows - 1 if self.drop_last else 0), rows)
-
-        def make() -> Iterator[Step]:
-            chosen = self.selection.indices(seed, epoch)
-            places, padding = deal(
-                len(chosen),
-                rows,
-                shuffle=self.shuffle,
-                epoch=_seed(seed, epoch, _ORDER),
-                rank=rank,
-                world_size=world_size,
-            )
-            for start in starts:
-                yield Step(chosen[places[start : start + rows]], padding[start : start + rows])
-
-        return Steps(len(starts), make)
+        choose = functools.partial(self.selection.indices, seed, epoch)
+        order = derived_seed(seed, epoch, _ORDER)
+        return self.deal(self.selection.size, order, rank, world_size, choose)
 
 
 class MultiScaleSampler:
@@ -97,10 +74,10 @@ class MultiScaleSampler:
         self._training = given.boolean("is_training", True)
         self._most_width = given.number("max_w", 480, minimum=1)
         self.batch_size = first = given.integer("first_bs", 128, minimum=1)
-        scales = _read_scales(given)
+        scales = read.series(_read_scale)(given, "scales")
         area = scales[0][0] * scales[0][1]
         if self._training:
-            across, down = sizes(given, "divided_factor", "width, height", (8, 16))
+            across, down = read.sizes(given, "divided_factor", "width, height", (8, 16))
             scales = [(width // across * across, height // down * down) for width, height in scales]
             if not all(map(all, scales)):
                 raise given.error(f"a scale is below divided_factor, {[across, down]}.", "scales")
@@ -126,7 +103,7 @@ class MultiScaleSampler:
         def order(count: int, purpose: int) -> Array:
             if not self._training:
                 return np.arange(count)
-            return permutation(count, _seed(seed, epoch, purpose))
+            return permutation(count, derived_seed(seed, epoch, purpose))
 
         chosen = self._selection.indices(seed, epoch)
         chosen = chosen[order(len(chosen), _ORDER)]
@@ -145,10 +122,7 @@ class MultiScaleSampler:
             yield Step(indices, places >= len(chosen), {"size": (height, width)})
 
 
-def _read_scales(given: Section) -> list[tuple[int, ...]]:
-    scales = given.require("scales")
-    if not isinstance(scales, list | tuple) or not scales:
-        raise given.error(f"must be a list of [width, height], but is {scales!r}.", "scales")
-    pairs = {str(n): [s, s] if isinstance(s, int) else s for n, s in enumerate(scales)}
-    listed = Section(pairs, file=given.file, path=f"{given.path}.scales")
-    return [sizes(listed, key, "width, height") for key in listed]
+def _read_scale(scales: Section, key: str) -> tuple[int, ...]:
+    if isinstance(scales[key], int):
+        return (read.count(scales, key),) * 2
+    return read.sizes(scales, key, "width, height")

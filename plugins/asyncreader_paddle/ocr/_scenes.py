@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 
 from asyncreader import Context
 from asyncreader.config import Section
 
-from ._operator import Array, Op, Sample, bounds, chance, sizes
+from .._shared import Array, Op, Sample
+from .._shared.read import chance, numbers, sizes
 from ._polygons import meeting
-from ._views import Flipped, Pixels, Rotated, Scaled, View
+from ._views import Flipped, Rotated, Scaled, View
 
 _STOCK_STEPS = [
     {"type": "Fliplr", "args": {"p": 0.5}},
@@ -22,35 +24,30 @@ _STOCK_STEPS = [
 ]
 
 
-@dataclass(frozen=True)
-class _Step:
-    kind: str
-    low: float = 0
-    high: float = 1
-    chance: float = 1
-
-    def draw(self, view: View, rng: np.random.Generator) -> Flipped | Rotated | Scaled | None:
-        value = rng.uniform(self.low, self.high)
-        if self.kind == "Affine":
-            return Rotated(view, value)
-        if self.kind == "Resize":
-            return Scaled(view, value)
-        return Flipped(view, sideways=self.kind == "Fliplr") if value < self.chance else None
+def _bounds(given: Section, key: str) -> tuple[float, float]:
+    """`[low, high]`, or one number for both."""
+    value = numbers(given, key)
+    pair = value if isinstance(value, list) else [value, value]
+    if len(pair) != 2 or not np.isfinite(pair).all():
+        raise given.error(f"must be a number or [low, high], but is {value!r}.", key)
+    return min(pair), max(pair)
 
 
-def _read_step(entry: Section) -> _Step:
+def _read_step(entry: Section) -> Callable[[View, Generator], Flipped | Rotated | Scaled | None]:
     kind = entry.choice("type", ("Fliplr", "Flipud", "Affine", "Resize"))
     given = entry.section("args", required=False)
     if kind == "Affine":
         for key in sorted(given.keys() - {"rotate", "p"}):
             raise given.error("is not supported: Affine can only rotate.", key)
-        return _Step(kind, *bounds(given, "rotate"))
+        angles = _bounds(given, "rotate")
+        return lambda view, rng: Rotated(view, rng.uniform(*angles))
     if kind == "Resize":
-        low, high = bounds(given, "size")
+        low, high = _bounds(given, "size")
         if low <= 0:
             raise given.error(f"a scale must be above 0, but is {low}.", "size")
-        return _Step(kind, low, high)
-    return _Step(kind, chance=chance(given, "p", 1))
+        return lambda view, rng: Scaled(view, rng.uniform(low, high))
+    p = chance(given, "p", 1)
+    return lambda view, rng: Flipped(view, sideways=kind == "Fliplr") if rng.random() < p else None
 
 
 class IaaAugment(Op):
@@ -61,11 +58,11 @@ class IaaAugment(Op):
 
     def plan(self, sample: Sample, ctx: Context) -> View:
         """Moves the polygons, and gives the image without computing it."""
-        view: View = Pixels(self.image(sample))
+        view = View(self.image(sample))
         polygons = self.field(sample, "polys")
         for step in self._steps:
             polygons = np.asarray(polygons, np.float64)
-            if (drawn := step.draw(view, ctx.rng)) is not None:
+            if (drawn := step(view, ctx.rng)) is not None:
                 view, polygons = drawn, drawn.move(polygons)
         sample["polys"] = polygons
         return view
@@ -86,7 +83,7 @@ class EastRandomCropData(Op):
         self._keep_ratio = given.boolean("keep_ratio", True)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        return self.crop(Pixels(self.image(sample)), sample, ctx)
+        return self.crop(View(self.image(sample)), sample, ctx)
 
     def crop(self, view: View, sample: Sample, ctx: Context) -> Sample:
         polygons = np.asarray(self.field(sample, "polys"), np.float64)
@@ -107,7 +104,7 @@ class EastRandomCropData(Op):
         sample["texts"] = list(itertools.compress(self.field(sample, "texts"), kept))
         return sample
 
-    def box(self, height: int, width: int, polygons: Array, rng: np.random.Generator) -> list[int]:
+    def box(self, height: int, width: int, polygons: Array, rng: Generator) -> list[int]:
         """Left, top, right, bottom."""
         whole = [0, 0, width, height]
         if not len(polygons) or not self._tries:
@@ -129,7 +126,7 @@ def _free(coordinates: Array, length: int) -> Array:
     return np.flatnonzero(free)
 
 
-def _cuts(free: Array, tries: int, rng: np.random.Generator) -> Array:
+def _cuts(free: Array, tries: int, rng: Generator) -> Array:
     """[2, tries] free positions. Of three or more runs the last is never used, as upstream."""
     starts = np.flatnonzero(np.diff(free, prepend=-2) > 1)
     if len(starts) < 3:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from asyncreader import ops
 from asyncreader.config import Section, build_operators
 
+from .._shared.read import chance
 from . import _common, _maps, _paste, _polygons, _resize, _scenes, _text, _words
-from ._operator import chance
 
 _LEFT_OUT = """
     EASTProcessTrain SASTProcessTrain MakePseGt RandomCropImgMask ColorJitter RandomPerspective
@@ -38,8 +39,6 @@ def _from_keywords(build: Callable[[Section], Any]) -> Callable[..., Any]:
 
 _CLASSES: list[Any] = [
     _common.DecodeImage,
-    _common.KeepKeys,
-    *_text.ENCODERS.values(),
     _text.MultiLabelEncode,
     _text.ClsLabelEncode,
     _resize.RecResizeImg,
@@ -50,7 +49,6 @@ _CLASSES: list[Any] = [
     _words.BaseDataAugmentation,
     _words.RecAug,
     _words.RecConAug,
-    _polygons.DetLabelEncode,
     _scenes.IaaAugment,
     _scenes.EastRandomCropData,
     _paste.CopyPaste,
@@ -58,8 +56,11 @@ _CLASSES: list[Any] = [
     _maps.MakeShrinkMap,
 ]
 _TABLE = {each.__name__: _from_keywords(each) for each in _CLASSES} | {
+    "KeepKeys": _from_keywords(_common.keep_keys),
     "NormalizeImage": _from_keywords(_common.normalize_image),
     "ToCHWImage": lambda: ops.ToCHW(),
+    "DetLabelEncode": lambda: _polygons.DetLabelEncode(),
+    **{name: _from_keywords(partial(_text.TextEncoder, name)) for name in _text.ENCODERS},
     "RandAugment": _from_keywords(_rand_augment),
 }
 

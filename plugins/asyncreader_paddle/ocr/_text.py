@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,12 +11,20 @@ from asyncreader import Context
 from asyncreader.config import Section
 from asyncreader.sources.listing import as_path, decode_pieces, excerpt, warn
 
-from ._operator import Array, Op, Sample
+from .._shared import Array, DeterministicOp, Sample
+from .._shared.read import series
 
 UNSUPPORTED_ENCODERS = [
     f"{name}LabelEncode"
     for name in "SRN SEED RFL SATRN PREN ParseQ ViTSTR ABINet SPIN VL CAN CPPD SR".split()  # noqa: SIM905
 ]
+# For an alphabet's size: the id of its first entry, the start, the end and the padding.
+ENCODERS: dict[str, Callable[[int], tuple[int, list[int], list[int], int]]] = {
+    "CTCLabelEncode": lambda size: (1, [], [], 0),
+    "AttnLabelEncode": lambda size: (1, [0], [size + 1], 0),
+    "SARLabelEncode": lambda size: (0, [size + 1], [size + 1], size + 2),
+    "NRTRLabelEncode": lambda size: (4, [2], [3], 0),
+}
 _SHOWN = 5
 
 
@@ -66,19 +75,17 @@ class Alphabet:
         return [places[c] for c in (label.lower() if self._lower else label) if c in places]
 
 
-class TextEncoder(Op):
+class TextEncoder(DeterministicOp):
     """Gives `start`, the ids, `end`, then `pad` up to `max_text_length`."""
 
-    deterministic = True
-
-    def __init__(self, given: Section, alphabet: Alphabet | None = None) -> None:
+    def __init__(self, name: str, given: Section, alphabet: Alphabet | None = None) -> None:
+        self._name = name
         self.length = given.integer("max_text_length", minimum=1)
         self.alphabet = alphabet or Alphabet(given)
-        self._first, self._start, self._end, self._pad = self._scheme(self.alphabet.size)
+        self._first, self._start, self._end, self._pad = ENCODERS[name](self.alphabet.size)
 
-    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
-        """The first entry's id, then start, end and pad."""
-        raise NotImplementedError
+    def __repr__(self) -> str:
+        return self._name
 
     def encode(self, label: str, ctx: Context) -> tuple[Array, int] | None:
         """The padded ids, and how many of them are characters. None: the label is rejected."""
@@ -97,49 +104,17 @@ class TextEncoder(Op):
         if (encoded := self.encode(self.text(sample), ctx)) is None:
             return None
         sample["label"], sample["length"] = encoded[0], np.int64(encoded[1])
+        if self._name == "CTCLabelEncode":
+            counts = np.bincount(sample["label"], minlength=self.alphabet.size + 1)
+            sample["label_ace"] = counts.astype(np.int64, copy=False)
         return sample
 
 
-class CTCLabelEncode(TextEncoder):
-    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
-        return 1, [], [], 0
-
-    def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
-        if super().__call__(sample, ctx) is None:
-            return None
-        counts = np.bincount(sample["label"], minlength=self.alphabet.size + 1)
-        sample["label_ace"] = counts.astype(np.int64, copy=False)
-        return sample
-
-
-class AttnLabelEncode(TextEncoder):
-    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
-        return 1, [0], [size + 1], 0
-
-
-class SARLabelEncode(TextEncoder):
-    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
-        return 0, [size + 1], [size + 1], size + 2
-
-
-class NRTRLabelEncode(TextEncoder):
-    def _scheme(self, size: int) -> tuple[int, list[int], list[int], int]:
-        return 4, [2], [3], 0
-
-
-ENCODERS = {
-    encoder.__name__: encoder
-    for encoder in (CTCLabelEncode, AttnLabelEncode, SARLabelEncode, NRTRLabelEncode)
-}
-
-
-class MultiLabelEncode(Op):
-    deterministic = True
-
+class MultiLabelEncode(DeterministicOp):
     def __init__(self, given: Section) -> None:
         name = given.choice("gtc_encode", ENCODERS, None, unsupported=UNSUPPORTED_ENCODERS)
-        self._ctc = CTCLabelEncode(given)
-        self._second = ENCODERS[name or "SARLabelEncode"](given, self._ctc.alphabet)
+        self._ctc = TextEncoder("CTCLabelEncode", given)
+        self._second = TextEncoder(name or "SARLabelEncode", given, self._ctc.alphabet)
         self._key = "label_gtc" if name else "label_sar"
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
@@ -156,15 +131,10 @@ class MultiLabelEncode(Op):
         }
 
 
-class ClsLabelEncode(Op):
-    deterministic = True
-
+class ClsLabelEncode(DeterministicOp):
     def __init__(self, given: Section) -> None:
-        names = given.require("label_list")
-        if not isinstance(names, list | tuple) or not names:
-            raise given.error(f"must be a list of labels, but is {names!r}.", "label_list")
         # YAML reads an unquoted 180 as a number, which no label would ever equal.
-        self._names = [str(name) for name in names]
+        self._names = series(lambda names, key: str(names[key]))(given, "label_list")
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
         label = self.text(sample)

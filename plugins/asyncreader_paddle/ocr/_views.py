@@ -7,45 +7,36 @@ whole images. One combined warp would be sharper than what released models were 
 from __future__ import annotations
 
 import math
-from typing import Protocol
 
 import cv2
 import numpy as np
 
-from ._operator import Array
+from .._shared import Array
 
 _PHASE_ERROR = 1 / 256  # In source pixels: at most a grey level, on the sharpest edge.
 
 
-class View(Protocol):
-    height: int
-    width: int
+class View:
+    """An image as it is. The subclasses change the view that they are given."""
 
-    def window(self, top: int, left: int, bottom: int, right: int) -> Array:
-        """Those rows and columns, which lie within the view and are not empty."""
-
-
-class Pixels:
     def __init__(self, image: Array) -> None:
         self._image = image
         self.height, self.width = image.shape[:2]
 
     def window(self, top: int, left: int, bottom: int, right: int) -> Array:
+        """Those rows and columns, which lie within the view and are not empty."""
         return self._image[top:bottom, left:right]
 
 
-class Flipped:
+class Flipped(View):
     def __init__(self, source: View, *, sideways: bool) -> None:
         self._source, self._sideways = source, sideways
         self.height, self.width = source.height, source.width
 
     def move(self, points: Array) -> Array:
-        moved: Array
         if self._sideways:
-            moved = points * (-1, 1) + (self.width - 1, 0)
-        else:
-            moved = points * (1, -1) + (0, self.height - 1)
-        return moved
+            return np.asarray(points * (-1, 1) + (self.width - 1, 0))
+        return np.asarray(points * (1, -1) + (0, self.height - 1))
 
     def window(self, top: int, left: int, bottom: int, right: int) -> Array:
         if self._sideways:
@@ -55,7 +46,7 @@ class Flipped:
         return cv2.flip(self._source.window(top, left, bottom, right), int(self._sideways))
 
 
-class Rotated:
+class Rotated(View):
     """Anticlockwise about the centre, with black outside."""
 
     def __init__(self, source: View, degrees: float) -> None:
@@ -88,7 +79,7 @@ def _apply(matrix: Array, points: Array) -> Array:
     return moved
 
 
-class Scaled:
+class Scaled(View):
     def __init__(self, source: View, scale: float) -> None:
         self._source, self._scale = source, scale
         self.height, self.width = (max(1, int(n * scale)) for n in (source.height, source.width))

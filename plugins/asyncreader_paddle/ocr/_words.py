@@ -8,8 +8,9 @@ import numpy as np
 from asyncreader import Context
 from asyncreader.config import Section
 
+from .._shared import Array, Op, Sample
+from .._shared.read import chance, sizes
 from . import _warps
-from ._operator import Array, Op, Sample, chance, sizes
 
 _GAUSSIAN = cv2.getGaussianKernel(5, 1, cv2.CV_32F)
 _LEAST_SIDE = 20  # Smaller images are neither cropped nor warped.

@@ -1,6 +1,6 @@
 """PaddleVideo's data configs."""
 
-from ._dialect import dialect
+from . import _dialect as dialect
 from ._drop_in import build_batch_pipeline, build_dataloader, build_dataset, build_pipeline
 from ._multigrid import long_cycle
 

@@ -8,30 +8,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asyncreader import Context, SampleError, ops
 
-Array: TypeAlias = NDArray[Any]
-Sample: TypeAlias = dict[str, Any]
+from .._shared import Array, Box, CropImage, Sample
 
 _TO_FLOAT = ops.Normalize(0, 1, scale=1)
 _MIRROR = ops.RandomFlip(1)
 _TO_CHW = ops.ToCHW()
 
 
-class _Cut(ops.CenterCrop):
-    deterministic = True
-    uses_globals = False
-
+class _Cut(CropImage):
     def __init__(self, top: int, left: int, height: int, width: int) -> None:
         super().__init__((height, width))
         self._box = top, left, height, width
 
-    def box(self, height: int, width: int, ctx: Context) -> tuple[int, int, int, int]:
+    def box(self, height: int, width: int, ctx: Context) -> Box:
         return self._box
 
 
@@ -112,7 +107,7 @@ class Clip:
         self, corners: Sequence[tuple[int, int]], size: tuple[int, int], mirrored: bool
     ) -> None:
         """Joins crops at these (x, y) along time, each followed by its mirror image if asked."""
-        width, height = size
+        height, width = size
         self.check_room(height, width)
         if any(self._views):  # What the views share is done once.
             unused = Context()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import asyncreader as ar
 from asyncreader.config import Section
 
-from ..bmn.internal import Annotations, usual_channels
+from .._shared import read, run_operators
+from .._shared.proposals import Annotations, usual_channels
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
 from ._lists import FrameList, VideoList, ViewList
 from ._multigrid import STEP
@@ -34,14 +34,23 @@ def in_order(fields: Mapping[str, Any]) -> list[Any]:
     return [fields[name] for name in FIELDS if name in fields]
 
 
+def parts(config: Section, pipeline: Section) -> list[Any]:
+    """The format and the pipeline. No file is read."""
+    return read.together(
+        lambda: config.choice("format", _FORMATS, unsupported=_UNSUPPORTED.split()),
+        lambda: Pipeline(pipeline),
+    )
+
+
 class Dataset:
     """`source` and `transforms` are what a `Reader` takes. Indexing runs them in the caller."""
 
+    pipeline: Pipeline
+
     def __init__(self, config: Section, pipeline: Section, *, test: bool = False) -> None:
-        kind = config.choice("format", _FORMATS, unsupported=_UNSUPPORTED.split())
+        kind, self.pipeline = parts(config, pipeline)
         config.only(*_KEYS, *_FORMATS[kind])
         self.test_mode = test or config.boolean("test_mode", False)
-        self.pipeline = Pipeline(pipeline)
         self.transforms: list[Any] = [self.pipeline, Fields()]
         self.source: Any
         if kind == "BMNDataset":
@@ -87,14 +96,12 @@ class Dataset:
         index, settings = (key[0], {STEP: key[1]}) if isinstance(key, tuple) else (key, {})
         index = range(len(self))[index]
         sample = self.source[index]
-        path = sample["path"]
-        ctx = ar.Context(secrets.randbits(128), index=index, settings=settings)
         try:
-            for transform in self.transforms:
-                if (sample := transform(sample, ctx)) is None:
-                    raise ar.SampleError("an operator rejected it")
+            done = run_operators(sample, self.transforms, index=index, settings=settings)
+            if done is None:
+                raise ar.SampleError("an operator rejected it")
         except ar.SampleError as error:
-            error.path, error.index = error.path or path, index
+            error.path, error.index = error.path or sample["path"], index
             error.origin = self.source.locate(index)
             raise
-        return tuple(in_order(sample))
+        return tuple(in_order(done))

@@ -2,61 +2,64 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import asyncreader as ar
 from asyncreader.config import Section
 
-from .._shared import reader_options, with_literals
-from ._dataset import Dataset
+from .._shared import read, reader_options, with_literals
+from ._dataset import Dataset, parts
 from ._multigrid import Multigrid
 from ._pipeline import build_mix
 
+name = "paddlevideo"
 
-class _Dialect:
+
+def recognises(config: Section) -> bool:
+    return "DATASET" in config and "PIPELINE" in config
+
+
+def reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
     """Besides `Reader` options it takes `multigrid` and `precise_bn`."""
-
-    name = "paddlevideo"
-
-    def recognises(self, config: Section) -> bool:
-        return "DATASET" in config and "PIPELINE" in config
-
-    def reader(self, config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
-        config, options = with_literals(config), dict(options)
-        if mode == "infer":
-            raise config.error("PaddleVideo's modes are train, valid and test.")
-        enabled = config.section("MULTIGRID", required=False).boolean("enabled", False)
-        multigrid, precise_bn = options.pop("multigrid", enabled), options.pop("precise_bn", False)
-        train = mode == "train"
-        if precise_bn and not (multigrid and train):
-            raise ar.ConfigError("precise_bn needs the train mode and multigrid=True.")
-        data = config.section("DATASET")
-        chain = config.section("PIPELINE").section(mode)
-        dataset = Dataset(data.section(mode), chain, test=mode == "test")
-        gridded = multigrid and mode != "test"
-        implied = _implied(data, mode, gridded)
-        if gridded and options.get("sampler") is None:
-            batch_size = Section(implied | options).integer("batch_size", minimum=1)
-            if train:  # The shapes change, so no sample can be cached.
-                dataset.pipeline.deterministic = False
-            limit = None
-            if precise_bn:
-                limit = config.section("PRECISEBN").integer("num_iters_preciseBN", minimum=1)
-            implied["sampler"] = Multigrid(config).sampler(
-                batch_size,
-                train=train,
-                short=train and not precise_bn,
-                limit=limit,
-                shuffle=options.pop("shuffle", train),
-                drop_last=options.pop("drop_last", train),
-            )
-        if train and not gridded:
-            mix = config.section("MIX", required=False)
-            dataset.check_mixable(mix)
-            implied["mix"] = build_mix(mix)
-        options = reader_options(options, train=train, **implied)
-        return ar.Reader(dataset.source, dataset.transforms, **options)
+    config, options = with_literals(config), dict(options)
+    if mode == "infer":
+        raise config.error("PaddleVideo's modes are train, valid and test.")
+    enabled = config.section("MULTIGRID", required=False).boolean("enabled", False)
+    multigrid, precise_bn = options.pop("multigrid", enabled), options.pop("precise_bn", False)
+    train = mode == "train"
+    if precise_bn and not (multigrid and train):
+        raise ar.ConfigError("precise_bn needs the train mode and multigrid=True.")
+    data, chains = config.section("DATASET"), config.section("PIPELINE")
+    modes = [each for each in ("train", "valid", "test") if data.get(each) and chains.get(each)]
+    [dataset] = read.together(
+        lambda: Dataset(data.section(mode), chains.section(mode), test=mode == "test"),
+        also=(functools.partial(parts, data.section(m), chains.section(m)) for m in modes),
+    )
+    gridded = multigrid and mode != "test"
+    implied = _implied(data, mode, gridded)
+    if gridded and options.get("sampler") is None:
+        batch_size = Section(implied | options).integer("batch_size", minimum=1)
+        if train:  # The shapes change, so no sample can be cached.
+            dataset.pipeline.deterministic = False
+        limit = None
+        if precise_bn:
+            limit = config.section("PRECISEBN").integer("num_iters_preciseBN", minimum=1)
+        implied["sampler"] = Multigrid(config).sampler(
+            batch_size,
+            train=train,
+            short=train and not precise_bn,
+            limit=limit,
+            shuffle=options.pop("shuffle", train),
+            drop_last=options.pop("drop_last", train),
+        )
+    if train and not gridded:
+        mix = config.section("MIX", required=False)
+        dataset.check_mixable(mix)
+        implied["mix"] = build_mix(mix)
+    options = reader_options(options, train=train, **implied)
+    return ar.Reader(dataset.source, dataset.transforms, **options)
 
 
 def _implied(data: Section, mode: str, multigrid: bool) -> dict[str, Any]:
@@ -69,6 +72,3 @@ def _implied(data: Section, mode: str, multigrid: bool) -> dict[str, Any]:
         workers = data.integer(f"{mode}_num_workers", workers, minimum=0)
         shuffle = mode == "valid" and data.boolean("shuffle_valid", False)
     return {"batch_size": batch_size, "workers": workers, "shuffle": shuffle, "drop_last": train}
-
-
-dialect = _Dialect()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +11,11 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import Loader, reader_options, run_operators, with_literals
-from ..bmn.internal import segment_shares
+from .._shared import Loader, TrainerSeededReader, reader_options, run_operators, with_literals
+from .._shared.proposals import segment_shares
+from .._shared.read import count, series
 from ._dataset import Dataset, in_order
 from ._multigrid import STEP, MultigridSampler, Stage
-from ._parameters import series, whole
 from ._pipeline import Pipeline, build_mix
 
 _INPUTS = {"filename": "path", "frame_dir": "path", "imgs": "image"}
@@ -43,7 +42,7 @@ def build_pipeline(cfg: Mapping[str, Any] | None) -> Callable[[Mapping[str, Any]
             sample["segments"] = segment_shares(sample["video_info"])
         step = results.get("short_cycle_idx")
         settings = {STEP: step} if step in (0, 1, 2) else {}
-        done = pipeline(sample, ar.Context(secrets.randbits(128), settings=settings))
+        done = run_operators(sample, [pipeline], settings=settings)
         if done is None:
             return None
         if "fast" in done:
@@ -87,6 +86,7 @@ def build_dataloader(
     """With `multigrid`, `batch_size` lists the three sizes of the short cycle.
 
     `kwargs` that are `Reader` options are passed on. As in PaddleVideo, others are ignored.
+    Without `seed`, augmentation follows from the state of `np.random`.
     """
     if not isinstance(dataset, Dataset):
         raise ar.ConfigError(
@@ -97,7 +97,7 @@ def build_dataloader(
     dataset.check_mixable(mix)
     implied: dict[str, Any] = {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
     if multigrid:
-        sizes = [whole("batch_size", size) for size in series("batch_size", batch_size, [3])]
+        sizes = series(count, 3)(Section(implied), "batch_size")
         sampler = MultigridSampler([Stage(sizes, {})], drop_last=drop_last)
         implied = {"batch_size": sizes[-1], "sampler": sampler}
     known = inspect.signature(ar.Reader).parameters
@@ -109,4 +109,6 @@ def build_dataloader(
         **implied,
     )
     place = next(iter(places), None) if isinstance(places, list | tuple) else places
-    return Loader(ar.Reader(dataset.source, dataset.transforms, **options), in_order, place=place)
+    kind = ar.Reader if "seed" in kwargs or kwargs.get("sampler") else TrainerSeededReader
+    reader = kind(dataset.source, dataset.transforms, **options)
+    return Loader(reader, in_order, place=place, log="paddlevideo")

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
 
-from asyncreader import ConfigError, Context, SampleError
+from asyncreader import ConfigError, Context, SampleError, ops
 
-from ._clip import Clip, ClipOperator, Sample
+from .._shared import Box, CropImage, Sample
+from .._shared.read import Count, Natural, Size, positive, series
+from ._clip import Clip, ClipOperator
 from ._multigrid import CROP, STEP
-from ._parameters import choice, flag, number, positives, whole, width_and_height
+
+Backend: TypeAlias = Literal["pillow", "cv2"]
+Pair: TypeAlias = Annotated[Sequence[float], series(positive, 2)]
 
 _SNAP = 3  # MultiScaleCrop takes a side closer than this to the target for the target.
 _MORE_CORNERS = ((0, 2), (4, 2), (2, 4), (2, 0), (1, 1), (3, 1), (1, 3), (3, 3))
-
-
-def _is_pillow(backend: str) -> bool:
-    return choice("backend", backend, "pillow", "cv2") == "pillow"
 
 
 def _resize_sides(clip: Clip, short: int, long: int, *, antialias: bool) -> None:
@@ -26,10 +27,9 @@ def _resize_sides(clip: Clip, short: int, long: int, *, antialias: bool) -> None
     clip.resize(height, width, antialias=antialias)
 
 
-def _crop_anywhere(clip: Clip, height: int, width: int, ctx: Context) -> None:
-    clip.check_room(height, width)
-    top, left = ctx.rng.integers([clip.height - height + 1, clip.width - width + 1]).tolist()
-    clip.crop(top, left, height, width)
+def _anywhere(height: int, width: int, rows: int, columns: int, ctx: Context) -> Box:
+    top, left = ctx.rng.integers([max(m, 0) + 1 for m in (height - rows, width - columns)]).tolist()
+    return top, left, rows, columns
 
 
 def _shortened(factors: Sequence[float], default: int, ctx: Context) -> int | None:
@@ -38,54 +38,46 @@ def _shortened(factors: Sequence[float], default: int, ctx: Context) -> int | No
     return round(factors[step] * default) if step in (0, 1) else None
 
 
+@dataclass
 class Scale(ClipOperator):
-    def __init__(
-        self,
-        short_size: int,
-        fixed_ratio: bool = True,
-        keep_ratio: bool | None = None,
-        do_round: bool = False,
-        backend: str = "pillow",
-    ) -> None:
-        self._size = whole("short_size", short_size)
-        self._fixed = flag("fixed_ratio", fixed_ratio)
-        keep = None if keep_ratio is None else flag("keep_ratio", keep_ratio)
-        if self._fixed and keep:
+    short_size: Count
+    fixed_ratio: bool | None = True
+    keep_ratio: bool | None = None
+    do_round: bool = False
+    backend: Backend = "pillow"
+
+    def __post_init__(self) -> None:
+        if self.fixed_ratio and self.keep_ratio:
             raise ConfigError("keep_ratio: true needs fixed_ratio: false.")
-        self._square = not self._fixed and keep is False
-        self._round = flag("do_round", do_round)
-        self._pillow = _is_pillow(backend)
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        size, (short, long) = self._size, sorted((clip.width, clip.height))
-        if self._square:
+        size, (short, long) = self.short_size, sorted((clip.width, clip.height))
+        if not self.fixed_ratio and self.keep_ratio is False:
             long = size
         elif short == size:
             return
-        elif self._fixed:
+        elif self.fixed_ratio:
             long = int(size * 4 / 3)
         else:
-            long = int(long * (size / short) + 0.5) if self._round else int(long * size / short)
-        _resize_sides(clip, size, long, antialias=self._pillow)
+            long = int(long * (size / short) + 0.5) if self.do_round else int(long * size / short)
+        _resize_sides(clip, size, long, antialias=self.backend == "pillow")
 
 
+@dataclass
 class JitterScale(ClipOperator):
-    def __init__(
-        self,
-        min_size: int,
-        max_size: int,
-        short_cycle_factors: Sequence[float] = (0.5, 0.7071),
-        default_min_size: int = 256,
-    ) -> None:
-        self._least = whole("min_size", min_size)
-        self._most = whole("max_size", max_size, self._least)
-        self._factors = positives("short_cycle_factors", short_cycle_factors, 2)
-        self._default = whole("default_min_size", default_min_size)
-        self.random = self._least < self._most
+    min_size: Count
+    max_size: Count
+    short_cycle_factors: Pair = (0.5, 0.7071)
+    default_min_size: Count = 256
+
+    def __post_init__(self) -> None:
+        if self.max_size < self.min_size:
+            raise ConfigError(f"max_size: must be at least min_size, but is {self.max_size}.")
+        self.random = self.min_size < self.max_size
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        least = _shortened(self._factors, self._default, ctx) or self._least
-        size = round(least + (self._most - least) * ctx.rng.random())
+        least = _shortened(self.short_cycle_factors, self.default_min_size, ctx) or self.min_size
+        size = round(least + (self.max_size - least) * ctx.rng.random())
         short, long = sorted((clip.width, clip.height))
         if short == size:
             return
@@ -94,73 +86,107 @@ class JitterScale(ClipOperator):
         _resize_sides(clip, size, math.floor((long / short) * size), antialias=not clip.is_float)
 
 
-class RandomCrop(ClipOperator):
+class _Crop(ClipOperator):
+    """For a core crop: its box is drawn once, and cut from every frame."""
+
+    box: Callable[[int, int, Context], Box]
+
+    def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
+        clip.crop(*self.box(clip.height, clip.width, ctx))
+
+
+class RandomCrop(ops.RandomCrop, _Crop):
     random = True
 
-    def __init__(self, target_size: int) -> None:
-        self._size = whole("target_size", target_size)
+    def __init__(self, target_size: Count) -> None:
+        super().__init__(target_size)
+        self._side = target_size
 
-    def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        _crop_anywhere(clip, self._size, self._size, ctx)
-
-
-class CenterCrop(ClipOperator):
-    def __init__(self, target_size: int, do_round: bool = True, backend: str = "pillow") -> None:
-        self._size = whole("target_size", target_size)
-        self._round = flag("do_round", do_round)
-
-    def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        margins = clip.height - self._size, clip.width - self._size
-        top, left = (round(margin / 2) if self._round else margin // 2 for margin in margins)
-        clip.crop(top, left, self._size, self._size)
+    def box(self, height: int, width: int, ctx: Context) -> Box:
+        return _anywhere(height, width, self._side, self._side, ctx)
 
 
-class MultiScaleCrop(ClipOperator):
+class CenterCrop(_Crop):
+    def __init__(
+        self, target_size: Count, do_round: bool | None = True, backend: Any = None
+    ) -> None:
+        self.box = (ops.CenterCrop if do_round else CropImage)(target_size).box
+
+
+class RandomResizedCrop(ops.RandomResizedCrop, _Crop):
+    """Despite its name, it only crops."""
+
     random = True
 
     def __init__(
         self,
-        target_size: int,
-        scales: Sequence[float] | None = None,
-        max_distort: int = 1,
-        fix_crop: bool = True,
-        allow_duplication: bool = False,
-        more_fix_crop: bool = True,
-        backend: str = "pillow",
+        area_range: Pair = (0.08, 1.0),
+        aspect_ratio_range: Pair = (3 / 4, 4 / 3),
+        target_size: Any = None,
+        backend: Any = None,
     ) -> None:
-        self._size = whole("target_size", target_size)
-        self._scales = positives("scales", scales or (1, 0.875, 0.75, 0.66))
-        distort = whole("max_distort", max_distort, 0)
-        pairs = itertools.product(range(len(self._scales)), repeat=2)
-        self._pairs = [(i, j) for i, j in pairs if abs(i - j) <= distort]
-        self._fixed = flag("fix_crop", fix_crop)
-        self._duplicates = flag("allow_duplication", allow_duplication)
-        self._more = _MORE_CORNERS if flag("more_fix_crop", more_fix_crop) else ()
-        self._pillow = _is_pillow(backend)
+        super().__init__(1, scale=sorted(area_range), ratio=sorted(aspect_ratio_range))
+
+    def box(self, height: int, width: int, ctx: Context) -> Box:
+        for _ in range(10):
+            area = width * height * ctx.rng.uniform(*self.scale)
+            ratio = math.exp(ctx.rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
+            columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < columns <= width and 0 < rows <= height:
+                return _anywhere(height, width, rows, columns, ctx)
+        side = min(width, height)
+        return (height - side) // 2, (width - side) // 2, side, side
+
+
+class RandomFlip(ops.RandomFlip, ClipOperator):
+    random = True
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p)
+
+    def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
+        if ctx.rng.random() < self.p:
+            clip.mirror()
+
+
+@dataclass
+class MultiScaleCrop(ClipOperator):
+    target_size: Count
+    scales: Annotated[Sequence[float], series(positive)] | None = None
+    max_distort: Natural = 1
+    fix_crop: bool | None = True
+    allow_duplication: bool = False
+    more_fix_crop: bool | None = True
+    backend: Backend = "pillow"
+
+    random = True
 
     def sizes(self, width: int, height: int) -> list[tuple[int, int]]:
         """The equally likely widths and heights of the box."""
-        sides = [max(1, int(min(width, height) * scale)) for scale in self._scales]
-        sides = [self._size if abs(side - self._size) < _SNAP else side for side in sides]
-        return [(sides[j], sides[i]) for i, j in self._pairs]
+        target, scales = self.target_size, self.scales or (1, 0.875, 0.75, 0.66)
+        sides = [max(1, int(min(width, height) * scale)) for scale in scales]
+        sides = [target if abs(side - target) < _SNAP else side for side in sides]
+        pairs = itertools.product(range(len(sides)), repeat=2)
+        return [(sides[j], sides[i]) for i, j in pairs if abs(i - j) <= self.max_distort]
 
     def boxes(self, width: int, height: int, size: tuple[int, int]) -> list[tuple[int, ...]]:
         """The equally likely (left, top, right, bottom) with `fix_crop`."""
         u, v = (width - size[0]) / 4, (height - size[1]) / 4
         distinct = {(0, 0): 1, (4, 0): u, (0, 4): v, (4, 4): u and v, (2, 2): u or v}
-        corners = [corner for corner, differs in distinct.items() if differs or self._duplicates]
+        corners = [at for at, differs in distinct.items() if differs or self.allow_duplication]
         return [
             (round(p * u), round(q * v), round(p * u + size[0]), round(q * v + size[1]))
-            for p, q in (*corners, *self._more)
+            for p, q in (*corners, *(_MORE_CORNERS if self.more_fix_crop else ()))
         ]
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
         rng, width, height = ctx.rng, clip.width, clip.height
-        columns, rows = size = self.sizes(width, height)[rng.integers(len(self._pairs))]
+        sizes = self.sizes(width, height)
+        columns, rows = size = sizes[rng.integers(len(sizes))]
         overhang = max(0, columns - width, rows - height)
         if overhang >= _SNAP:
             clip.check_room(rows, columns)
-        if self._fixed:
+        if self.fix_crop:
             boxes = self.boxes(width, height, size)
             left, top, right, bottom = boxes[rng.integers(len(boxes))]
         else:
@@ -169,55 +195,24 @@ class MultiScaleCrop(ClipOperator):
         if overhang:
             clip.pad(overhang)
         clip.crop(top + overhang, left + overhang, bottom - top, right - left)
-        clip.resize(self._size, self._size, antialias=self._pillow)
+        clip.resize(self.target_size, self.target_size, antialias=self.backend == "pillow")
 
 
-class RandomResizedCrop(ClipOperator):
-    """Despite its name, it only crops."""
-
-    random = True
-
-    def __init__(
-        self,
-        area_range: Sequence[float] = (0.08, 1.0),
-        aspect_ratio_range: Sequence[float] = (3 / 4, 4 / 3),
-        target_size: int = 224,
-        backend: str = "cv2",
-    ) -> None:
-        self._areas = sorted(positives("area_range", area_range, 2))
-        ratios = positives("aspect_ratio_range", aspect_ratio_range, 2)
-        self._log_ratios = sorted(map(math.log, ratios))
-
-    def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        for _ in range(10):
-            area = clip.width * clip.height * ctx.rng.uniform(self._areas[0], self._areas[1])
-            ratio = math.exp(ctx.rng.uniform(self._log_ratios[0], self._log_ratios[1]))
-            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-            if 0 < width <= clip.width and 0 < height <= clip.height:
-                _crop_anywhere(clip, height, width, ctx)
-                return
-        side = min(clip.width, clip.height)
-        clip.crop((clip.height - side) // 2, (clip.width - side) // 2, side, side)
-
-
+@dataclass
 class MultiCrop(ClipOperator):
-    def __init__(
-        self,
-        target_size: int,
-        default_crop_size: int = 224,
-        short_cycle_factors: Sequence[float] = (0.5, 0.7071),
-        test_mode: bool = False,
-    ) -> None:
-        self.target_size = whole("target_size", target_size)
-        self._default = whole("default_crop_size", default_crop_size)
-        self._factors = positives("short_cycle_factors", short_cycle_factors, 2)
-        self.random = not flag("test_mode", test_mode)
+    target_size: Count
+    default_crop_size: Count = 224
+    short_cycle_factors: Pair = (0.5, 0.7071)
+    test_mode: bool = False
+
+    def __post_init__(self) -> None:
+        self.random = not self.test_mode
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        size = _shortened(self._factors, self._default, ctx)
+        size = _shortened(self.short_cycle_factors, self.default_crop_size, ctx)
         size = size or int(ctx.settings.get(CROP, self.target_size))
         if self.random:
-            _crop_anywhere(clip, size, size, ctx)
+            clip.crop(*_anywhere(clip.height, clip.width, size, size, ctx))
             return
         crop, crops = sample.get("spatial_sample_index", 0), sample.get("spatial_num_clips", 1)
         margins = clip.height - size, clip.width - size
@@ -229,54 +224,40 @@ class MultiCrop(ClipOperator):
         clip.crop(corner[0], corner[1], size, size)
 
 
+@dataclass
 class _Views(ClipOperator):
     """Crops whose corners are given in quarters of the margins."""
 
-    def __init__(
-        self, size: tuple[int, int], quarters: Sequence[tuple[int, int]], mirrored: bool
-    ) -> None:
-        self._size, self._quarters, self._mirrored = size, quarters, mirrored
+    size: tuple[int, int]
+    quarters: Sequence[tuple[int, int]]
+    mirrored: bool
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        u, v = (clip.width - self._size[0]) // 4, (clip.height - self._size[1]) // 4
-        clip.split([(p * u, q * v) for p, q in self._quarters], self._size, self._mirrored)
+        u, v = (clip.width - self.size[1]) // 4, (clip.height - self.size[0]) // 4
+        clip.split([(p * u, q * v) for p, q in self.quarters], self.size, self.mirrored)
 
 
 class TenCrop(_Views):
-    def __init__(self, target_size: int) -> None:
-        side = whole("target_size", target_size)
-        super().__init__((side, side), [(0, 0), (4, 0), (0, 4), (4, 4), (2, 2)], True)
+    def __init__(self, target_size: Size) -> None:
+        super().__init__(target_size, [(0, 0), (4, 0), (0, 4), (4, 4), (2, 2)], True)
 
 
 class GroupFullResSample(_Views):
-    def __init__(self, crop_size: Any, flip: bool = False) -> None:
-        size = width_and_height("crop_size", crop_size)
-        super().__init__(size, [(0, 2), (4, 2), (2, 2)], flag("flip", flip))
+    def __init__(self, crop_size: Size, flip: bool = False) -> None:
+        super().__init__(crop_size, [(0, 2), (4, 2), (2, 2)], flip)
 
 
+@dataclass
 class UniformCrop(ClipOperator):
-    def __init__(self, target_size: Any, backend: str = "cv2") -> None:
-        self._size = width_and_height("target_size", target_size)
+    target_size: Size
+    backend: Any = None
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        width, height = self._size
+        height, width = self.target_size
         if clip.width != width and clip.height != height:
             raise SampleError(
                 f"UniformCrop of {width} × {height} needs frames of that width or that height, "
                 f"not {clip.width} × {clip.height}."
             )
         x, y = (clip.width - width) // 2, (clip.height - height) // 2
-        clip.split([(0, 0), (2 * x, 2 * y), (x, y)], self._size, False)
-
-
-class RandomFlip(ClipOperator):
-    random = True
-
-    def __init__(self, p: float = 0.5) -> None:
-        self._p = number("p", p)
-        if not 0 <= self._p <= 1:
-            raise ConfigError(f"p: must be between 0 and 1, but is {p}.")
-
-    def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
-        if ctx.rng.random() < self._p:
-            clip.mirror()
+        clip.split([(0, 0), (2 * x, 2 * y), (x, y)], self.target_size, False)

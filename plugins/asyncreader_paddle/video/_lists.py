@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from typing import Any
 
@@ -10,17 +9,10 @@ import numpy as np
 
 from asyncreader import ConfigError
 from asyncreader.config import Section
-from asyncreader.sources.listing import Layout, ListFile, as_path, read_pieces
+from asyncreader.sources import Lines
+from asyncreader.sources.listing import Layout, ListFile, as_path
 
 from ._frames import FRAME_PATTERN
-
-
-def _fingerprint(path: str) -> str:
-    """That of `sources.Lines`, which saved states hold, without keeping the lines."""
-    digest = hashlib.sha256()
-    for lines, _ in read_pieces(path):
-        digest.update("\0".join([*lines, ""]).encode())
-    return digest.hexdigest()[:32]
 
 
 class _List:
@@ -32,7 +24,7 @@ class _List:
         exists = None if "://" in self._prefix else lambda name: os.path.exists(self._path(name))
         with config.blame("file_path"):
             self._file = as_path(path, "A list")
-            self._fingerprint = _fingerprint(self._file)
+            self._fingerprint = Lines(self._file).fingerprint()
             listed = ListFile(self._file, Layout(None, numbers, exists=exists))
             if not listed.names:
                 raise ConfigError(f"{path} lists nothing.")
@@ -48,7 +40,7 @@ class _List:
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def _record(self, line: int) -> dict[str, Any]:
+    def __getitem__(self, line: int) -> dict[str, Any]:
         name = self._names.get(range(len(self._names))[line])
         return {"path": self._path(name), "label": self._numbers[-1][line]}
 
@@ -73,16 +65,13 @@ class FrameList(_List):
         super().__init__(config, 2)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        count = self._numbers[0][index]
-        return {**self._record(index), "data": None, "frames_len": count, "suffix": self._pattern}
+        record, count = super().__getitem__(index), self._numbers[0][index]
+        return {**record, "data": None, "frames_len": count, "suffix": self._pattern}
 
 
 class VideoList(_List):
     def __init__(self, config: Section) -> None:
         super().__init__(config, 1, config.string("suffix", ""))
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._record(index)
 
 
 class ViewList(_List):
@@ -105,7 +94,7 @@ class ViewList(_List):
     def __getitem__(self, index: int) -> dict[str, Any]:
         entry = int(self._entries[index])
         line, rest = divmod(entry, self._views * self._crops)
-        record = self._record(line) | {
+        record = super().__getitem__(line) | {
             "temporal_sample_index": rest // self._crops,
             "temporal_num_clips": self._views,
             "spatial_sample_index": rest % self._crops,

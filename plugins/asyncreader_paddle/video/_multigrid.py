@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import Steps, deal, permutation, with_literals
-from ._parameters import entries_of, positives, series, whole
+from .._shared import DistributedBatchSampler, Steps, permutation, with_literals
+from .._shared.read import natural, positive, series
 
 # The keys of a step's settings.
 STEP = "short_cycle_step"
 FRAMES = "num_frames"
 CROP = "crop_size"
+
+
+def entries_of(chain: Section) -> list[Section]:
+    """A pipeline's keys mean nothing, and each holds an operator or a list of them."""
+    entries = []
+    for key, value in chain.items():
+        is_list = isinstance(value, list | tuple | None)
+        entries += chain.sections(key, required=False) if is_list else [chain.section(key)]
+    return entries
 
 
 class Phase(NamedTuple):
@@ -40,13 +48,8 @@ class Multigrid:
         self.short, self.long = self._grid.boolean("SHORT_CYCLE"), self._grid.boolean("LONG_CYCLE")
         self._frames = self._parameter("DecodeSampler", "num_frames")
         self._crop = self._parameter("MultiCrop", "target_size")
-        self._short_crops = []
-        if self.short:
-            factors = self._grid.require("short_cycle_factors")
-            with self._grid.blame():
-                self._short_crops = [
-                    self._crop * factor for factor in positives("short_cycle_factors", factors, 2)
-                ]
+        factors = series(positive, 2)(self._grid, "short_cycle_factors") if self.short else []
+        self._short_crops = [self._crop * factor for factor in factors]
 
     def _parameter(self, operator: str, key: str) -> int:
         chain = self._config.section("PIPELINE").section("train")
@@ -62,8 +65,7 @@ class Multigrid:
     def _shapes(self) -> list[tuple[int, int, int]]:
         shapes = []
         for item in self._grid.sections("long_cycle_factors"):
-            with item.blame():
-                time, space = positives("value", item.require("value"), 2)
+            time, space = series(positive, 2)(item, "value")
             frames, crop = round(self._frames * time), round(self._crop * space)
             if not (frames and crop and self._batch_factor(frames, crop)):
                 raise item.error("it leaves no frames, no pixels or no samples in a batch.")
@@ -74,8 +76,7 @@ class Multigrid:
 
     def schedule(self) -> list[Phase]:
         rate = self._config.section("OPTIMIZER").section("learning_rate")
-        with rate.blame():
-            steps = [whole("steps", step, 0) for step in series("steps", rate.require("steps"))]
+        steps = series(natural)(rate, "steps")
         if len(steps) < 2 or steps != sorted(steps) or steps[0] == steps[-1]:
             raise rate.error("the long cycle needs two or more rising epochs.", "steps")
         epochs = rate.integer("max_epoch", minimum=steps[-1])
@@ -127,23 +128,10 @@ class MultigridSampler:
 
     def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
         stage = next((each for each in self.stages if epoch < each.end_epoch), self.stages[-1])
-        sizes, block = stage.batch_sizes, sum(stage.batch_sizes)
-        used = size if self.limit is None else min(size, self.limit * block * world_size)
-        rounds, rest = divmod(-(-used // world_size), block)
-        edges = list(itertools.accumulate(sizes, initial=0))
-        begun = sum(b <= rest if self.drop_last else a < rest for a, b in itertools.pairwise(edges))
-        count = rounds * len(sizes) + begun
-
-        def make() -> Iterator[ar.Step]:
-            indices, padding = deal(
-                used, block, shuffle=self.shuffle, epoch=epoch, rank=rank, world_size=world_size
-            )
-            if used < size:
-                indices = permutation(size, epoch)[indices]
-            for number in range(count):
-                done, step = divmod(number, len(sizes))
-                rows = slice(done * block + edges[step], done * block + edges[step + 1])
-                cycle = {STEP: step} if len(sizes) > 1 else {}
-                yield ar.Step(indices[rows], padding[rows], {**stage.settings, **cycle})
-
-        return Steps(count, make)
+        sizes = stage.batch_sizes
+        used = size if self.limit is None else min(size, self.limit * sum(sizes) * world_size)
+        cycle = [{STEP: step} for step in range(len(sizes))] if len(sizes) > 1 else [{}]
+        settings = [{**stage.settings, **step} for step in cycle]
+        choose = (lambda: permutation(size, epoch)) if used < size else None
+        sampler = DistributedBatchSampler(sizes, self.shuffle, self.drop_last)
+        return sampler.deal(used, epoch, rank, world_size, choose, settings)

@@ -7,27 +7,26 @@ from typing import Any, TypeVar
 import numpy as np
 
 from asyncreader import ConfigError, Context, SampleError, ops
-from asyncreader.config import Section, build_operators
+from asyncreader.config import Section, arithmetic, build_operators
 
-from . import _frames, _geometry, _tensors
-from ._clip import Clip, ClipOperator, Sample
+from .._shared import DeterministicOp, Sample
+from .._shared.read import Positive, each_entry, typed
+from . import _geometry
+from ._clip import Clip, ClipOperator
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
-from ._parameters import entries_of, positive
+from ._multigrid import entries_of
 from ._tensors import GetMatchMap, GetVideoLabel, Image2Array, LoadFeat, Normalization, PackOutput
 
 T = TypeVar("T")
 
-_OPERATORS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(_frames.FrameDecoder, _frames.VideoDecoder, _frames.Sampler, _frames.DecodeSampler),
-        *(_geometry.Scale, _geometry.JitterScale, _geometry.RandomFlip, _geometry.MultiCrop),
-        *(_geometry.RandomCrop, _geometry.CenterCrop, _geometry.MultiScaleCrop),
-        *(_geometry.RandomResizedCrop, _geometry.TenCrop, _geometry.GroupFullResSample),
-        *(_geometry.UniformCrop, _tensors.Image2Array, _tensors.Normalization),
-        *(_tensors.PackOutput, _tensors.LoadFeat, _tensors.GetMatchMap, _tensors.GetVideoLabel),
-    )
-}
+_KINDS: tuple[type, ...] = (
+    *(FrameDecoder, VideoDecoder, Sampler, DecodeSampler),
+    *(_geometry.Scale, _geometry.JitterScale, _geometry.RandomFlip, _geometry.MultiCrop),
+    *(_geometry.RandomCrop, _geometry.CenterCrop, _geometry.MultiScaleCrop, _geometry.UniformCrop),
+    *(_geometry.RandomResizedCrop, _geometry.TenCrop, _geometry.GroupFullResSample),
+    *(Image2Array, Normalization, PackOutput, LoadFeat, GetMatchMap, GetVideoLabel),
+)
+_OPERATORS = {kind.__name__: typed(kind) for kind in _KINDS}
 _UNSUPPORTED = """
     ActionFeatureDecoder AutoPadding CenterCrop_V2 Collect ColorJitter EntityBoxCrop EntityBoxFlip
     EntityBoxRescale FeatureDecoder FeaturePadding Flip Flip_V2 FormatShape GeneratePoseTarget
@@ -40,17 +39,13 @@ _UNSUPPORTED = """
 """
 
 
-class Pipeline(ops.Operator):
+class Pipeline(DeterministicOp):
     """Operators that a user has registered get the clip as an array in "image"."""
 
-    deterministic = True
-    uses_globals = False
-
     def __init__(self, config: Section) -> None:
-        entries = entries_of(config)
         self.config = config
-        self.operators = build_operators(entries, _OPERATORS, unsupported=_UNSUPPORTED.split())
-        self.has_foreign = not all(map(_is_ours, self.operators))
+        self.operators = each_entry(entries_of(config), _build)
+        self.has_foreign = any(type(op) not in _KINDS for op in self.operators)
         self.uses_globals = self.has_foreign
         self.deterministic = not self.has_foreign and not any(
             getattr(op, "random", False) for op in self.operators
@@ -67,7 +62,7 @@ class Pipeline(ops.Operator):
     def _check(self) -> None:
         layout, decoder, packed = "thwc", False, False
         for op in self.operators:
-            if packed and _is_ours(op):
+            if packed and type(op) in _KINDS:
                 raise ConfigError("PackOutput must come last.")
             if isinstance(op, FrameDecoder | VideoDecoder):
                 decoder = True
@@ -117,8 +112,8 @@ class Pipeline(ops.Operator):
         return sample
 
 
-def _is_ours(op: object) -> bool:
-    return type(op) in _OPERATORS.values()
+def _build(entry: Section) -> list[Any]:
+    return build_operators([entry], _OPERATORS, unsupported=_UNSUPPORTED.split())
 
 
 # What the sources tell the operators.
@@ -129,14 +124,8 @@ FIELDS += ["label", "label_b", "lam", "index", "video_idx"]
 """In the order in which a training loop gets them."""
 
 
-class Fields(ops.Operator):
+class Fields(DeterministicOp):
     """Keeps the fields of the batch, and any that a registered operator has added."""
-
-    deterministic = True
-    uses_globals = False
-
-    def __repr__(self) -> str:
-        return "Fields()"
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         fields = {name: sample[name] for name in (*FIELDS, *sample) if name in sample}
@@ -146,18 +135,16 @@ class Fields(ops.Operator):
 
 
 def _video_mix(
-    cutmix_prob: float = 0.5, mixup_alpha: float = 0.2, cutmix_alpha: float = 1.0
+    cutmix_prob: Positive = 0.5, mixup_alpha: Positive = 0.2, cutmix_alpha: Positive = 1.0
 ) -> ops.OneOf:
-    share = min(1, positive("cutmix_prob", cutmix_prob))
-    cutmix = ops.Cutmix(positive("cutmix_alpha", cutmix_alpha))
-    mixup = ops.Mixup(positive("mixup_alpha", mixup_alpha))
-    return ops.OneOf([cutmix, mixup], p=[share, 1 - share])
+    share = min(1, cutmix_prob)
+    return ops.OneOf([ops.Cutmix(cutmix_alpha), ops.Mixup(mixup_alpha)], p=[share, 1 - share])
 
 
 _MIXES: dict[str, Any] = {
-    "Mixup": lambda alpha=0.2: ops.Mixup(positive("alpha", alpha)),
-    "Cutmix": lambda alpha=0.2: ops.Cutmix(positive("alpha", alpha)),
-    "VideoMix": _video_mix,
+    "Mixup": lambda alpha=0.2: ops.Mixup(arithmetic(alpha)),
+    "Cutmix": lambda alpha=0.2: ops.Cutmix(arithmetic(alpha)),
+    "VideoMix": typed(_video_mix),
 }
 
 

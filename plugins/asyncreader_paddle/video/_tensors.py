@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
 from asyncreader import ConfigError, Context, SampleError, ops
+from asyncreader.config import Section
 
-from ..bmn.internal import DecodeFeature, ProposalLabels, feature_path
-from ._clip import Clip, ClipOperator, Sample
-from ._parameters import choice, flag, number, series, whole
+from .._shared import Sample
+from .._shared.proposals import DecodeFeature, ProposalLabels, feature_path
+from .._shared.read import Count, count, series
+from ._clip import Clip, ClipOperator
+
+Colour: TypeAlias = Annotated[Sequence[float], series(Section.number, 1, 3)]
 
 
 class Image2Array(ClipOperator):
-    def __init__(self, transpose: bool = True, data_format: str = "tchw") -> None:
-        layout = choice("data_format", data_format, "tchw", "cthw")
-        self.layout = layout if flag("transpose", transpose) else "thwc"
+    def __init__(
+        self, transpose: bool | None = True, data_format: Literal["tchw", "cthw"] = "tchw"
+    ) -> None:
+        self.layout = data_format if transpose else "thwc"
 
     def apply(self, clip: Clip, sample: Sample, ctx: Context) -> None:
         clip.to_float()
@@ -27,20 +34,14 @@ class Image2Array(ClipOperator):
 class Normalization(ClipOperator):
     def __init__(
         self,
-        mean: Sequence[float],
-        std: Sequence[float],
-        tensor_shape: Sequence[int] = (3, 1, 1),
+        mean: Colour,
+        std: Colour,
+        tensor_shape: Annotated[Sequence[int], series(count, 1, 2, 3, 4)] = (3, 1, 1),
         inplace: bool = False,
     ) -> None:
-        means = [number("mean", value) for value in series("mean", mean, (1, 3))]
-        stds = [number("std", value) for value in series("std", std, (1, 3))]
-        self._inplace = flag("inplace", inplace)
-        self._normalize = ops.Normalize(means, stds, scale=1 if self._inplace else 1 / 255)
-        self._shape = [len(means)]
-        if not self._inplace:
-            sides = series("tensor_shape", tensor_shape, (1, 2, 3, 4))
-            self._shape = [whole("tensor_shape", side) for side in sides]
-        if {len(means), len(stds)} != {math.prod(self._shape)}:
+        self._inplace, self._shape = inplace, [len(mean)] if inplace else list(tensor_shape)
+        self._normalize = ops.Normalize(mean, std, scale=1 if inplace else 1 / 255)
+        if {len(mean), len(std)} != {math.prod(self._shape)}:
             raise ConfigError(f"mean and std must each fill tensor_shape, {self._shape}.")
 
     def check(self, layout: str) -> None:
@@ -56,14 +57,14 @@ class Normalization(ClipOperator):
         clip.normalize(self._normalize)
 
 
+@dataclass
 class PackOutput:
-    def __init__(self, alpha: int) -> None:
-        self._alpha = whole("alpha", alpha)
+    alpha: Count
 
     def pack(self, clip: Clip, ctx: Context) -> Sample:
-        count = len(clip) // self._alpha
+        count = len(clip) // self.alpha
         if not count:
-            raise SampleError(f"PackOutput needs at least {self._alpha} frames, not {len(clip)}.")
+            raise SampleError(f"PackOutput needs at least {self.alpha} frames, not {len(clip)}.")
         clip.layout = "cthw"
         fast = clip.render(ctx, "fast")
         slow = ctx.empty("slow", (3, count, *fast.shape[2:]), fast.dtype)
@@ -75,9 +76,7 @@ class PackOutput:
 class LoadFeat(DecodeFeature):
     def __init__(self, feat_path: str) -> None:
         super().__init__()
-        if not isinstance(feat_path, str | int) and not hasattr(feat_path, "__fspath__"):
-            raise ConfigError(f"feat_path: must be a folder's name, but is {feat_path!r}.")
-        self.folder = str(feat_path)
+        self.folder = feat_path
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         if "data" not in sample:  # Outside a reader.
@@ -86,14 +85,18 @@ class LoadFeat(DecodeFeature):
         return super().__call__(sample, ctx)
 
 
+@dataclass
 class GetMatchMap:
     """The candidates follow from `GetVideoLabel`'s scales, so this only has to agree with it."""
 
-    def __init__(self, tscale: int) -> None:
-        self.tscale = whole("tscale", tscale)
+    tscale: Count
 
 
 class GetVideoLabel(ProposalLabels):
-    def __init__(self, tscale: int, dscale: int, datatype: str = "float32") -> None:
-        dtype = choice("datatype", datatype, "float16", "float32", "float64")
-        super().__init__(whole("tscale", tscale), whole("dscale", dscale), dtype)
+    def __init__(
+        self,
+        tscale: Count,
+        dscale: Count,
+        datatype: Literal["float16", "float32", "float64"] = "float32",
+    ) -> None:
+        super().__init__(tscale, dscale, datatype)

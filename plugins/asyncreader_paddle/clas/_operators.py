@@ -1,19 +1,20 @@
-"""Where PaddleClas draws or rounds otherwise than the core operators. These all stay fused."""
+"""What the core lacks, or draws or rounds otherwise. The crops and resizes stay fused."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from asyncreader import Context, ops
+from asyncreader import Context, SampleError, ops
 
-Box: TypeAlias = tuple[int, int, int, int]
+from .._shared import Box, CropImage, Op, Sample
 
-
-def _now(size: Any, ctx: Context) -> Any:
-    return size.get(ctx) if isinstance(size, ops.Setting) else size
+_AXES = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]]
+)
+_STRENGTHS = np.array([0.2175, 0.0188, 0.0045])
 
 
 class ResizeShort(ops.Resize):
@@ -21,23 +22,11 @@ class ResizeShort(ops.Resize):
     uses_globals = False
 
     def output_size(self, height: int, width: int, ctx: Context) -> tuple[int, int]:
-        factor = _now(self.short, ctx) / min(height, width)
+        factor = min(super().output_size(height, width, ctx)) / min(height, width)
         return round(height * factor), round(width * factor)
 
 
-class CropImage(ops.CenterCrop):
-    deterministic = True
-    uses_globals = False
-
-    def box(self, height: int, width: int, ctx: Context) -> Box:
-        rows, columns = _now(self.size, ctx)
-        return (height - rows) // 2, (width - columns) // 2, rows, columns
-
-
-class CropAtRatio(ops.CenterCrop):
-    deterministic = True
-    uses_globals = False
-
+class CropAtRatio(CropImage):
     def __init__(self, size: int, pad: float) -> None:
         super().__init__(size)
         self._share = size / (size + pad)
@@ -68,15 +57,28 @@ class RandCropImage(ops.RandomResizedCrop):
         return int(down * (height - rows + 1)), int(across * (width - columns + 1)), rows, columns
 
 
-class EitherLayout(ops.Operator):
+class EitherLayout(Op):
     """For a list that does not tell which axis holds the channels: the image's shape does."""
-
-    uses_globals = False
 
     def __init__(self, hwc: Any, chw: Any) -> None:
         self._hwc, self._chw = hwc, chw
 
-    def __call__(self, sample: dict[str, Any], ctx: Context) -> Any:
+    def __call__(self, sample: Sample, ctx: Context) -> Any:
         shape = np.shape(sample.get("image", ()))
         planar = len(shape) == 3 and shape[0] <= 4 < shape[2]
         return (self._chw if planar else self._hwc)(sample, ctx)
+
+
+class PCALighting(Op):
+    """AlexNet's colour noise, along the principal axes of ImageNet's colours."""
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        shape = np.shape(sample.get("image", ()))
+        if shape[2:] != (3,):
+            raise SampleError(f"PCALighting needs a decoded (height, width, 3) image, not {shape}.")
+        offsets = _AXES @ (ctx.rng.normal(0, 0.1, 3) * _STRENGTHS)
+        image = np.array(sample["image"], np.float32, order="C")
+        # Whole rows at a time: NumPy is slow to broadcast over three channels.
+        image.reshape(shape[0], -1)[...] += np.tile(offsets.astype(np.float32), shape[1])
+        sample["image"] = image
+        return sample
