@@ -6,7 +6,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from ctypes import addressof, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import addressof, c_bool, c_char, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +35,7 @@ _REASONS = (
 _FILTERS = {None: 0, ("bilinear", False): 1, ("bilinear", True): 2, ("bicubic", True): 3}
 _JOB = struct.Struct("<3q26i")  # `Job` of kernel.c.
 _WARP = struct.Struct("<6dq6i")  # `Warp` of warp.c.
+_JITTERS = ("brightness", "contrast", "saturation", "hue")  # `Step` of jitter.c.
 _NO_TURN = (False, False, False)
 _UINT8 = np.dtype(np.uint8)
 
@@ -48,6 +49,8 @@ class Kernel:
         self._decode = _function(library["ar_decode"], c_int, c_char_p, c_size_t, *rest)
         self._transform = _function(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
         self._warp = _function(library["ar_warp"], c_bool, c_void_p, c_char_p, c_void_p)
+        step = (c_int, c_double, c_bool)
+        self._jitter = _function(library["ar_jitter"], None, c_void_p, c_int64, *step)
 
     def read_header(self, data: bytes) -> tuple[int, int, int] | str:
         """The stored height and width and whether metadata may turn the image, or why not."""
@@ -108,6 +111,14 @@ class Kernel:
         job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, self.avx2)
         out = np.empty(image.shape, _UINT8)
         return out if self._warp(image.ctypes.data, job, _address(out)) else None
+
+    def jitter(self, image: NDArray[Any], steps: Sequence[tuple[str, float]]) -> NDArray[Any]:
+        """A copy of the RGB image after Pillow's enhancers, or its shift of the hue."""
+        out = np.array(image, _UINT8, order="C")
+        address = _address(out)
+        for name, amount in steps:
+            self._jitter(address, out.size // 3, _JITTERS.index(name), amount, self.avx2)
+        return out
 
     def _job(
         self,

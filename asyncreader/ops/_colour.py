@@ -8,28 +8,14 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageEnhance
 
 from .._context import Context
 from . import _arguments as check
 from ._arguments import Box
 from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values, require_rgb
+from ._jitter import jitter
 from ._masks import Eraser
-from ._pillow import from_picture, to_picture
 from ._steps import TONES
-
-
-def _shift_hue(picture: Image.Image, turn: float) -> Image.Image:
-    shift = int(255 * turn)
-    table = [(level + shift) % 256 for level in range(256)] + [*range(256)] * 2
-    return picture.convert("HSV").point(table).convert("RGB")
-
-
-_ENHANCERS: dict[str, Any] = {
-    "brightness": ImageEnhance.Brightness,
-    "contrast": ImageEnhance.Contrast,
-    "saturation": ImageEnhance.Color,
-}
 
 
 class ColorJitter(ImageOperator):
@@ -50,9 +36,8 @@ class ColorJitter(ImageOperator):
     ) -> None:
         self.p = check.number("p", p, 0, 1)
         self._steps: list[tuple[str, tuple[float, float]]] = []
-        for name, value in zip(
-            [*_ENHANCERS, "hue"], [brightness, contrast, saturation, hue], strict=True
-        ):
+        given = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        for name, value in (given | {"hue": hue}).items():
             neutral, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, math.inf)
             if check.is_series(value):
                 bounds = check.span(name, value, low, high)
@@ -67,16 +52,12 @@ class ColorJitter(ImageOperator):
         rng = ctx.rng
         if not self._steps or rng.random() >= self.p:
             return image
-        picture = to_picture(image)
-        steps = list(self._steps)
+        steps, drawn = list(self._steps), []
         while steps:
             name, bounds = steps.pop(below(rng, len(steps)))
             amount = between(rng, bounds)
-            if name == "hue":
-                picture = _shift_hue(picture, amount)
-            else:
-                picture = _ENHANCERS[name](picture).enhance(amount)
-        return from_picture(picture)
+            drawn.append((name, int(255 * amount) if name == "hue" else amount))
+        return jitter(image, drawn)
 
 
 class RandomGrayscale(ImageOperator):
@@ -135,7 +116,9 @@ class GaussianBlur(ImageOperator):
             return image
         sigma = between(ctx.rng, self.sigma)
         side = int(self.kernel_size or 2 * math.ceil(3 * sigma) + 1)
-        return cv2.GaussianBlur(image, (side, side), sigma, borderType=cv2.BORDER_REFLECT_101)
+        weights = cv2.getGaussianKernel(side, sigma, cv2.CV_32F)
+        # Twice as fast as cv2.GaussianBlur, which also rounds its weights to 8 bits.
+        return cv2.sepFilter2D(image, -1, weights, weights, borderType=cv2.BORDER_REFLECT_101)
 
 
 class RandomErasing(Eraser):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from asyncreader import Context, SampleError, native, ops
 from asyncreader.native import _filters
-from asyncreader.ops import _resample, _steps
+from asyncreader.ops import _jitter, _resample, _steps
 from asyncreader.ops._plan import fuse
 from tests.ops.images import assert_fusion_is_exact, jpeg, noise, outcome, run, saved, segment
 
@@ -138,6 +138,21 @@ def test_a_library_that_rounds_otherwise_keeps_the_resize(monkeypatch):
     assert_fusion_is_exact(chain, data)
     assert (run(fuse(chain), data) & 1).all()
     assert declined(chain, data) == ""
+
+
+@each_kernel
+def test_colour_jitter_is_pillows(path):
+    if platform.machine() == "x86_64":
+        assert _jitter._jitters_as_pillow(kernel_for(path))
+    for seed in range(CASES // 2):
+        pick = random.Random(seed)
+        image = cases.picture(pick, 60)[:: pick.choice([1, -1]), :: pick.choice([1, 2])]
+        spreads = {name: pick.choice([0, 0.4, 3, 1e30]) for name in _jitter._ENHANCERS}
+        chain = [ops.ColorJitter(**spreads, hue=pick.choice([0, 0.1, 0.5]))]
+        with using("libraries"):
+            expected = outcome(chain, image, seed)
+        with using(path):
+            assert outcome(chain, image, seed) == expected, seed
 
 
 @each_kernel
