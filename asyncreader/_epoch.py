@@ -98,7 +98,7 @@ class Epoch:
             if delivery.error is None and not self._ended and self._outbox.current:
                 delivered.epoch, delivered.cursor, delivered.begun = (
                     delivered.epoch + 1,
-                    Cursor(),
+                    delivery.after or Cursor(),
                     False,
                 )
             self._ended = True

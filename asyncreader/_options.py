@@ -41,10 +41,11 @@ class Options:
     device: Any = None
     storage: Storage | None = None
     allow_paths: bool = True
+    wants_files: bool = False  # The transforms begin by decoding "data".
 
     def __post_init__(self) -> None:
-        self.transforms = _callables("transforms", self.transforms)
-        self.mix = _callables("mix", self.mix)
+        self.transforms = callables("transforms", self.transforms)
+        self.mix = callables("mix", self.mix)
         for name in ("batch_size", "prefetch", "read_concurrency"):
             setattr(self, name, whole(name, getattr(self, name), 1))
         self.max_wait = seconds("max_wait", self.max_wait, zero=True)
@@ -70,7 +71,7 @@ class Options:
         return not self.ordered or self.max_wait is not None
 
 
-def _callables(name: str, given: Any) -> tuple[Any, ...]:
+def callables(name: str, given: Any) -> tuple[Any, ...]:
     """A list of operators. One alone stands for a list of it."""
     if given is None:
         return ()

@@ -14,12 +14,13 @@ from ._failures import Failures
 from ._front_door import FrontDoor
 from ._launcher import launcher_rank
 from ._lifetime import Lifetime
-from ._options import Options
+from ._options import Options, callables
 from ._stats import Stats
 from ._threads import Loop
 from .engine import Outbox, Passes, PassRequest, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
+from .ops import Decode
 from .ops.internal import split_head
 from .order import (
     BuiltInOrder,
@@ -35,7 +36,7 @@ from .order import (
 )
 from .pool import Pool
 from .sources import Storage
-from .sources.internal import MAX_FILE_BYTES, Source
+from .sources.internal import MAX_FILE_BYTES, Source, StreamSource
 
 
 class Reader(FrontDoor[Passes]):
@@ -55,6 +56,7 @@ class Reader(FrontDoor[Passes]):
         seed: int = 0,
         drop_last: bool = False,
         sampler: Sampler | None = None,
+        epoch_size: int | None = None,
         collate: Collate | None = None,
         slots: Iterable[Slot] | None = None,
         mix: Sequence[Mix] | Mix | None = (),
@@ -76,19 +78,24 @@ class Reader(FrontDoor[Passes]):
         storage: Storage | None = None,
         max_file_bytes: int | str = MAX_FILE_BYTES,
     ) -> None:
-        source, seed = Source(source), whole("seed", seed)
+        transforms = callables("transforms", transforms)
+        wants_files = bool(transforms) and isinstance(transforms[0], Decode)
+        source, seed = Source(source, wants_files=wants_files), whole("seed", seed)
         rank, world_size = _place(rank, world_size, shard)
         if batch_size is not None:
             batch_size = whole("batch_size", batch_size, 1)
+        if epoch_size is not None:
+            epoch_size = whole("epoch_size", epoch_size, 1)
         self._order = _order(
             source.size, sampler, shuffle, drop_last, seed, rank, world_size, batch_size
         )
         if max_errors is None:
-            max_errors = max(10, self._order.samples // 100) if self._order else math.inf
+            samples = self._order.samples if self._order else epoch_size
+            max_errors = math.inf if samples is None else max(10, samples // 100)
         if slots is not None and collate is not None:
             raise ConfigError("Give slots= or collate=, not both: slots do the collating.")
         options = Options(
-            transforms=transforms,  # type: ignore[arg-type]
+            transforms=transforms,
             batch_size=batch_size or 1,
             mix=mix,  # type: ignore[arg-type]
             collate=collate if slots is None else SlotCollate(slots),
@@ -108,15 +115,17 @@ class Reader(FrontDoor[Passes]):
             device=device,
             storage=storage,
             max_file_bytes=max_file_bytes,  # type: ignore[arg-type]
+            wants_files=wants_files,
         )
-        _check_together(source, options)
+        _check_together(source, options, epoch_size)
+        self._plan = self._order or StreamSource(source.given, options, epoch_size)
         super().__init__(source, options, workers, pool)
         self._delivered = Delivered()
         self._outbox: Outbox | None = None
 
     @property
     def source(self) -> Any:
-        return self._source.given
+        return self._source.original
 
     @property
     def current_epoch(self) -> int:
@@ -129,9 +138,11 @@ class Reader(FrontDoor[Passes]):
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch."""
-        if self._order is None:
-            raise TypeError("A reader of a stream has no length.")
-        return self._order.count(self.current_epoch)
+        if isinstance(self._plan, Order):
+            return self._plan.count(self.current_epoch)
+        if (steps := self._plan.order.count()) is None:
+            raise TypeError("A reader of a stream has no length, unless it is given epoch_size.")
+        return steps
 
     def __bool__(self) -> bool:
         return True
@@ -153,7 +164,7 @@ class Reader(FrontDoor[Passes]):
             delivered.cursor = Cursor()
         delivered.epoch, delivered.begun = number, True
         self._outbox = outbox = Outbox()
-        request = PassRequest(self._order, number, delivered.cursor, outbox)
+        request = PassRequest(self._plan, number, delivered.cursor, outbox)
 
         def start(loop: Loop | None) -> None:
             request.loop = loop
@@ -168,26 +179,32 @@ class Reader(FrontDoor[Passes]):
         return self._delivered.meter.snapshot()
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the consumer is, as JSON-ready values. It is the same on every rank."""
-        delivered = self._delivered
-        return dump_state(
-            self._resumable(), self._source.fingerprint, delivered.epoch, delivered.cursor
-        )
+        """Where the consumer is, as JSON-ready values.
+
+        It is the same on every rank, unless the ranks read shards of their own.
+        """
+        plan, epoch, cursor = self._resumable(), self._delivered.epoch, self._delivered.cursor
+        if isinstance(plan, StreamSource):
+            return plan.dump(epoch, cursor)
+        return dump_state(plan, self._source.fingerprint, epoch, cursor)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass over `current_epoch` begins at the first batch not yet delivered."""
-        epoch, cursor = load_state(state, self._resumable(), self._source.fingerprint)
+        if isinstance(plan := self._resumable(), StreamSource):
+            epoch, cursor = plan.load(state)
+        else:
+            epoch, cursor = load_state(state, plan, self._source.fingerprint)
         self._abandon("This pass was abandoned when a state was loaded.")
         self._delivered.epoch, self._delivered.cursor, self._delivered.begun = epoch, cursor, False
 
-    def _resumable(self) -> Order:
-        if self._order is None:
-            raise ReaderError("A reader of a stream has no state: a stream cannot be rewound.")
+    def _resumable(self) -> Order | StreamSource:
+        if isinstance(self._plan, StreamSource) and self._plan.why_no_state:
+            raise ReaderError(f"This reader has no state: {self._plan.why_no_state}")
         if self._options.by_arrival:
             raise ReaderError(
                 "A reader with ordered=False or max_wait has no state: timing forms its batches."
             )
-        return self._order
+        return self._plan
 
     def _abandon(self, why: str) -> None:
         if self._outbox is not None:
@@ -237,7 +254,12 @@ def _order(
     return BuiltInOrder(sequence, size, seed, rank, world_size, batch_size, bool(drop_last))
 
 
-def _check_together(source: Source, options: Options) -> None:
+def _check_together(source: Source, options: Options, epoch_size: int | None) -> None:
+    if epoch_size is not None and source.size is not None:
+        raise ConfigError(
+            "epoch_size is for a stream. To draw that many samples from a sequence, use "
+            "WeightedSampler with num_samples, or wrap it in sources.Mixture."
+        )
     if options.world_size > 1 and options.max_wait is not None:
         raise ConfigError("With max_wait, several ranks would take different numbers of steps.")
     if options.world_size > 1 and source.size is None and options.on_error == "replace":

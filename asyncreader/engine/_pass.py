@@ -21,6 +21,7 @@ from ..core.failure import Loss
 from ..core.grouping import ByArrival, ByStep, Group, Grouper
 from ..core.limits import FirstReads, Losses
 from ..order import Cursor, Order, Planned, draw
+from ..sources.internal import Stream, StreamSource
 from ._batch import BatchStage
 from ._engine import Engine
 from ._mix import Assembly
@@ -36,7 +37,7 @@ _MOST_FILLER_TRIES = 2048
 
 @dataclass
 class PassRequest:
-    order: Order | None  # None for a stream.
+    order: Order | StreamSource
     epoch: int
     start: Cursor
     outbox: Outbox
@@ -51,10 +52,12 @@ class Pass:
         workers, error_for = engine.transformer.session.workers, engine.resources.error_for
         self._credits = Credits(options.prefetch, workers, options.read_concurrency)
         self._losses = Losses(options.on_error, options.max_errors, error_for, logger.log)
+        self._stream: Stream | None = None
+        is_stream = isinstance(request.order, StreamSource)
         # A stream has no other sample to choose, so the next ones fill the batch.
-        self._refills = request.order is None and options.on_error == "replace"
+        self._refills = is_stream and options.on_error == "replace"
         self._whole_steps = not (options.by_arrival or self._refills)
-        self._as_they_come = not (request.order or self._whole_steps or options.world_size > 1)
+        self._as_they_come = is_stream and not (self._whole_steps or options.world_size > 1)
         self._plan_error: Exception | None = None
         self._any_batch = False
         self._last_good: list[tuple[int, Any]] = []
@@ -76,6 +79,8 @@ class Pass:
             self._holds.release_all()
             self._losses.log_total("In this pass")
         ending.error = ending.error or self._plan_error or self._error_if_empty()
+        if self._stream is not None and ending.error is None:
+            ending.after = self._stream.next_start()
         outbox.put(ending)
 
     async def _plan(self, outlet: Outlet[Chunk]) -> None:
@@ -95,14 +100,14 @@ class Pass:
             self._plan_error = error
 
     def _steps(self) -> Steps:
-        request, holds, pickles = (
-            self._request,
-            self._holds,
-            self._engine.transformer.session.pickles,
-        )
-        if request.order is not None:
-            return sequence_steps(request.order, request.epoch, request.start, holds, pickles)
-        return stream_steps(self._resources, request.epoch, holds, request.loop, self._as_they_come)
+        request, holds, meter = self._request, self._holds, self._resources.meter
+        order, epoch, start = request.order, request.epoch, request.start
+        if isinstance(order, Order):
+            return sequence_steps(
+                order, epoch, start, holds, self._engine.transformer.session.pickles
+            )
+        self._stream = Stream(order, epoch, start, request.loop, meter.add_read_cpu)
+        return stream_steps(self._stream, epoch, holds, meter, self._as_they_come)
 
     def _grouper(self) -> Grouper:
         if self._whole_steps:
@@ -148,13 +153,14 @@ class Pass:
             elif good.step.records is not None:
                 self._last_good = [(int(good.indices[0]), good.step.records[good.rows[0]])]
         self._any_batch |= batch is not None
-        self._request.outbox.put(
-            Delivery(batch, failures, rejected, chunks[-1].step.plan.after, rows)
-        )
+        after = chunks[-1].step.plan.after
+        if self._refills and after is not None:  # The batch may end in the middle of a step.
+            after = None if batch is None else after._replace(position=int(batch.indices[-1]) + 1)
+        self._request.outbox.put(Delivery(batch, failures, rejected, after, rows))
         return None
 
     def _error_if_empty(self) -> Exception | None:
-        whole = self._request.start == Cursor() and self._options.world_size == 1
+        whole = not self._request.start.position and self._options.world_size == 1
         return self._losses.nothing_delivered() if whole and not self._any_batch else None
 
     async def _filler(self, empty: Chunk) -> Batch:

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Iterator
 from typing import TypeAlias
 
-import numpy as np
-
 from .._errors import ConfigError, explain
-from .._threads import Loop, in_thread
+from .._threads import in_thread
 from .._values import Sealed, dumps
 from ..core.chunk import Holds, OpenStep
-from ..order import Cursor, Order, Planned, share_of
-from ..sources.internal import open_stream
-from ._resources import Resources
+from ..order import Cursor, Order, Planned
+from ..sources.internal import Stream, open_stream
+from ._stats import Meter
 
 Steps: TypeAlias = AsyncGenerator[OpenStep, None]
 
@@ -46,33 +44,27 @@ def _opened(plan: Planned, holds: Holds, epoch: int, pickles: bool) -> OpenStep:
 
 
 async def stream_steps(
-    resources: Resources, epoch: int, holds: Holds, loop: Loop | None, as_they_come: bool
+    stream: Stream, epoch: int, holds: Holds, meter: Meter, as_they_come: bool
 ) -> Steps:
-    """Every rank sees the whole stream and takes its share of each run, so ranks keep step.
-
-    With `as_they_come`, a step is whatever has arrived, and batches are formed later.
-    """
-    source, options, meter = resources.source, resources.options, resources.meter
-    run = options.batch_size * options.world_size
-    least, first = 1 if as_they_come else run, 0
-    async with open_stream(
-        lambda: source.stream(epoch, options.seed), loop, meter.add_read_cpu
-    ) as stream:
+    """With `as_they_come`, a step is whatever has arrived, and batches are formed later."""
+    order, waiting = stream.order, list[OpenStep]()
+    least = 1 if as_they_come else order.run
+    async with open_stream(stream):
         while True:
+            first = stream.taken
             with meter.busy("source"):
-                records = await stream.take(least, run)
-            if not records or (len(records) < least and options.drop_last):
+                records = await stream.take(least, order.run)
+            if not records or (len(records) < least and order.drop_last):
                 break
-            share = share_of(len(records), options.rank, options.world_size)
-            places, count = np.arange(share.start, share.stop, dtype=np.int64), len(records)
-            plan = Planned(
-                first + places % count, first + places, places >= count, options.batch_size
-            )
-            step = OpenStep(plan, holds, epoch, records=records)
-            if options.world_size > 1:
-                step.records = [records[place % count] for place in share]
-                step.others = list(enumerate(records, first))
-            yield step
-            first += count
+            plan, rows = order.plan(first, len(records))
+            plan.after = stream.cursor_at(first if as_they_come else stream.taken)
+            waiting.append(OpenStep(plan, holds, epoch, records=[records[row] for row in rows]))
+            for step in waiting if order.world_size > 1 else ():
+                step.others += zip(order.numbers(first, len(records)), records, strict=True)
+            # With no other rank's records at hand, a step that fails is filled from the next.
+            if len(waiting) > order.own_records:
+                yield waiting.pop(0)
+        if waiting:
+            yield waiting.pop()
         if stream.error is not None:
             raise stream.error

@@ -1,10 +1,11 @@
 """Which sample comes when, on which rank, and where to resume. Pure: no I/O."""
 
 from ._hashing import draw
-from ._orders import BuiltInOrder, Cursor, Order, Planned, SamplerOrder, share_of
+from ._orders import BuiltInOrder, Cursor, Order, Planned, SamplerOrder
 from ._sequences import Sequential, Shuffled, WeightedSampler
 from ._state import dump_state, load_state
 from ._step import Sampler, Step
+from ._streams import StreamOrder
 
 __all__ = [
     "BuiltInOrder",
@@ -16,9 +17,9 @@ __all__ = [
     "Sequential",
     "Shuffled",
     "Step",
+    "StreamOrder",
     "WeightedSampler",
     "draw",
     "dump_state",
     "load_state",
-    "share_of",
 ]

@@ -25,6 +25,7 @@ class Cursor(NamedTuple):
 
     position: int = 0
     steps: int = 0
+    stream: Any = None  # What a stream needs to get there.
 
 
 @dataclass(slots=True)

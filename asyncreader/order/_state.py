@@ -8,29 +8,33 @@ from typing import Any
 from .._checks import whole
 from .._errors import ConfigError
 from ._orders import BuiltInOrder, Cursor, Order
+from ._streams import StreamOrder
 
-_VERSION = 1
+_VERSION = 2  # It adds "stream". A state without that is still written as version 1.
 _MEANINGS = {
     "size": "a source of another size",
     "data": "other data (the records or their order differ)",
     "seed": "another seed",
     "order": "another order",
+    "epoch_size": "another epoch_size",
     "world_size": "another world size, on which a custom sampler cannot resume",
     "batch_size": "another batch size, on which a custom sampler cannot resume",
 }
 
 
-def dump_state(order: Order, data: str, epoch: int, cursor: Cursor) -> dict[str, Any]:
+def dump_state(order: Order | StreamOrder, data: str, epoch: int, cursor: Cursor) -> dict[str, Any]:
     return {
-        "version": _VERSION,
+        "version": 1 if cursor.stream is None else _VERSION,
         "epoch": epoch,
-        **cursor._asdict(),
+        "position": cursor.position,
+        "steps": cursor.steps,
         **order.identity(),
         "data": data,
+        **({} if cursor.stream is None else {"stream": cursor.stream}),
     }
 
 
-def load_state(state: object, order: Order, data: str) -> tuple[int, Cursor]:
+def load_state(state: object, order: Order | StreamOrder, data: str) -> tuple[int, Cursor]:
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError("This is not a reader's state: pass what state_dict() returned.")
     if (version := whole("The state's version", state["version"], 1)) > _VERSION:
@@ -50,4 +54,6 @@ def load_state(state: object, order: Order, data: str) -> tuple[int, Cursor]:
     )
     if isinstance(order, BuiltInOrder) and position > order.samples:
         raise ConfigError(f"The state's position, {position}, lies past the end of the epoch.")
-    return epoch, Cursor(position, steps)
+    return epoch, Cursor(
+        position, steps, state.get("stream") if isinstance(order, StreamOrder) else None
+    )

@@ -4,12 +4,15 @@ from ._coco import Coco
 from ._dataset import Dataset
 from ._image_folder import ImageFolder
 from ._image_list import ImageList
+from ._json_lines import JSONLines
 from ._lines import Lines
 from ._lmdb import LMDB
+from ._mixture import Mixture
+from ._parquet import Parquet
 from ._protocol import Read
-from ._shards import TarShards
+from ._shuffle_buffer import ShuffleBuffer
 from ._storage import Storage
-from ._streams import Mixture, ShuffleBuffer
+from ._tar_shards import TarShards
 from ._videos import Videos
 
 __all__ = [
@@ -18,8 +21,10 @@ __all__ = [
     "Dataset",
     "ImageFolder",
     "ImageList",
+    "JSONLines",
     "Lines",
     "Mixture",
+    "Parquet",
     "Read",
     "ShuffleBuffer",
     "Storage",

@@ -9,14 +9,18 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import dataclasses
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeAlias
 
-from .._context import Context, Sample
-from .._errors import ConfigError, ReaderError
+from .._context import Sample
+from .._errors import ReaderError
 from .._threads import OwnThread, open_thread, until_done
+from ._members import Member
+from ._positions import Progress, Reading, Resumable
+from ._waiting import Abandonment
 
 Pulls: TypeAlias = Generator["Input | Sample", Any, None]
 
@@ -25,102 +29,121 @@ class Ended(Exception):
     """An input has no more records. `StopIteration` cannot cross a generator or a future."""
 
 
-def is_sequence(source: Any) -> bool:
-    kind = type(source)
-    if any(base.__name__ == "IterableDataset" for base in kind.__mro__):
-        return False  # torch's and Paddle's inherit a __getitem__ that only raises.
-    return hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
-
-
-def is_stream(source: Any) -> bool:
-    return any(hasattr(source, name) for name in ("at_epoch", "__aiter__", "__iter__"))
-
-
-class Member:
-    """A user's source, and whether an earlier pass has had it."""
-
-    def __init__(self, source: Any) -> None:
-        self.indexed = is_sequence(source)
-        if isinstance(source, str | bytes | Mapping) or not (is_stream(source) or self.indexed):
-            raise ConfigError(
-                "A source here must be a sequence, an iterable or an async iterable of dicts, "
-                f"not {type(source).__name__}."
-            )
-        self.source = source
-        self.used = False
-
-    def at_epoch(self, epoch: int, seed: int, shuffle_key: Sequence[int | str] | None) -> Any:
-        if hasattr(self.source, "at_epoch"):
-            return self.source.at_epoch(epoch, seed)
-        if self.indexed and not hasattr(self.source, "__aiter__"):
-            return self._by_index(None if shuffle_key is None else (*shuffle_key, epoch, seed))
-        return self.source
-
-    def _by_index(self, key: Sequence[int | str] | None) -> Iterator[Sample]:
-        size = len(self.source)
-        for index in range(size) if key is None else Context(*key).rng.permutation(size):
-            yield self.source[int(index)]
-
-
 class Input:
-    """One source during one pass. It is opened by the first pull."""
+    """One source during one pass, from a position or its start. It is opened by the first pull.
 
-    def __init__(
-        self, source: Member, epoch: int, seed: int, shuffle_key: Sequence[int | str] | None = None
-    ) -> None:
-        self._source = source
-        self._epoch = epoch
-        self._shuffle_key = shuffle_key
-        self._begin(seed)
+    Its position has the seed of its round, the count of records pulled in it, whether it has
+    ended, the source's own position, and the user's streams' states when a later round began.
+    """
+
+    def __init__(self, member: Member, reading: Reading, position: Any = None) -> None:
+        self._member, self._reading, self._states = member, reading, reading.own_states
+        self.wanted = True
+        # Of a source that cannot leave out the other ranks' records, they are dropped here.
+        splits = member.splits(reading)
+        self._first, self._stride = (0, 1) if splits else (reading.rank, reading.world_size)
+        self._stateful = [each for each in member.tree() if each.has_own_state]
+        self._fresh: list[Any] = [reading.seed, 0, False, None, []]
+        self._begin(position or self._fresh)
         self.is_async = hasattr(self._iterable, "__aiter__")
 
-    def _begin(self, seed: int) -> None:
-        self._iterable = self._source.at_epoch(self._epoch, seed, self._shuffle_key)
+    def _begin(self, position: list[Any]) -> None:
+        self._start: list[Any] | None = position  # Until the first pull.
+        self._seed, self._pulled, self.ended, inner, self._found = position
+        self._states.at_start.update(zip(self._stateful, self._found, strict=False))
+        member, reading = self._member, dataclasses.replace(self._reading, seed=self._seed)
+        self._may_begin_again = not self._pulled and member.may_stand_at_end(reading)
+        self._iterable: Any = ()
+        self._progress = Progress()
+        if not self.ended:
+            self._iterable, self._progress = member.open(reading, self._pulled, inner)
         self._iterator: Any = None
         self._restart_seed: int | None = None
-        self.pulled = 0
+
+    def _begin_round(self) -> None:
+        found = list(map(self._states.left.get, self._stateful))
+        self._begin([self._restart_seed, 0, False, None, found])
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self._pulled <= self._first)
+
+    def position(self) -> list[Any]:
+        if self._start is not None:
+            return self._start
+        inner = None if self.ended else self._progress.position()
+        return [self._seed, self._pulled, self.ended, inner, self._found]
+
+    def replay_from(self, earlier: list[Any] | None) -> list[Any]:
+        seed, pulled, ended, inner, found = earlier or self._fresh
+        if seed == self._seed and self._start is None:
+            inner = self._progress.replay_from(inner)
+        return [seed, pulled, ended, inner, found]
 
     def restart(self, seed: int) -> None:
         """Makes the next pull the first of a new round."""
         self._restart_seed = seed
 
     def pull(self) -> Any:
-        if self._restart_seed is not None:
-            self.close()
-            self._begin(self._restart_seed)
-        if self._iterator is None:
-            self._iterator = iter(self._iterable)
-        try:
-            return self._count(next(self._iterator))
-        except StopIteration:
-            raise self._end() from None
+        while True:
+            if self._restart_seed is not None:
+                self.close()
+                self._begin_round()
+            iterator = self._ready(iter)
+            try:
+                record = next(iterator)
+            except StopIteration:
+                self._run_out()
+            else:
+                if self._count():
+                    return record
 
     async def apull(self) -> Any:
-        if self._restart_seed is not None:
-            await self.aclose()
-            self._begin(self._restart_seed)
+        while True:
+            if self._restart_seed is not None:
+                await self.aclose()
+                self._begin_round()
+            iterator = self._ready(aiter)
+            try:
+                record = await anext(iterator)
+            except StopAsyncIteration:
+                self._run_out()
+            else:
+                if self._count():
+                    return record
+
+    def _ready(self, iterate: Callable[[Any], Any]) -> Any:
+        if self.ended:
+            raise Ended
         if self._iterator is None:
-            self._iterator = aiter(self._iterable)
-        try:
-            return self._count(await anext(self._iterator))
-        except StopAsyncIteration:
-            raise self._end() from None
+            self._iterator, self._start = iterate(self._iterable), None
+            if self._member.has_own_state:
+                self._states.running[self._member] = self._progress
+        self._progress.wanted = self.wanted
+        return self._iterator
 
-    def _count(self, record: Any) -> Any:
-        self.pulled += 1
-        return record
+    def _count(self) -> bool:
+        """Whether the record is this rank's."""
+        self._pulled += 1
+        return bool((self._pulled - 1) % self._stride == self._first)
 
-    def _end(self) -> Exception:
-        if not self.pulled and self._source.used and self._iterator is self._source.source:
-            return ReaderError(
+    def _run_out(self) -> None:
+        self.ended, member = True, self._member
+        if member in self._states.running:
+            member.leave(self._reading, ran_out=True)
+        if not self._pulled and self._may_begin_again:
+            self.restart(self._seed)
+        elif not self._pulled and member.used and self._iterator is member.source:
+            raise ReaderError(
                 f"This {type(self._iterator).__name__} is used up, and cannot be read again. "
                 "Give a list, or an object whose __iter__ or __aiter__ starts afresh."
-            )
-        return Ended()
+            ) from None
 
     def _closer(self, name: str) -> Callable[[], Any]:
         """An iterator that was handed to us is closed even if it was never pulled."""
-        self._source.used = True
+        self._member.used = True
+        if self._member in self._states.running:
+            self._member.leave(self._reading, ran_out=False)
         iterator = self._iterator
         if iterator is None and isinstance(self._iterable, Iterator | AsyncIterator):
             iterator = self._iterable
@@ -141,15 +164,19 @@ class _OnThread:
         self._input = blocking
         self._thread: OwnThread | None = None
         self._pull: Future[Any] | None = None
+        self._abandonment = Abandonment()
 
     async def apull(self) -> Any:
-        self._thread = self._thread or await open_thread("source")
+        if self._thread is None:
+            self._thread = await open_thread("source")
+            self._thread.post(self._abandonment.watch_on_this_thread)
         pull = self._pull = self._pull or self._thread.submit(self._input.pull)
         await until_done(pull)
         self._pull = None
         return pull.result()
 
     async def aclose(self) -> None:
+        self._abandonment.announce()
         thread = self._thread or await open_thread("source")
         closed = thread.submit(self._input.close)
         thread.stop()
@@ -225,22 +252,38 @@ class _AsyncPass(AsyncIterator[Sample]):
         await self._open.aclose()
 
 
-class Composite(abc.ABC):
+class Combiner(Progress, abc.ABC):
+    """One pass of a stream that is made of other sources."""
+
+    inputs: Sequence[Input]
+
+    @abc.abstractmethod
+    def pulls(self) -> Pulls: ...
+
+
+class Composite(Resumable):
     """A stream over other sources: async if any of them is, and blocking otherwise."""
 
-    def __init__(self, sources: Sequence[Member]) -> None:
-        inner = [each.source._depth for each in sources if isinstance(each.source, Composite)]
+    def __init__(self, members: Sequence[Member]) -> None:
+        self._members = members
+        inner = [each.source._depth for each in members if isinstance(each.source, Composite)]
         # Part of every random key, or nested streams with one seed would make the same draws.
         self._depth: int = 1 + max(inner, default=0)
 
     @abc.abstractmethod
-    def _prepare(self, epoch: int, seed: int) -> tuple[Pulls, list[Input]]: ...
+    def _combiner(self, reading: Reading, position: Any) -> Combiner: ...
+
+    def _open(self, reading: Reading, position: Any) -> tuple[Any, Progress]:
+        combiner = self._combiner(reading, position)
+        kind = _AsyncPass if any(each.is_async for each in combiner.inputs) else _BlockingPass
+        return kind(combiner.pulls(), combiner.inputs), combiner
 
     def at_epoch(self, epoch: int, seed: int) -> Iterator[Sample] | AsyncIterator[Sample]:
         """One pass. Closing it closes the iterators of the sources inside."""
-        pulls, inputs = self._prepare(epoch, seed)
-        kind = _AsyncPass if any(each.is_async for each in inputs) else _BlockingPass
-        return kind(pulls, inputs)
+        records: Iterator[Sample] | AsyncIterator[Sample] = self._open(Reading(epoch, seed), None)[
+            0
+        ]
+        return records
 
     def __iter__(self) -> Iterator[Sample]:
         records = self.at_epoch(0, 0)
@@ -249,4 +292,5 @@ class Composite(abc.ABC):
         return records
 
     def __aiter__(self) -> AsyncIterator[Sample]:
-        return _AsyncPass(*self._prepare(0, 0))
+        combiner = self._combiner(Reading(0, 0), None)
+        return _AsyncPass(combiner.pulls(), combiner.inputs)

@@ -9,14 +9,11 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from .._errors import ConfigError, SampleError
+from ._shard_files import ShardFiles
 from ._storage import Storage
 from ._urls import is_url, redact
-
-if TYPE_CHECKING:
-    from ._remote import Remote
 
 _MAX_NAMES = 1_000_000
 _MAX_PATTERN_BYTES = 1 << 28  # Its names, all together.
@@ -25,17 +22,13 @@ _LONG_NUMBER = re.compile(r"(?:\{|\.\.)-?[0-9]{21}")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def connect(storage: Storage | None, known: set[str] | None = None) -> contextlib.closing[Remote]:
-    from ._remote import Remote  # Local shards need no HTTP machinery.
-
-    return contextlib.closing(Remote(storage, known))
-
-
 def find_shards(patterns: Iterable[str], storage: Storage | None) -> list[str]:
     """The shards that the patterns name, in the same order on every machine."""
     shards = []
     with contextlib.ExitStack() as stack:
-        remote = functools.cache(lambda: stack.enter_context(connect(storage)))
+        remote = functools.cache(
+            lambda: stack.enter_context(contextlib.closing(ShardFiles(storage)))
+        )
         listing = functools.cache(lambda *where, folders: remote().list(*where, folders=folders))
         for pattern in patterns:
             for name in _expand(pattern if is_url(pattern) else os.path.expanduser(pattern)):

@@ -9,13 +9,15 @@ A record's `"data"` decides:
 A sequence may also have `locate(index) -> str`, the list line for messages, and
 `fingerprint() -> str`, which tells a saved state whether the data are the same (so it must not
 depend on where they are mounted). A stream may have `at_epoch(epoch, seed)`, which gives the
-iterable for that pass.
+iterable for that pass, and `state_dict()` and `load_state_dict(state)`, with which it resumes.
 """
 
 from __future__ import annotations
 
 import abc
 from typing import Self
+
+from .._errors import SampleError
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -30,3 +32,16 @@ class Read(abc.ABC):
     def __deepcopy__(self, memo: object) -> Self:
         """A reader copies records, but not this, which may hold a connection."""
         return self
+
+
+class Refusal(Read):
+    """Stands in for a bad record's bytes, so that it fails alone, under the reader's policy."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __repr__(self) -> str:
+        return f"<bad sample: {self.reason}>"
+
+    def read(self) -> bytes:
+        raise SampleError(self.reason, stage="read")

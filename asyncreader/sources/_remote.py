@@ -13,11 +13,11 @@ import os
 import re
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import TypeVar
 
 from .._errors import ConfigError
-from .._threads import running_loop, start_thread
+from .._threads import running_loop
 from ._failures import Cause, RequestFailed
 from ._replies import CHANGED, Decoder, Download, Reply
 from ._retries import Retries
@@ -33,9 +33,8 @@ _SERVER = re.compile(r"[^/]*//[^/?#]*")
 class Remote:
     """The connections of one reader, or of one pass over shards.
 
-    Use either `read`, always on the same event loop, or the blocking methods, from one thread at a
-    time. `known` collects the servers that have answered, and so are worth waiting for; it may be
-    shared with later passes.
+    Use it on one event loop. `known` collects the servers that have answered, and so are worth
+    waiting for; it may be shared with later passes.
     """
 
     def __init__(self, storage: Storage | None, known: set[str] | None = None) -> None:
@@ -61,48 +60,25 @@ class Remote:
         self._not_before: dict[str, float] = {}
         self._pid = os.getpid()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._own_loop: _LoopThread | None = None
 
     def close(self) -> None:
         """Drops the connections. Call it once every `read` has returned or raised."""
-        if not self._usable():
-            return
+        if os.getpid() != self._pid or sys.is_finalizing():
+            return  # A forked child has none of our threads, and at exit they have stopped.
         loop, self._loop = self._loop, None
         if loop is not None and not loop.is_closed():
             closing = asyncio.run_coroutine_threadsafe(self._http.close(), loop)
             if loop is not running_loop():
                 concurrent.futures.wait([closing], _CLOSE_SECONDS)
-        if self._own_loop is not None:
-            self._own_loop.stop()
-            self._own_loop = None
         self._buckets.close()
 
     async def read(self, url: str, max_bytes: int) -> memoryview:
         """The whole object. One of more than `max_bytes` is refused as soon as that shows."""
         return await self._retry(url, lambda: self._read_once(url, max_bytes))
 
-    def stream(self, url: str) -> Generator[bytes, None, None]:
-        """The object in pieces, blocking. After a transient failure it goes on where it was."""
-        pieces = self._pieces(url)
-
-        async def take() -> bytes:
-            return await anext(pieces, b"")
-
-        async def hang_up() -> None:
-            if not pieces.ag_running:  # type: ignore[attr-defined]
-                await pieces.aclose()
-
-        try:
-            while piece := self._block_on(take()):
-                yield piece
-        finally:
-            if self._usable() and self._own_loop is not None:
-                asyncio.run_coroutine_threadsafe(hang_up(), self._own_loop.loop)
-
-    def list(self, folder: str, start: str, *, folders: bool) -> set[str]:
-        """The names of the objects, or folders, in a bucket's folder that begin `start`. Blocks."""
-        listing = self._retry(folder, lambda: self._buckets.list(folder, start, folders=folders))
-        return self._block_on(listing)
+    async def list(self, folder: str, start: str, *, folders: bool) -> set[str]:
+        """The names of the objects, or folders, in a bucket's folder that begin `start`."""
+        return await self._retry(folder, lambda: self._buckets.list(folder, start, folders=folders))
 
     async def _read_once(self, url: str, max_bytes: int) -> memoryview:
         with contextlib.closing(await self._get(url, 0)) as reply:
@@ -124,9 +100,9 @@ class Remote:
             decoder.finish()
             return memoryview(body)
 
-    async def _pieces(self, url: str) -> AsyncGenerator[bytes, None]:
-        download, retries = Download(), Retries(self._storage.retries)
-        decoder = Decoder("")
+    async def pieces(self, url: str, download: Download) -> AsyncGenerator[bytes, None]:
+        """The rest of the object. After a transient failure it goes on where it was."""
+        retries, decoder = Retries(self._storage.retries), Decoder("")
         while True:
             before = download.delivered
             try:
@@ -178,38 +154,6 @@ class Remote:
             earlier = self._not_before.get(server, 0)
             self._not_before[server] = max(earlier, now + failure.retry_after)
         await asyncio.sleep(pause)
-
-    def _usable(self) -> bool:
-        """A forked child has none of our threads, and at exit they have stopped."""
-        return os.getpid() == self._pid and not sys.is_finalizing()
-
-    def _block_on(self, work: Coroutine[Any, Any, T]) -> T:
-        if not self._usable():
-            work.close()
-            raise ConfigError("A pass over remote shards cannot go on in a forked process.")
-        self._own_loop = self._own_loop or _LoopThread()
-        future = asyncio.run_coroutine_threadsafe(work, self._own_loop.loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # For Ctrl-C.
-
-
-class _LoopThread:
-    """An event loop for blocking callers, whose own thread may already be running one."""
-
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        self._thread = start_thread("remote", self._run)
-
-    def stop(self) -> None:
-        self.loop.call_soon_threadsafe(self.loop.stop)
-        if running_loop() is not self.loop:  # The collector may close a pass on any thread.
-            self._thread.join(_CLOSE_SECONDS)
-
-    def _run(self) -> None:
-        with contextlib.closing(self.loop):
-            self.loop.run_forever()
 
 
 def _server(url: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
@@ -34,12 +35,16 @@ class Reply(NamedTuple):
     close: Callable[[], None]
 
 
+def _encodings(header: str) -> list[str]:
+    names = [name.strip() for name in header.lower().split(",")]
+    return [name for name in names if name not in _NO_ENCODING]
+
+
 class Decoder:
     """Undoes a Content-Encoding, a bounded piece at a time."""
 
     def __init__(self, encoding: str) -> None:
-        names = [name.strip() for name in encoding.lower().split(",")]
-        names = [name for name in names if name not in _NO_ENCODING]
+        names = _encodings(encoding)
         if len(names) > 1 or (names and names[0] not in _WINDOWS):
             raise RequestFailed(f"its Content-Encoding is {encoding[:40]!r}, not gzip or deflate")
         self._window = _WINDOWS[names[0]] if names else 0
@@ -77,7 +82,7 @@ class Download:
     def __init__(self) -> None:
         self.version: Version | None = None
         self.delivered = 0
-        self._tagged = False
+        self._tagged = self._ignores_ranges = self._is_repeat = False
         self._position = self._checksum = self._repeated_checksum = 0
 
     @property
@@ -86,12 +91,29 @@ class Download:
         return self.delivered if self._tagged else 0
 
     @property
+    def plain_size(self) -> int | None:
+        """The file's own size, if that is known before its end."""
+        version = self.version
+        return None if version is None or _encodings(version.encoding) else version.size
+
+    @property
+    def can_jump(self) -> bool:
+        return self._tagged and self.plain_size is not None and not self._ignores_ranges
+
+    def again_from(self, offset: int) -> Download:
+        """Another download of the same version. Unless it `can_jump`, the offset must be 0."""
+        other = copy.copy(self)
+        other.delivered, other._checksum, other._is_repeat = offset, 0, True
+        return other
+
+    @property
     def complete(self) -> bool:
         return self.version is not None and self.delivered == self.version.size
 
     def begin(self, reply: Reply) -> None:
         version = reply.version
-        if self.version is not None and self.delivered:
+        self._ignores_ranges |= reply.start < self.offset
+        if self.version is not None and (self.delivered or self._is_repeat):
             if None in (self.version.size, version.size):  # A chunked reply tells no size.
                 self.version = self.version._replace(size=version.size)
             if version != self.version:

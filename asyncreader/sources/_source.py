@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -16,21 +15,23 @@ from numpy.typing import NDArray
 from .._context import Transform
 from .._errors import ConfigError, ReaderError, name_sample
 from ._dataset import Dataset
+from ._fingerprint import fingerprint_of, locate
+from ._hugging_face import with_files
 from ._image_folder import ImageFolder
 from ._image_list import ImageList
-from ._passes import is_sequence, is_stream
+from ._members import is_sequence, is_stream
 from ._urls import redact
-
-_FINGERPRINT_RECORDS = 4096
 
 
 class Source:
-    def __init__(self, given: Any) -> None:
-        self.given = given
+    """`wants_files` says that the transforms decode "data", so images should come undecoded."""
+
+    def __init__(self, given: Any, *, wants_files: bool = False) -> None:
+        self.original = given
+        self.given = with_files(given) if wants_files else given
         self.size: int | None = None
         self._lock = threading.Lock()
         self.turns = 0
-        self._spent = False
         if isinstance(given, str | bytes | os.PathLike):
             raise ConfigError(
                 f"The source is the path {given!r}. Wrap it in sources.ImageList or "
@@ -90,11 +91,7 @@ class Source:
         return {"path": os.fsdecode(b"\0".join(paths)).split("\0"), **others}
 
     def locate(self, index: int) -> str | None:
-        locate = getattr(self.given, "locate", None)
-        try:
-            return None if locate is None or self.size is None else locate(index)
-        except BaseException:  # A message lacks its line, rather than the failure its message.
-            return None
+        return None if self.size is None else locate(self.original, index)
 
     def name(self, index: int, path: str | None) -> str:
         path, origin = self.whence(index, path)
@@ -105,49 +102,12 @@ class Source:
         origin = self.locate(index)
         return (origin, None) if path is None else (redact(path), origin)
 
-    def stream(self, epoch: int, seed: int) -> Any:
-        """The iterable, blocking or async, for one pass."""
-        if hasattr(self.given, "at_epoch"):
-            return self.given.at_epoch(epoch, seed)
-        if self._spent:
-            raise ReaderError(
-                "The source is an iterator, which an earlier pass has used up. For several "
-                "passes, give an object whose __iter__ or __aiter__ starts anew."
-            )
-        self._spent = hasattr(self.given, "__next__") or hasattr(self.given, "__anext__")
-        return self.given
-
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Tells data sets apart, wherever they are mounted. Saved states depend on its value."""
-        if hasattr(self.given, "fingerprint"):
-            return str(self.given.fingerprint())
-        checksum = hashlib.blake2b(digest_size=8)
-        size = self.size or 0
-        for index in range(0, size, max(1, -(-size // _FINGERPRINT_RECORDS))):
-            # Indexing anything but a list may be slow, or random.
-            listed = isinstance(self.given, list | tuple)
-            record = self.given[index] if listed else {"path": self.locate(index)}
-            for text in _telling_parts(record):
-                checksum.update(text.encode(errors="replace") + b"\0")
-        return checksum.hexdigest()
+        return fingerprint_of(self.original, self.size or 0)
 
 
 def path_of(record: Any) -> str | None:
     """As messages may show it."""
     path = record.get("path") if isinstance(record, Mapping) else None
     return redact(os.fsdecode(path)) if isinstance(path, str | bytes | os.PathLike) else None
-
-
-def _telling_parts(record: Any) -> Iterator[str]:
-    for name, value in record.items() if isinstance(record, Mapping) else ():
-        if isinstance(value, np.generic):
-            value = value.item()
-        if name == "path" and isinstance(value, str | os.PathLike):
-            yield os.fsdecode(value).partition("?")[0].replace("\\", "/").rpartition("/")[2]
-        elif isinstance(value, int | float | str):
-            yield str(value)[:256]
-        elif isinstance(value, bytes):
-            yield f"{len(value)} {value[-32:].hex()}"
-        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            yield f"{value.shape} {value.flat[:: max(1, value.size // 8)].tolist()}"

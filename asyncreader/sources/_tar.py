@@ -7,7 +7,6 @@ read is exact, and the end is believed only at an end marker with nothing but pa
 
 from __future__ import annotations
 
-import importlib
 import io
 import re
 import zlib
@@ -15,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._errors import SampleError
+from ._compression import compression_of, unpack
 
 _BLOCK = 512
 _END = bytes(_BLOCK)
@@ -22,12 +22,6 @@ _PIECE_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 1 << 20  # For all that describes one member.
 # More than any tar pads with: an unfinished download into a file of the final size.
 _MAX_PADDING_BYTES = (1 << 20) + 2 * _BLOCK
-_COMPRESSIONS = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-    "lzma": re.compile(rb"\xfd7zXZ\0|\x5d\0\0.{10}\0(?!\0{4})", re.DOTALL),
-    "compression.zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
-}
 _FILES = (b"0", b"\0", b"7", b"S")
 _WITHOUT_CONTENT = (b"1", b"2", b"3", b"4", b"5", b"6")  # Links, devices, folders and pipes.
 _NOT_MEMBERS = (b"5", b"D", b"V")  # Folders, and the archive's label.
@@ -64,17 +58,16 @@ class Archive:
         self._file: Any = file
         self._errors: tuple[type[Exception], ...] = (EOFError, _Corrupt)
         head = file.peek(_BLOCK)[:_BLOCK]
-        names = [name for name, magic in _COMPRESSIONS.items() if magic.match(head)]
-        self._packed = bool(names) and not _is_header(head)
+        self._packed = None if _is_header(head) else compression_of(head)
         if self._packed:
-            self._file, error = _unpack(names[0], file)
-            self._errors += (error, OSError)
+            self._file, errors = unpack(self._packed, file)
+            self._errors += errors
 
     def members(self, offset: int = 0) -> Iterator[Member]:
         """Every member from the one at `offset`. Call `read` on one before taking the next."""
         try:
             self._content_end = offset
-            if offset and not self._packed and self._file.seekable():
+            if offset and not self._packed:
                 self._position = self._file.seek(offset)
             yield from self._members()
         except self._errors as error:
@@ -215,23 +208,10 @@ class Archive:
             self._take(min(position - self._position, _PIECE_BYTES))
 
     def _explain(self, error: Exception) -> Exception:
-        if isinstance(error, OSError) and error.errno is not None:  # The disk's, not the data's.
-            return error
         place = f"byte {self._position:,}{' once unpacked' if self._packed else ''}"
         if isinstance(error, EOFError):
             return SampleError(f"the shard is cut short, near {place}", stage="read")
         return SampleError(f"the shard is corrupt before {place}: {error}", stage="read")
-
-
-def _unpack(name: str, file: io.BufferedReader[Any]) -> tuple[Any, type[Exception]]:
-    """The file as unpacked, and the error that damage to it raises."""
-    try:
-        module = importlib.import_module(name)  # A Python may be built without any of them.
-    except ImportError:
-        reason = f"is compressed, and this Python lacks the module {name} to unpack it"
-        raise SampleError(reason, stage="read") from None
-    error = getattr(module, "LZMAError", None) or getattr(module, "ZstdError", zlib.error)
-    return module.open(file), error
 
 
 def _check_padding(size: int) -> None:

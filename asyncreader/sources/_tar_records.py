@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from .._context import Sample
 from .._errors import SampleError
-from ._protocol import Read
+from ._open_shard import Entry, Place, checksum
+from ._protocol import Refusal
 from ._tar import Archive, Member
 
 # How much of a shard's start is looked at to learn whether its samples have labels.
@@ -35,30 +36,6 @@ class Layout(NamedTuple):
     max_member_bytes: int
 
 
-class Place(NamedTuple):
-    """Where a record starts, with all that reading from there needs. It is plain JSON.
-
-    `labelled` is whether the shard's samples were found to have a .cls member.
-    """
-
-    number: int = 0
-    offset: int = 0
-    labelled: bool | None = None
-
-
-class _Refusal(Read):
-    """Stands in for a bad sample's bytes, so that it fails alone, under the reader's policy."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-    def __repr__(self) -> str:
-        return f"<bad sample: {self.reason}>"
-
-    def read(self) -> bytes:
-        raise SampleError(self.reason, stage="read")
-
-
 @dataclass(slots=True)
 class _Group:
     """Neighbouring members that share a key, by their extensions."""
@@ -68,26 +45,32 @@ class _Group:
     members: dict[str, Any] = field(default_factory=dict)
     data: Any = None
     size: int = 0
+    check: int = 0
     problem: str | None = None
 
 
-def read_records(
-    archive: Archive, shard: str, layout: Layout, start: Place
-) -> Iterator[tuple[Place, Sample]]:
-    """Each record from `start` on, with its place. A bad one has "data" that fails when read."""
-    groups, labelled = _groups(archive, start.offset, layout), start.labelled
+def read_records(archive: Archive, shard: str, layout: Layout, start: Place) -> Iterator[Entry]:
+    """Each record from `start` on, with its place. A bad one has "data" that fails when read.
+
+    A place's note is whether the shard's samples were found to have a .cls member.
+    """
+    groups, labelled = _groups(archive, start.offset, layout), start.note
     if layout.required is None and labelled is None:
         labelled, groups = _learn(groups) if layout.data else (False, groups)
     expected = frozenset(layout.required or (["cls"] if labelled else []))
     for number, group in enumerate(groups, start.number):
         record: Sample = {"path": f"{shard}/{group.key}"}
         if problem := group.problem or _lack(group, expected, layout):
-            record["data"] = _Refusal(f"record {number}, at byte {group.offset:,}: {problem}")
+            record["data"] = Refusal(f"record {number}, at byte {group.offset:,}: {problem}")
         else:
             for extension, value in group.members.items():
                 record[_field(extension, group)] = value
             record["data"] = group.data
-        yield Place(number, group.offset, labelled), record
+        yield (
+            Place(number, group.offset, labelled),
+            checksum(group.key.encode(errors="replace"), group.check),
+            record,
+        )
 
 
 def _groups(archive: Archive, offset: int, layout: Layout) -> Iterator[_Group]:
@@ -124,6 +107,7 @@ def _add(group: _Group, extension: str, member: Member, archive: Archive, limit:
     if group.size > (total := max(2 * limit, _SMALLEST_SAMPLE_LIMIT)):
         return f"its members have over {total:,} bytes in all. Raise max_member_bytes to allow more"
     group.members[extension] = raw = archive.read(member)
+    group.check = checksum(raw, group.check)
     if extension in _PARSERS:
         kind, parse = _PARSERS[extension]
         try:
@@ -163,7 +147,7 @@ def _learn(groups: Iterator[_Group]) -> tuple[bool, Iterator[_Group]]:
             first.append(group)
             if sum(each.size for each in first) > _FIRST_BYTES:
                 break
-    except (SampleError, OSError) as error:
+    except SampleError as error:
         damage = error  # What came before it is delivered first.
     labels = ["cls" in group.members for group in first if group.problem is None]
 

@@ -6,7 +6,8 @@ from ._images import EXTENSIONS, Images, Root
 from ._protocol import MAX_FILE_BYTES
 from ._remote import Remote
 from ._source import Source, path_of
-from ._stream import open_stream
+from ._stream import Stream, open_stream
+from ._stream_source import StreamSource
 from ._urls import is_url, redact
 
 __all__ = [
@@ -16,6 +17,8 @@ __all__ = [
     "Remote",
     "Root",
     "Source",
+    "Stream",
+    "StreamSource",
     "Strings",
     "Walker",
     "is_url",

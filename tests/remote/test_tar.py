@@ -1,6 +1,7 @@
 """Kinds of archive, limits, and records that fail alone."""
 
 import bz2
+import contextlib
 import gzip
 import importlib.util
 import io
@@ -14,7 +15,8 @@ import pytest
 
 import asyncreader as ar
 from asyncreader.sources import TarShards, _tar_records
-from asyncreader.sources._tar_records import Place
+from asyncreader.sources._open_shard import Known, Place
+from asyncreader.sources._shard_files import ShardFiles
 from tests.remote.tars import pack, payload, shard
 
 PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress}
@@ -221,8 +223,12 @@ def test_noise_over_several_records_is_reported_and_spoils_no_other(opened):
 @pytest.mark.parametrize("squeeze", [bytes, gzip.compress])
 def test_reading_can_begin_at_any_record(opened, tmp_path, squeeze):
     shards = opened(squeeze(spoil(pack(samples(12, ["3.cls", "11.cls"])), 7 * 3072 - 1024 + 105)))
-    read = lambda start: list(shards._read(str(tmp_path / "s.tar"), start, None))  # noqa: E731
+
+    def read(start):
+        with contextlib.closing(ShardFiles(None)) as files:
+            return list(shards._read(files, str(tmp_path / "s.tar"), start, Known()))
+
     whole = read(Place())
-    assert sum(isinstance(each, str) for each in outcomes(r for _, r in whole)) == 3
-    for number, (place, _) in enumerate(whole):
+    assert sum(isinstance(each, str) for each in outcomes(r for *_, r in whole)) == 3
+    for number, (place, *_) in enumerate(whole):
         assert repr(read(Place(*json.loads(json.dumps(place))))) == repr(whole[number:])
