@@ -102,7 +102,8 @@ async def open_engine(
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
         tasks.start_soon(producers.watchdog.run)
-        tasks.start_soon(_trim, arena)
+        if device is None:  # Or each pause would unpin pages that the next batch pins again.
+            tasks.start_soon(_trim, arena)
         yield Engine(
             producers,
             transformer,

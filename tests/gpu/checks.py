@@ -116,6 +116,15 @@ GEOMETRY = {
     ],
 }
 
+# The stream that reads a batch, and the one that was named when it was taken.
+CONSUMERS = {
+    "default stream": ("default", "default"),
+    "own stream": ("own", "own"),
+    "JAX": ("own", "side"),
+    "no stream": ("own", -1),
+    "prefetcher": ("default", "side"),
+}
+
 
 class Checks:
     @pytest.mark.parametrize("name", CHAINS)
@@ -202,18 +211,26 @@ class Checks:
         for tensor, batch in zip(kept, read(source, TAIL)[::3], strict=True):
             np.testing.assert_array_equal(tensor.cpu().numpy(), batch["image"][1:])
 
-    @pytest.mark.parametrize("stream", ["default", "own"])
-    def test_memory_waits_for_queued_reads(self, gpu, stream):
+    @pytest.mark.parametrize("consumer", CONSUMERS)
+    def test_memory_waits_for_queued_reads(self, gpu, consumer):
         source, addresses, reads = arrays(120, 100, 100), set(), []
         with reader(source, TAIL, device="cuda") as batches:
             for batch in batches:
-                address, result = gpu.read_later(batch["image"], stream)
+                address, result = gpu.read_later(batch["image"], *CONSUMERS[consumer])
                 addresses.add(address)
                 reads.append(result)
         del batch
-        assert len(addresses) < len(reads)  # Or this would show nothing.
+        if consumer != "no stream":  # That one's memory is freed, not reused.
+            assert len(addresses) < len(reads)  # Or this would show nothing.
         for result, batch in zip(reads, read(source, TAIL), strict=True):
             np.testing.assert_array_equal(result(), batch["image"])
+
+    def test_copy_is_a_copy_even_after_the_block(self, gpu):
+        (batch,), (expected,) = read(arrays(3), device="cuda"), read(arrays(3))
+        copied = gpu.tensor(batch["image"], copy=True)
+        np.testing.assert_array_equal(copied.cpu().numpy(), expected["image"])
+        copied.zero_()
+        np.testing.assert_array_equal(host(gpu, batch["image"]), expected["image"])
 
     def test_cancelled_waits_and_abandoned_passes(self, gpu):
         source, found = arrays(60), []

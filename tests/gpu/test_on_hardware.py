@@ -16,16 +16,21 @@ class Torch:
 
     def __init__(self, torch):
         self._torch = torch
-        self._streams = {"default": torch.cuda.default_stream(), "own": torch.cuda.Stream()}
+        self._streams = {name: torch.cuda.Stream() for name in ("own", "side")}
+        self._streams["default"] = torch.cuda.default_stream()
 
-    def tensor(self, array):
-        tensor = self._torch.from_dlpack(array)
+    def tensor(self, array, copy=None):
+        tensor = self._torch.from_dlpack(array, copy=copy)
         assert tensor.device == self._torch.device("cuda:0")
         return tensor
 
-    def read_later(self, array, stream):
+    def read_later(self, array, stream, named=None):
+        if named == -1:
+            tensor = self._torch.from_dlpack(array.__dlpack__(stream=-1))
+        else:
+            with self._torch.cuda.stream(self._streams[named or stream]):
+                tensor = self.tensor(array)
         with self._torch.cuda.stream(self._streams[stream]):
-            tensor = self.tensor(array)
             self._torch.cuda._sleep(50_000_000)  # Cycles: tens of milliseconds.
             copy = tensor.clone()
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ._blocks import Block
-from ._driver import LEGACY_STREAM
+
+if TYPE_CHECKING:
+    from ._device import Device
 
 _DL_CUDA, _DL_BFLOAT = 2, 4
-_PER_THREAD_STREAM = 2
 
 
 class _TensorHead(ctypes.Structure):
@@ -42,12 +42,12 @@ def stand_in(dtype: str) -> np.dtype[Any]:
 class Claim:
     """Keeps a block. Every export refers to it, so it ends when the last of them does."""
 
-    def __init__(self, block: Block, release: Callable[[Block, set[int]], None]) -> None:
-        self.block, self._release = block, release
-        self.streams: set[int] = set()
+    def __init__(self, block: Block, device: Device) -> None:
+        self.block, self.device = block, device
+        self.was_exported = False
 
     def __del__(self) -> None:
-        self._release(self.block, self.streams)
+        self.device.release(self.block, self.was_exported)
 
 
 @dataclass
@@ -87,22 +87,24 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """`stream` need not wait, as the data is complete. The memory's next use waits for it."""
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("A DeviceArray is only shared where it is. Take it, then copy that.")
-        # Our thread cannot name another's default stream, but the legacy one waits for them all.
-        named = stream is not None and stream > _PER_THREAD_STREAM
-        self._claim.streams.add(int(stream) if stream and named else LEGACY_STREAM)
+        """`stream` need not wait, as the data is complete."""
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError("A DeviceArray is only shared where it is. Take it, then move that.")
+        claim = self._claim
+        claim.device.fences.record(stream)
+        if copy:
+            claim = claim.device.duplicate(self, claim.block.address)._claim
+        claim.was_exported = True
         interface = {
             "version": 3,
             "shape": self.shape,
             "typestr": stand_in(self.dtype).str,
-            "data": (self._claim.block.address, False),
+            "data": (claim.block.address, False),
         }
         # NumPy lends its deleter, which is in C and so is safe during an exception. Its array
         # points at the device, so it gets no name that a debugger could print. The capsule is of
         # the unversioned kind, which every consumer must take.
-        capsule = np.asarray(_Export(self._claim, interface)).__dlpack__()
+        capsule = np.asarray(_Export(claim, interface)).__dlpack__()
         head = _TensorHead.from_address(_capsule_pointer(capsule, b"dltensor"))
         head.device_type, head.device_id = self.__dlpack_device__()
         if self.dtype == "bfloat16":

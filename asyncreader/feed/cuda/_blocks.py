@@ -1,21 +1,23 @@
 """Device memory, and when it may be written again.
 
-A consumer that lets go of an array may still have kernels queued that read it. So a block comes
-back with an event on each stream that it was exported to, recorded after the release, and is
-neither written nor freed before those. All of this runs on the device's thread.
+A consumer that lets go of an array may still have kernels queued that read it. So its block comes
+back with a fence, and is not written before that has passed. All of this runs on the device's
+thread.
 """
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 
 from ...memory import size_class
 from ._driver import CudaError, Driver
+from ._fences import Fence, Fences
 
 # While blocks of a size wait for the consumer we get more, up to both of these. Then we wait too.
-_MOST_BUSY, _MOST_BUSY_BYTES = 2, 1 << 20
+_MOST_BUSY, _MOST_BUSY_BYTES = 3, 1 << 20
 _IDLE_BATCHES = 64
+_SPARE_BLOCKS = 4  # Of about one size. So many are kept however long they lie unused.
 _OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 
 
@@ -23,13 +25,17 @@ _OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 class Block:
     address: int
     nbytes: int
-    events: list[int] = field(default_factory=list)
+    fence: Fence | None = None
     returned_at: int = 0
+
+    @property
+    def event(self) -> int | None:
+        return None if self.fence is None else self.fence.event
 
 
 class Blocks:
-    def __init__(self, driver: Driver, stream: int) -> None:
-        self._driver, self._stream = driver, stream
+    def __init__(self, driver: Driver, stream: int, fences: Fences) -> None:
+        self._driver, self._stream, self._fences = driver, stream, fences
         self._free: list[Block] = []  # In the order of their return.
         self._batches = self._nbytes = 0
         self.lent = 0
@@ -37,39 +43,41 @@ class Blocks:
     def take(self, nbytes: int) -> Block:
         """Memory that work queued on our stream from now on may write."""
         size = size_class(nbytes)
-        fitting = [block for block in self._free if size <= block.nbytes < 2 * size]
+        fitting = [block for block in self._free if size <= block.nbytes <= 2 * size]
         block = next(filter(self._is_idle, reversed(fitting)), None)
         if block is None and len(fitting) >= max(_MOST_BUSY, _MOST_BUSY_BYTES // size):
-            block = fitting[0]
-            for event in block.events:
+            if (event := fitting[0].event) is not None:
+                block = fitting[0]
                 self._driver.call("cuStreamWaitEvent", self._stream, event, 0)
+            elif self._fences.are_overdue:  # Or they would pile up.
+                self._destroy(fitting[0])
         if block is None:
-            block = self._allocate(size)
+            # A near miss shows that sizes vary, and a power of two will serve more of them.
+            varies = any(size // 2 < other.nbytes < size for other in self._free)
+            block = self._allocate(1 << (size - 1).bit_length() if varies else size)
         else:
             self._free.remove(block)
-            self._forget_events(block)
+            block.fence = None
         self.lent += 1
         return block
 
-    def give_back(self, block: Block, streams: set[int]) -> None:
+    def give_back(self, block: Block, fence: Fence | None) -> None:
         self.lent -= 1
-        try:
-            for stream in streams:
-                block.events.append(self._driver.record(stream))
-        except CudaError:  # There is no telling when that stream is done, except by waiting.
-            self._driver.tidy("cuCtxSynchronize")
-        block.returned_at = self._batches
+        block.fence, block.returned_at = fence, self._batches
         self._free.append(block)
 
     def count_batch(self) -> None:
-        """Frees what has lain unused, as after a consumer drops a list of batches."""
+        """Frees a surplus, as after a consumer drops a list of batches."""
         self._batches += 1
-        while self._free and self._batches - self._free[0].returned_at > _IDLE_BATCHES:
-            self._destroy(self._free.pop(0))
+        idle: Counter[int] = Counter()
+        for block in [one for one in self._free if self._batches - one.returned_at > _IDLE_BATCHES]:
+            idle[octave := (block.nbytes - 1).bit_length()] += 1
+            if idle[octave] > _SPARE_BLOCKS:
+                self._destroy(block)
 
     def free_unused(self) -> None:
         while self._free:
-            self._destroy(self._free.pop())
+            self._destroy(self._free[0])
 
     def _allocate(self, size: int) -> Block:
         try:
@@ -90,16 +98,14 @@ class Blocks:
         return Block(address, size)
 
     def _is_idle(self, block: Block) -> bool:
-        return all(map(self._driver.has_happened, block.events))
-
-    def _forget_events(self, block: Block) -> None:
-        while block.events:  # A wait that has been queued outlives its event.
-            self._driver.tidy("cuEventDestroy", block.events.pop())
+        if (event := block.event) is not None and self._driver.has_happened(event):
+            block.fence = None
+        return block.fence is None
 
     def _destroy(self, block: Block) -> None:
-        with contextlib.suppress(CudaError):
-            for event in block.events:
-                self._driver.call("cuEventSynchronize", event)
-        self._forget_events(block)
+        """With no event, this rests on cuMemFree's own wait for the device, as torch does."""
+        if block.event is not None:
+            self._driver.tidy("cuEventSynchronize", block.event)
         self._driver.tidy("cuMemFree", block.address)
+        self._free.remove(block)
         self._nbytes -= block.nbytes

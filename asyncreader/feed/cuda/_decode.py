@@ -82,7 +82,7 @@ class Decoder:
         except (RuntimeError, ValueError) as error:
             raise CudaError(f"nvImageCodec failed: {explain(error)}") from error
         finally:
-            self._driver.drain(self._stream)
+            self._driver.call("cuStreamSynchronize", self._stream)
         regions = {
             row: found
             for row, image in zip(parts, self._images, strict=True)

@@ -21,6 +21,7 @@ from . import _kernels
 from ._array import Claim, DeviceArray, DeviceRagged, stand_in
 from ._blocks import Block, Blocks
 from ._driver import Driver
+from ._fences import Fence, Fences
 from ._upload import Uploader
 
 _THREADS = 256
@@ -33,10 +34,11 @@ class Device:
 
     def __init__(self, index: int) -> None:
         self.driver = Driver(index)
+        self.fences = Fences(self.driver)
         self.calls = OwnThread("cuda")
         self._blocks: Blocks | None = None
         self._closed = False
-        self._undo = contextlib.ExitStack()
+        self._undo_on_close, self._undo = contextlib.ExitStack(), contextlib.ExitStack()
         try:
             self.calls.submit(self._open).result()
         except BaseException:
@@ -72,9 +74,21 @@ class Device:
             "cuLaunchKernel", function, *shape, 0, self._stream, pointers.ctypes.data, 0
         )
 
-    def release(self, block: Block, streams: set[int]) -> None:
+    def release(self, block: Block, was_exported: bool) -> None:
         """From any thread, and from finalizers."""
-        self.calls.post(self._take_back, block, streams)
+        self.calls.post(self._take_back, block, self.fences.next() if was_exported else None)
+
+    def duplicate(self, array: DeviceArray, address: int) -> DeviceArray:
+        """A complete copy of the array at `address`. From a consumer's thread."""
+
+        def copy() -> DeviceArray:
+            with self.transfer() as transfer:
+                result, target = transfer.result(array.shape, array.dtype)
+                if nbytes := _size(array.shape, array.dtype):
+                    self.driver.call("cuMemcpyDtoDAsync", target, address, nbytes, self._stream)
+                return result
+
+        return self.calls.submit(copy).result()
 
     def _open(self) -> None:
         driver, undo = self.driver, self._undo
@@ -87,19 +101,22 @@ class Device:
         }
         self._stream = driver.new_stream()
         undo.callback(driver.tidy, "cuStreamDestroy", self._stream)
-        self.uploader = Uploader(driver, self._stream)
-        undo.callback(self.uploader.close)
-        self._blocks = Blocks(driver, self._stream)
+        self._done = driver.new_event()
+        undo.callback(driver.tidy, "cuEventDestroy", self._done)
+        undo.callback(self.fences.close)
+        self._blocks = Blocks(driver, self._stream, self.fences)
+        self.uploader = Uploader(driver, self._stream, self._done)
+        self._undo_on_close.callback(self.uploader.close)
 
-    def _take_back(self, block: Block, streams: set[int]) -> None:
+    def _take_back(self, block: Block, fence: Fence | None) -> None:
         assert self._blocks is not None
-        self._blocks.give_back(block, streams)
+        self._blocks.give_back(block, fence)
         if self._closed:
             self._wind_down()
 
     def _close(self) -> bool:
         self._closed = True
-        self._undo.close()
+        self._undo_on_close.close()
         return self._wind_down()
 
     def _wind_down(self) -> bool:
@@ -107,6 +124,7 @@ class Device:
             self._blocks.free_unused()
             if self._blocks.lent:
                 return False
+        self._undo.close()
         self.driver.release()
         self.calls.stop()
         return True
@@ -132,8 +150,8 @@ class Transfer:
 
     def result(self, shape: tuple[int, ...], dtype: str) -> tuple[DeviceArray, int]:
         """An array to fill, and its address."""
-        block = self._blocks.take(math.prod(shape) * stand_in(dtype).itemsize)
-        self._held.append(claim := Claim(block, self._device.release))
+        block = self._blocks.take(_size(shape, dtype))
+        self._held.append(claim := Claim(block, self._device))
         return DeviceArray(claim, self._device.driver.index, shape, dtype), block.address
 
     def field(self, value: Any) -> Any:
@@ -150,13 +168,17 @@ class Transfer:
     def end(self) -> None:
         self._held.clear()
         while self._scratch:
-            self._blocks.give_back(self._scratch.pop(), set())
+            self._blocks.give_back(self._scratch.pop(), None)
 
     def _copy(self, array: NDArray[Any], address: int) -> int:
         native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         self._held.append(array := np.asarray(array, native, order="C"))
         self._device.uploader.copy(array, address)
         return address
+
+
+def _size(shape: tuple[int, ...], dtype: str) -> int:
+    return math.prod(shape) * stand_in(dtype).itemsize
 
 
 def _is_numeric(value: Any) -> bool:

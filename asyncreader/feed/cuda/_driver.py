@@ -10,7 +10,6 @@ from typing import Any
 from ..._errors import ReaderError
 
 INSTALL = 'Install the "cuda" extra: pip install ".[cuda]"'
-LEGACY_STREAM = 1
 
 
 class CudaError(ReaderError):
@@ -68,33 +67,28 @@ class Driver:
     def adopt_thread(self) -> None:
         """Only for a thread of our own."""
         self.call("cuCtxSetCurrent", self._context)
-        # Otherwise an allocation here would spoil a graph that the consumer is capturing.
-        relaxed = self.cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        self.call("cuThreadExchangeStreamCaptureMode", relaxed)
+        self._relax()
 
     @contextlib.contextmanager
     def borrow_thread(self) -> Iterator[None]:
         self.call("cuCtxPushCurrent", self._context)
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.tidy, "cuCtxPopCurrent")
+            undo.callback(self.tidy, "cuThreadExchangeStreamCaptureMode", self._relax())
             yield
-        finally:
-            self.tidy("cuCtxPopCurrent")
 
     def new_stream(self) -> int:
         """One that does not take turns with the default stream, where torch works."""
         return int(self.call("cuStreamCreate", int(self.cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
-    def record(self, stream: int) -> int:
-        """An event that follows all that the stream has been given. The caller destroys it."""
+    def new_event(self) -> int:
         flags = self.cu.CUevent_flags  # Without the first, a wait would spin on a core.
         quiet = int(flags.CU_EVENT_BLOCKING_SYNC) | int(flags.CU_EVENT_DISABLE_TIMING)
-        event = int(self.call("cuEventCreate", quiet))
-        try:
-            self.call("cuEventRecord", event, stream)
-        except CudaError:
-            self.tidy("cuEventDestroy", event)
-            raise
-        return event
+        return int(self.call("cuEventCreate", quiet))
+
+    def record_context(self, event: int) -> None:
+        """The event follows all work on every stream. Never while a graph is being captured."""
+        self.call("cuCtxRecordEvent", self._context, event)
 
     def has_happened(self, event: int) -> bool:
         try:
@@ -105,20 +99,22 @@ class Driver:
             return False
         return True
 
-    def drain(self, stream: int) -> None:
+    def drain(self, stream: int, event: int) -> None:
         """Sleeps until the stream has done all that it has been given."""
         try:
-            event = self.record(stream)
-        except CudaError:  # Callers free memory next, so wait even without an event.
+            self.call("cuEventRecord", event, stream)
+        except CudaError:  # Callers free memory next, so wait even without the event.
             self.call("cuStreamSynchronize", stream)
-            return
-        try:
+        else:
             self.call("cuEventSynchronize", event)
-        finally:
-            self.tidy("cuEventDestroy", event)
 
     def release(self) -> None:
         self.tidy("cuDevicePrimaryCtxRelease", self._device)
+
+    def _relax(self) -> Any:
+        """Or our calls would spoil a graph that the consumer is capturing. Returns the old mode."""
+        relaxed = self.cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        return self.call("cuThreadExchangeStreamCaptureMode", relaxed)
 
     def _capability(self, part: str) -> int:
         name = f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"

@@ -23,8 +23,8 @@ _STAGING_BYTES = 16 << 20
 class Uploader:
     """Used on the device's thread, except that the arena unpins from any."""
 
-    def __init__(self, driver: Driver, stream: int) -> None:
-        self._driver, self._stream = driver, stream
+    def __init__(self, driver: Driver, stream: int, event: int) -> None:
+        self._driver, self._stream, self._event = driver, stream, event
         self._lock = threading.Lock()
         self._pinned: set[int] = set()
         self._warned = False
@@ -51,7 +51,7 @@ class Uploader:
             self._driver.call("cuMemcpyHtoDAsync", address + offset, staged, count, self._stream)
 
     def wait(self) -> None:
-        self._driver.drain(self._stream)
+        self._driver.drain(self._stream, self._event)
         self._staged = 0
 
     def close(self) -> None:

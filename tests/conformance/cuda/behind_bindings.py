@@ -33,10 +33,11 @@ PROTOTYPES = {
     "cuCtxSetCurrent": "p",
     "cuCtxPushCurrent": "p",
     "cuCtxPopCurrent": "P",
-    "cuCtxSynchronize": "",
+    "cuCtxRecordEvent": "pp",
     "cuThreadExchangeStreamCaptureMode": "M",
     "cuStreamCreate": "Pi",
     "cuStreamDestroy": "p",
+    "cuStreamIsCapturing": "pI",
     "cuStreamSynchronize": "p",
     "cuStreamWaitEvent": "ppi",
     "cuEventCreate": "Pi",
@@ -51,6 +52,7 @@ PROTOTYPES = {
     "cuMemHostRegister": "ppi",
     "cuMemHostUnregister": "p",
     "cuMemcpyHtoDAsync": "pppp",
+    "cuMemcpyDtoDAsync": "pppp",
     "cuModuleLoadData": "Pe",
     "cuModuleUnload": "p",
     "cuModuleGetFunction": "Pps",
@@ -66,10 +68,13 @@ def entry_point(double, name, letters):
             for letter, value in zip(letters, arguments, strict=True)
             if letter not in "IP"
         ]
+        if letters == "M":
+            inputs = [ctypes.c_uint32.from_address(arguments[0]).value]
         status, result = double.call(name, *inputs)
         if result is not None:
-            kind = ctypes.c_uint64 if letters[0] == "P" else ctypes.c_uint32
-            kind.from_address(arguments[0]).value = int(result)
+            place = next(n for n, letter in enumerate(letters) if letter.isupper())
+            kind = ctypes.c_uint64 if letters[place] == "P" else ctypes.c_uint32
+            kind.from_address(arguments[place]).value = int(result)
         return int(status)
 
     kinds = [_INPUTS.get(letter, ctypes.c_uint64) for letter in letters]
@@ -83,10 +88,11 @@ def cubin():
 def exercise(double):
     checks, gpu = Checks(), Consumer(double)
     checks.test_mix_matches(gpu, "choice", "chw")
-    checks.test_memory_waits_for_queued_reads(gpu, "own")
+    checks.test_memory_waits_for_queued_reads(gpu, "JAX")
+    checks.test_copy_is_a_copy_even_after_the_block(gpu)
     _arena._IDLE_SECONDS = 0
     with reader(arrays(20), TAIL, device="cuda") as batches:
-        double.refuse["cuEventCreate"] = "OUT_OF_MEMORY"
+        double.refuse["cuEventRecord"] = "UNKNOWN"
         for batch in batches:
             gpu.tensor(batch["image"])
         batches._inside.engine.resources.arena.trim()
@@ -111,7 +117,7 @@ def main(folder):
     assert (double.faults, double.leaks) == ([], [])
     sources = Path(asyncreader.feed.cuda.__file__).parent.glob("*.py")
     used = {name for file in sources for name in re.findall(r'"(cu[A-Z]\w+)"', file.read_text())}
-    assert used == set(double.calls), used ^ set(double.calls)
+    assert used == set(double.calls) == set(PROTOTYPES), used ^ set(double.calls)
     print(len(used), "calls")
 
 

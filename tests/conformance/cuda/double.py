@@ -20,10 +20,14 @@ from asyncreader.feed.cuda import _kernels
 from .cpu import fenced
 
 Result = real.CUresult
-LEGACY, CONSUMERS_OWN = 1, 0x77
+Mode = real.CUstreamCaptureMode
+LEGACY, CONSUMERS_OWN, SIDE = 1, 0x77, 0x78
+# During a capture, these are allowed only on a thread in relaxed mode.
+_UNSAFE = ("cuMemAlloc", "cuMemFree", "cuMemHost", "cuEventQuery", "cuEventSynchronize")
 CONTEXT = 0xC0
 _WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxSet", "cuCtxPush")
 _JOBS = {"finish": _kernels.FINISH, "resample": _kernels.RESAMPLE}
+_checked = set()
 
 
 class Refused(Exception):
@@ -40,12 +44,16 @@ def _has_driver():
 
 
 def _check_signature(name, arguments):
+    """Once for each list of types, since the bindings search for the driver at every call."""
+    if (kinds := (name, *map(type, arguments))) in _checked:
+        return
     function = getattr(real, name)
     inspect.signature(function).bind(*arguments)
     if not _has_driver():
         # The bindings convert every argument before they find that the driver is missing.
         with contextlib.suppress(RuntimeError):
             function(*arguments)
+    _checked.add(kinds)
 
 
 class Stream:
@@ -74,9 +82,10 @@ class Double:
         self.at_gate = threading.Event()
         self.lock = threading.RLock()
         self.copied = []
-        self.retained = 0
+        self.retained = self.frees_that_waited = 0
         self.device, self.pinned, self.host, self.events, self.modules = {}, {}, {}, {}, {}
-        self.streams = {LEGACY: Stream(), CONSUMERS_OWN: Stream()}
+        self.streams = {LEGACY: Stream(), CONSUMERS_OWN: Stream(), SIDE: Stream()}
+        self.capturing = None  # The stream on which a graph is being captured, in global mode.
         self._kernels, self._freed, self._functions = kernels, [], {}
         self._handles = itertools.count(0x1000)
         self._thread = threading.local()
@@ -100,6 +109,8 @@ class Double:
             self.calls[name] += 1
             try:
                 assert self.has_context or name.startswith(_WITHOUT_CONTEXT), "no context"
+                if self.capturing and name.startswith(_UNSAFE):
+                    assert self._mode == Mode.CU_STREAM_CAPTURE_MODE_RELAXED, "spoils a capture"
                 if name in self.refuse:
                     raise Refused(self.refuse[name])
                 return Result.CUDA_SUCCESS, getattr(self, "_" + name)(*arguments)
@@ -118,11 +129,15 @@ class Double:
         with self.lock:
             kinds = ("retained", "device", "pinned", "host", "events", "modules")
             found = {kind: getattr(self, kind) for kind in kinds if getattr(self, kind)}
-            return sorted(found) + ["streams"] * (len(self.streams) > 2)
+            return sorted(found) + ["streams"] * (len(self.streams) > 3)
 
     @property
     def _contexts(self):
         return self._thread.__dict__.setdefault("contexts", [])
+
+    @property
+    def _mode(self):
+        return getattr(self._thread, "mode", Mode.CU_STREAM_CAPTURE_MODE_GLOBAL)
 
     def enqueue(self, stream, function, *addresses):
         with self.lock:
@@ -136,7 +151,11 @@ class Double:
 
     def free(self, address):
         memory = self.device.pop(address)
-        self._assert_unused(address, memory.size)
+        for stream in self.streams.values():  # It waits, but only for work that reads the memory.
+            uses = [any(0 <= a - address < memory.size for a in some) for _, some in stream.work]
+            if any(uses):
+                self.frees_that_waited += 1
+                stream.run_to(stream.queued - uses[::-1].index(True))
         memory[:] = 0xCD
         self._freed.append(memory)  # No later allocation may have its address.
 
@@ -194,12 +213,18 @@ class Double:
     def _cuCtxPopCurrent(self):
         return self._contexts.pop()
 
-    def _cuCtxSynchronize(self):
-        for stream in self.streams:
-            self._cuStreamSynchronize(stream)
+    def _cuCtxRecordEvent(self, context, event):
+        assert not self.capturing, "spoils a capture"
+        assert int(context) == CONTEXT and event in self.events
+        self.events[event] = [(stream, stream.queued) for stream in self.streams.values()]
 
     def _cuThreadExchangeStreamCaptureMode(self, mode):
-        return real.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+        old, self._thread.mode = self._mode, Mode(mode)
+        return old
+
+    def _cuStreamIsCapturing(self, stream):
+        assert stream in self.streams or stream == 2
+        return real.CUstreamCaptureStatus(int(stream == self.capturing))
 
     def _cuStreamCreate(self, flags):
         assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
@@ -212,25 +237,25 @@ class Double:
         self.streams[stream].run_to(self.streams[stream].queued)
 
     def _cuStreamWaitEvent(self, stream, event, flags):
-        other, count = self.events[event]
-        self.enqueue(stream, lambda: other.run_to(count))
+        for other, count in self.events[event]:
+            if other is not self.streams[stream]:
+                self.enqueue(stream, functools.partial(other.run_to, count))
 
     def _cuEventCreate(self, flags):
         assert flags & real.CUevent_flags.CU_EVENT_BLOCKING_SYNC, "waiting would spin"
         return real.CUevent(self._new(self.events, None))
 
     def _cuEventRecord(self, event, stream):
-        assert event in self.events
-        self.events[event] = self.streams[stream], self.streams[stream].queued
+        assert event in self.events and stream != self.capturing
+        self.events[event] = [(self.streams[stream], self.streams[stream].queued)]
 
     def _cuEventQuery(self, event):
-        stream, count = self.events[event]
-        if stream.done < count:
+        if any(stream.done < count for stream, count in self.events[event]):
             raise Refused("NOT_READY")
 
     def _cuEventSynchronize(self, event):
-        stream, count = self.events[event]
-        stream.run_to(count)
+        for stream, count in self.events[event]:
+            stream.run_to(count)
 
     def _cuEventDestroy(self, event):
         del self.events[event]
@@ -274,6 +299,10 @@ class Double:
             ctypes.memmove(target, source, nbytes)
 
         self.enqueue(stream, copy, source, target)
+
+    def _cuMemcpyDtoDAsync(self, target, source, nbytes, stream):
+        assert all(self._within(self.device, address, nbytes) for address in (target, source))
+        self.enqueue(stream, lambda: ctypes.memmove(target, source, nbytes), source, target)
 
     def _cuModuleLoadData(self, image):
         assert image.startswith(b"\x7fELF")

@@ -44,7 +44,6 @@ def test_staging_where_pinning_is_refused(gpu, double, caplog):
 
 def test_idle_pages_are_unpinned_before_they_go_and_pinned_again(gpu, double, monkeypatch):
     monkeypatch.setattr(_arena, "_IDLE_SECONDS", 0)
-    monkeypatch.setattr("asyncreader.engine._engine._TRIM_SECONDS", 0.01)
     unpin, last_rows = double._cuMemHostUnregister, []
 
     def look(address):
@@ -55,7 +54,8 @@ def test_idle_pages_are_unpinned_before_they_go_and_pinned_again(gpu, double, mo
     source = arrays(20)
     with reader(source, TAIL, device="cuda") as batches:
         list(batches)
-        until(lambda: last_rows and not double.pinned)
+        arena = batches._inside.engine.resources.arena
+        until(lambda: arena.trim() or (last_rows and not double.pinned))
         again = list(batches)
     assert all(any(row) for row in last_rows)  # Discarded pages read as zeros.
     assert [kind for kind, size in double.copied if size > 1000] == ["pinned"] * 8
@@ -110,7 +110,7 @@ def test_only_what_is_kept_outlives_the_block(gpu, double):
     with reader(arrays(30), TAIL, device="cuda") as batches:
         labels = [gpu.tensor(batch["label"]) for batch in batches]
     until(lambda: len(double.device) == 6)
-    assert double.leaks == ["device", "retained"]
+    assert not double.pinned and not double.host
     assert np.concatenate(labels).tolist() == list(range(10)) * 3
     del labels
     until(lambda: not double.leaks)
@@ -137,18 +137,7 @@ def test_slow_consumer_does_not_grow_the_pool(gpu, double):
         addresses = {gpu.read_later(batch["image"], "own")[0] for batch in batches}
     assert len(addresses) < 12
     assert double.calls["cuStreamWaitEvent"] > 20
-
-
-@pytest.mark.parametrize("stream", [None, -1, 0, 1, 2])
-def test_default_streams_are_waited_for(double, stream):
-    (batch,) = read(arrays(2), device="cuda")
-    capsule, ran = batch["image"].__dlpack__(stream=stream), []
-    double.enqueue(1, lambda: ran.append(len(double.device)))
-    del batch
-    until(lambda: len(double.device) == 1)
-    del capsule  # Never consumed.
-    until(lambda: not double.device)
-    assert ran == [1]
+    assert double.frees_that_waited <= 2  # Only the last batches have no fence.
 
 
 def test_export_dropped_during_an_exception(gpu):
@@ -165,7 +154,7 @@ def test_device_array_refuses_what_it_cannot_do(double):
     for misuse in (np.asarray, copy.copy):
         with pytest.raises(TypeError, match="from_dlpack"):
             misuse(array)
-    for options in ({"copy": True}, {"dl_device": (1, 0)}, {"dl_device": (2, 1)}):
+    for options in ({"dl_device": (1, 0)}, {"dl_device": (2, 1)}):
         with pytest.raises(BufferError):
             array.__dlpack__(**options)
 
@@ -179,13 +168,13 @@ def test_full_device(double):
         assert sum(1 for _ in batches) == 20
 
 
-@pytest.mark.parametrize("call", ["cuLaunchKernel", "cuEventCreate", "cuMemcpyHtoDAsync"])
+@pytest.mark.parametrize("call", ["cuLaunchKernel", "cuEventRecord", "cuMemcpyHtoDAsync"])
 def test_failed_call_leaves_no_work_behind(double, call):
     with reader(arrays(100), TAIL, device="cuda", on_error="skip") as batches:
         epoch = iter(batches)
         next(epoch)
         double.refuse[call] = "UNKNOWN"
-        if call == "cuEventCreate":  # It can wait without one.
+        if call == "cuEventRecord":  # It can wait without an event.
             assert sum(1 for _ in epoch) == 19
             return
         with pytest.raises(ar.ReaderError, match=f"{call} failed on cuda:0: CUDA_ERROR_UNKNOWN"):
