@@ -23,26 +23,18 @@ _SAMPLED_LINES = 200
 
 
 class ListFile:
-    """A list's `names`, their line `numbers`, and the `values` that follow them, by column.
-
-    `column` makes what takes a column's texts and their line numbers, as `Labels.extend` does.
-    """
+    """A list's `names`, their line `numbers`, and the `values` that follow them, by column."""
 
     def __init__(
-        self,
-        path: str,
-        given: Layout,
-        classes: Sequence[str] | None = None,
-        column: Callable[[], Any] | None = None,
-        **reading: Any,
+        self, path: str, given: Layout, column: Callable[[str], Any] = Labels, *reading: Any
     ) -> None:
-        pieces = read_pieces(path, **reading)
+        pieces = read_pieces(path, *reading)
         self.names, self.numbers, self.all_relative = Strings(), LineNumbers(), True
         # A last line without a newline is a piece of its own, so one piece may not be enough.
         head = list(itertools.islice(pieces, 2))
         first = (row for lines, numbers in head for row in zip(numbers, lines, strict=True))
         layout, last = find_layout(path, dict(itertools.islice(first, _SAMPLED_LINES)), given)
-        self.values = [column() if column else Labels(path, classes) for _ in range(1, layout.size)]
+        self.values = [column(path) for _ in range(layout.size - 1)]
         for lines, numbers in itertools.chain(head, pieces):
             titles = bisect.bisect_right(numbers, last)
             table, numbers = _split(path, layout, lines[titles:], numbers[titles:])
@@ -105,7 +97,7 @@ class ImageList(Images):
 
         lookup = None if roots[0].remote else exists
         given = Layout(delimiter, ignore_extra=ignore_extra, exists=lookup)
-        listed = ListFile(self.path, given, classes, encoding=encoding, limit=max_line_bytes)
+        listed = ListFile(self.path, given, lambda p: Labels(p, classes), encoding, max_line_bytes)
         if not listed.names:
             raise ConfigError(f"{self.path} lists no images.")
         self._numbers = listed.numbers

@@ -29,7 +29,7 @@ _NOT_CLASSES = {
 class Labels:
     """The first label decides whether they are numbers or class names."""
 
-    def __init__(self, path: str, classes: Sequence[str] | None) -> None:
+    def __init__(self, path: str, classes: Sequence[str] | None = None) -> None:
         self._path = path
         self._given = None if classes is None else class_numbers(classes)
         self._values = array("q")

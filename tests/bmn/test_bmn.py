@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import asyncreader as ar
 from asyncreader_paddle import video
-from asyncreader_paddle._shared.proposals import proposal_labels
+from asyncreader_paddle._shared.proposals.labels import proposal_labels
 from asyncreader_paddle.bmn import BMNReader
 
 NAMES = ["v_B", "v_a", "v_c", "v_d", "v_e"]

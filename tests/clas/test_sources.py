@@ -30,3 +30,17 @@ def test_loose_images_name_the_pictures_that_they_passed_over(tmp_path, caplog):
     (tmp_path / "notes.txt").write_text("notes")
     assert len(LooseImages(str(tmp_path))) == 1
     assert "1 in all: 1 like 'b.webp'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("my a.jpg\t1\t0\t1\nmy a.jpg\t1\n", "list.txt:1: the labels are separated by tabs"),
+        ("my a.jpg\t1,0,1\nmy a.jpg\t1\t0\t1\n", "list.txt:2: 1 labels, but line 1 has 3"),
+        ("my a.jpg\t1,0\nmy a.jpg\t1,012.jpg\t0,1\n", "list.txt:2: .*joined"),
+        ("my a.jpg\t1,0\nmy a.jpg\t1,0\tmy a.jpg\t0,1\n", "list.txt:2: .*joined"),
+    ],
+)
+def test_no_line_of_a_multi_label_list_is_misread(tmp_path, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        multi_label(tmp_path, text)

@@ -7,7 +7,7 @@ from ._job import (
     reader_options,
     trainer_seed,
 )
-from ._loader import Loader, samples_log
+from ._loader import Loader
 from ._operators import Array, Box, CropImage, DeterministicOp, KeepKeys, Op, Sample, run_operators
 from ._sampler import DistributedBatchSampler, Steps, derived_seed, permutation
 from .read import literal, with_literals
@@ -31,7 +31,6 @@ __all__ = [
     "rank_and_world_size",
     "reader_options",
     "run_operators",
-    "samples_log",
     "trainer_seed",
     "with_literals",
 ]

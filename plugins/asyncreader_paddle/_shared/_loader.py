@@ -14,7 +14,7 @@ import numpy as np
 
 import asyncreader as ar
 
-samples_log = logging.getLogger("asyncreader.samples")
+_log = logging.getLogger("asyncreader.samples")
 
 
 class Loader:
@@ -26,6 +26,9 @@ class Loader:
     While it lives, what readers log of their lost samples goes to the trainer's `log`: a logger,
     or the name of one that the trainer may have set up.
     """
+
+    keeps_errors = False
+    """An error that ends a pass is logged, and ends every later pass too, until `close()`."""
 
     def __init__(
         self,
@@ -44,11 +47,13 @@ class Loader:
         self._place = place
         self._entered = False
         self._next_epoch: int | None = None
+        self._batches: Any = None  # Of the pass under way.
+        self._error: Exception | None = None
         if isinstance(log, str):
             log = named if (named := logging.getLogger(log)).handlers else None
         if log is not None:
-            samples_log.addFilter(copier := functools.partial(_copy_to, log))
-            weakref.finalize(self, samples_log.removeFilter, copier)
+            _log.addFilter(copier := functools.partial(_copy_to, log))
+            weakref.finalize(self, _log.removeFilter, copier)
 
     @property
     def batch_sampler(self) -> Self:
@@ -78,27 +83,8 @@ class Loader:
 
     def _leave(self) -> bool:
         entered, self._entered, self.batch = self._entered, False, None
+        self._batches = self._error = None
         return entered
-
-    def _waiting(self) -> contextlib.AbstractContextManager[None]:
-        """Around each wait for a batch."""
-        return contextlib.nullcontext()
-
-    def _epoch(self) -> ar.Reader | ar.Epoch:
-        epoch, self._next_epoch = self._next_epoch, None
-        return self.reader if epoch is None else self.reader.epoch(epoch)
-
-    def _start(self) -> Iterator[ar.Batch]:
-        if not self._entered:
-            self.reader.__enter__()
-            self._entered = True
-        return iter(self._epoch())
-
-    async def _astart(self) -> AsyncIterator[ar.Batch]:
-        if not self._entered:
-            await self.reader.__aenter__()
-            self._entered = True
-        return aiter(self._epoch())
 
     def _deliver(self, batch: ar.Batch) -> list[Any]:
         self.batch = batch
@@ -120,16 +106,38 @@ class _Pass(Iterator[list[Any]], AsyncIterator[list[Any]]):
         return len(self._loader)
 
     def __next__(self) -> list[Any]:
-        with self._loader._waiting():
-            if self._batches is None:
-                self._batches = self._loader._start()
-            return self._loader._deliver(next(self._batches))
+        with self._watched() as loader:
+            if not loader._entered and self._batches is None:
+                loader.reader.__enter__()
+            return loader._deliver(next(self._begun(iter)))
 
     async def __anext__(self) -> list[Any]:
-        with self._loader._waiting():
-            if self._batches is None:
-                self._batches = await self._loader._astart()
-            return self._loader._deliver(await anext(self._batches))
+        with self._watched() as loader:
+            if not loader._entered and self._batches is None:
+                await loader.reader.__aenter__()
+            return loader._deliver(await anext(self._begun(aiter)))
+
+    def _begun(self, iterate: Callable[[Any], Any]) -> Any:
+        if self._batches is None:
+            loader = self._loader
+            loader._entered, epoch, loader._next_epoch = True, loader._next_epoch, None
+            source = loader.reader if epoch is None else loader.reader.epoch(epoch)
+            self._batches = loader._batches = iterate(source)
+        return self._batches
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[Loader]:
+        if (loader := self._loader)._error is not None:
+            raise loader._error
+        try:
+            yield loader
+        except Exception as error:
+            ended = isinstance(error, StopIteration | StopAsyncIteration)
+            # A pass that the caller has closed or replaced says nothing about the data.
+            if loader.keeps_errors and not ended and self._batches is loader._batches:
+                loader._error = error
+                _log.error("The loader has stopped: %s", error)
+            raise
 
 
 def _copy_to(log: Any, record: logging.LogRecord) -> bool:
@@ -137,7 +145,7 @@ def _copy_to(log: Any, record: logging.LogRecord) -> bool:
     if log not in (told := vars(record).setdefault("told", [])):
         told.append(log)
         log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
-    return samples_log.hasHandlers()
+    return _log.hasHandlers()
 
 
 def _to_tensor(paddle: Any, value: Any, place: Any) -> Any:

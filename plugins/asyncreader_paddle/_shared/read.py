@@ -11,13 +11,14 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from asyncreader import ConfigError
-from asyncreader.config import Section, arithmetic
+from asyncreader.config import Section, arithmetic, build_operators
 
 T = TypeVar("T")
+Getter: TypeAlias = Callable[[Section, str], T]
 
 _MAX_LITERAL = 1000
 # Only such text reaches Python's parser, which prints warnings about other text, such as `1if`.
@@ -28,7 +29,12 @@ _LITERAL = re.compile(
 
 
 def literal(value: Any) -> Any:
-    """What a string such as `None`, `1e-4` or `(1, 2)` spells. Anything else stays as it is."""
+    """What a string such as `None`, `1e-4` or `(1, 2)` spells. Anything else stays as it is.
+
+    A map's values are read so too, at any depth, but not what is inside lists.
+    """
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
     if not isinstance(value, str) or len(value) > _MAX_LITERAL or not _LITERAL.fullmatch(value):
         return value
     try:
@@ -38,14 +44,7 @@ def literal(value: Any) -> Any:
 
 
 def with_literals(config: Section) -> Section:
-    """The config with `literal` applied to the values of nested maps, but not inside lists."""
-    return Section(_convert(dict(config)), file=config.file, path=config.path)
-
-
-def _convert(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _convert(item) for key, item in value.items()}
-    return literal(value)
+    return Section(literal(dict(config)), file=config.file, path=config.path)
 
 
 def together(*steps: Callable[[], Any], also: Iterable[Callable[[], Any]] = ()) -> list[Any]:
@@ -68,10 +67,10 @@ def together(*steps: Callable[[], Any], also: Iterable[Callable[[], Any]] = ()) 
     raise errors[0]
 
 
-def each_entry(entries: Iterable[Section], build: Callable[[Section], list[Any]]) -> list[Any]:
-    """The operators of all entries, or one error for all that cannot be built."""
-    groups = together(*(functools.partial(build, entry) for entry in entries))
-    return [operator for group in groups for operator in group]
+def build_all(entries: Iterable[Section], table: Mapping[str, Any], **options: Any) -> list[Any]:
+    """`build_operators`, with one error for all the entries that cannot be built."""
+    steps = (functools.partial(build_operators, [entry], table, **options) for entry in entries)
+    return [operator for group in together(*steps) for operator in group]
 
 
 def overridden(given: Section, **values: Any) -> Section:
@@ -79,12 +78,8 @@ def overridden(given: Section, **values: Any) -> Section:
     return Section({**given, **values}, file=given.file, path=given.path)
 
 
-def count(given: Section, key: str) -> int:
-    return given.integer(key, minimum=1)
-
-
-def natural(given: Section, key: str) -> int:
-    return given.integer(key, minimum=0)
+count: Getter[int] = functools.partial(Section.integer, minimum=1)
+natural: Getter[int] = functools.partial(Section.integer, minimum=0)
 
 
 def positive(given: Section, key: str) -> float:
@@ -116,7 +111,7 @@ def items(given: Section, key: str) -> Section:
     return Section(numbered, file=given.file, path=f"{given.path}.{key}".lstrip("."))
 
 
-def series(getter: Callable[[Section, str], T], *lengths: int) -> Callable[[Section, str], list[T]]:
+def series(getter: Getter[T], *lengths: int) -> Getter[list[T]]:
     """The getter for a list of such values. With `lengths`, it must have one of them."""
 
     def get(given: Section, key: str) -> list[T]:
@@ -157,7 +152,7 @@ Positive: TypeAlias = Annotated[float, positive]
 Numbers: TypeAlias = Annotated[Any, numbers]
 Size: TypeAlias = Annotated[tuple[int, int], height_first]
 
-_GETTERS: dict[Any, Callable[[Section, str], Any]] = {
+_GETTERS: dict[Any, Getter[Any]] = {
     Any: Section.get,
     bool: Section.boolean,
     int: Section.integer,

@@ -10,7 +10,9 @@ import asyncreader as ar
 from asyncreader.config import Section, load
 
 from .._shared import KeepKeys
-from .._shared.proposals import LABELS, Annotations, DecodeFeature, ProposalLabels, usual_channels
+from .._shared.proposals.annotations import Annotations
+from .._shared.proposals.features import DecodeFeature, usual_channels
+from .._shared.proposals.labels import LABELS, ProposalLabels
 
 name = "bmn"
 _FIELDS = {

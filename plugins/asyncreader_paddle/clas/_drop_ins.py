@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import Loader, run_operators, samples_log, with_literals
+from .._shared import Loader, run_operators, with_literals
 from ._current import current_reader
 from ._legacy import legacy_reader
 from ._mixes import Mixes
@@ -51,35 +50,12 @@ class Reader(Loader):
 
 
 class DataLoader(Loader):
-    """An error that ends a pass is logged, and ends every later pass too, until `close()`.
-
-    PaddleClas's training loop takes any error for the end of a pass, and starts another.
-    """
+    keeps_errors = True  # The training loop takes any error for the end of a pass, and restarts.
 
     def __init__(self, reader: ar.Reader, mix: Any, place: Any) -> None:
         super().__init__(reader, operator.itemgetter("image", "label"), place=place, log="ppcls")
         # Training leaves out the top-k metric if this is set, since labels are then soft.
         self.collate_fn = _Entry([mix] if callable(mix) else list(mix)) if mix else None
-        self._error: Exception | None = None
-
-    @contextlib.contextmanager
-    def _waiting(self) -> Iterator[None]:
-        if self._error is not None:
-            raise self._error
-        try:
-            yield
-        except (StopIteration, StopAsyncIteration):
-            raise
-        except Exception as error:
-            # An iterator that the caller has closed or replaced says nothing about the data.
-            if self._entered and not str(error).startswith("This pass was abandoned"):
-                self._error = error
-                samples_log.error("The loader has stopped: %s", error)
-            raise
-
-    def _leave(self) -> bool:
-        self._error = None
-        return super()._leave()
 
 
 def build_dataloader(
@@ -130,11 +106,8 @@ def create_operators(
     """
     given = Section({"params": params, "dialect": dialect})
     legacy = given.choice("dialect", _DIALECTS) == "paddleclas-2020"
-    transforms, mixes = (
-        Transforms(legacy=legacy, layout=None),
-        Mixes(legacy=legacy, classes=class_num),
-    )
-    transforms.table |= mixes.table
+    transforms = Transforms(legacy=legacy, layout=None)
+    transforms.table |= Mixes(legacy=legacy, classes=class_num).table
     shared = {} if class_num is None else {"class_num": class_num}
     return [_Entry(transforms.build([entry], shared)) for entry in given.sections("params")]
 

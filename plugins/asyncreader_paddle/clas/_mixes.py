@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from asyncreader import ConfigError, ops
-from asyncreader.config import Section, build_operators
+from asyncreader.config import Section
 
-from .._shared.read import each_entry, typed
+from .._shared.read import build_all, typed
 
 
 class Mixes:
@@ -28,8 +28,9 @@ class Mixes:
             self.table["OpSampler"] = self._sampler
 
     def build(self, entries: Iterable[Section]) -> list[Any]:
-        options: dict[str, Any] = {"shared": self._shared, "unsupported": ["MixupCutmixHybrid"]}
-        return each_entry(entries, lambda entry: build_operators([entry], self.table, **options))
+        return build_all(
+            entries, self.table, shared=self._shared, unsupported=["MixupCutmixHybrid"]
+        )
 
     def _options(self, class_num: int | None) -> dict[str, Any]:
         if class_num is None and not self._legacy:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import os
 import re
@@ -33,7 +32,6 @@ from ._errors import SampleNumException
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|BM.{4}\0{4}|II\*\0|MM\0\*|\x01\xda", re.S
 )
-_INTEGERS = "the labels must be integers, such as 1,0,1."
 
 
 def image_list(section: Section, list_key: str, root_key: str, *, ignore_extra: bool) -> ImageList:
@@ -85,32 +83,35 @@ class _Vectors:
         self._path, self.values, self.width, self._first = path, array("f"), 0, 0
 
     def extend(self, texts: list[str], numbers: Sequence[int]) -> None:
-        read: Any = functools.cache(whole_number)
         if not self.width:
             self.width, self._first = texts[0].count(",") + 1, numbers[0]
+        cells = ",".join(texts).split(",")
+        known: dict[str, Any] = {cell: whole_number(cell) for cell in set(cells)}
+        wrong = {cell for cell in known if known[cell] is None}
         for text, number in zip(texts, numbers, strict=True):
-            try:
-                self.values.fromlist(row := list(map(read, text.split(","))))
-            except TypeError:
-                problem = JOINED if is_media(text) else _INTEGERS
-                raise ConfigError(f"{self._path}:{number}: {problem}") from None
-            if len(row) != self.width:
-                problem = f"{len(row)} labels, but line {self._first} has {self.width}."
-                raise ConfigError(f"{self._path}:{number}: {problem}")
+            if wrong and wrong.intersection(text.split(",")):
+                problem = JOINED if is_media(text) else "the labels must be integers, as in 1,0,1."
+            elif (width := text.count(",") + 1) != self.width:
+                problem = f"{width} labels, but line {self._first} has {self.width}."
+            else:
+                continue
+            raise ConfigError(f"{self._path}:{number}: {problem}")
+        self.values.fromlist(list(map(known.__getitem__, cells)))
 
 
 class MultiLabelList(_Records):
     """Lines of a path, a tab, and a comma-separated integer for each class."""
 
     def __init__(self, path: str, root: str, *, with_ratio: bool) -> None:
-        lines, folder, column = Lines(path), Root(root), _Vectors(path)
+        lines, folder = Lines(path), Root(root)
         exists = None if folder.remote else lambda name: os.path.isfile(folder.join(name))
-        layout = Layout("\t", ignore_extra=True, exists=exists)
-        listed = ListFile(lines.path, layout, column=lambda: column)
-        if not listed.names or not column.values:
+        listed = ListFile(lines.path, Layout("\t", ignore_extra=True, exists=exists), _Vectors)
+        if not listed.names or not listed.values:
             raise ConfigError(f"{path} lists no images with labels.")
-        if column.width == 1 and re.search(r"(\t *[01] *){2}\s*$", lines[-1]):
-            raise lines.error(-1, "the labels are separated by tabs. Use commas: 1,0,1.")
+        [column] = listed.values
+        for index, line in enumerate(lines if column.width == 1 else ()):
+            if re.search(r"(\t *[01] *){2}\s*$", line):
+                raise lines.error(index, "the labels are separated by tabs. Use commas: 1,0,1.")
         self._root, self._names, self._fingerprint = folder.name, listed.names, lines.fingerprint()
         self.locate: Callable[[int], str] = lambda index: f"{path}:{listed.numbers.get(index)}"
         choose_root([folder], listed.names, path, self.locate(0), check=True)

@@ -76,7 +76,8 @@ class Transforms:
                 if not self._ours:
                     self.layout = None
 
-        return read.each_entry(entries, build)
+        groups = read.together(*(functools.partial(build, entry) for entry in entries))
+        return [operator for group in groups for operator in group]
 
     def _followed(self, name: str, factory: Callable[..., Any]) -> Callable[..., Any]:
         build = read.typed(factory, _NEWER_PARAMETERS.get(name, ()) if self._legacy else ())

@@ -95,31 +95,30 @@ class MultiScaleSampler:
                 break
             plan.append((height, width, min(rows, left)))
             left -= rows
-        return Steps(len(plan), functools.partial(self._make, plan, epoch, seed, rank, world_size))
 
-    def _make(
-        self, plan: list[tuple[int, int, int]], epoch: int, seed: int, rank: int, world_size: int
-    ) -> Iterator[Step]:
         def order(count: int, purpose: int) -> Array:
             if not self._training:
                 return np.arange(count)
             return permutation(count, derived_seed(seed, epoch, purpose))
 
-        chosen = self._selection.indices(seed, epoch)
-        chosen = chosen[order(len(chosen), _ORDER)]
-        if self._ratios is not None:
-            chosen = chosen[np.argsort(self._ratios[chosen], kind="stable")]
-        # Sorted samples would otherwise meet the same scale in every epoch.
-        plan = [plan[place] for place in order(len(plan), _SCALES)]
-        ends = list(itertools.accumulate(rows for _, _, rows in plan))
-        for step in order(len(plan), _BATCHES):
-            height, width, rows = plan[step]
-            places = np.arange(ends[step] - rows, ends[step]) * world_size + rank
-            indices = chosen[np.minimum(places, len(chosen) - 1)]
+        def make() -> Iterator[Step]:
+            chosen = self._selection.indices(seed, epoch)
+            chosen = chosen[order(len(chosen), _ORDER)]
             if self._ratios is not None:
-                ratio = min(float(self._ratios[indices].mean()), self._most_width / height)
-                width = height * max(1, round(ratio))
-            yield Step(indices, places >= len(chosen), {"size": (height, width)})
+                chosen = chosen[np.argsort(self._ratios[chosen], kind="stable")]
+            # Sorted samples would otherwise meet the same scale in every epoch.
+            shapes = [plan[place] for place in order(len(plan), _SCALES)]
+            ends = list(itertools.accumulate(rows for _, _, rows in shapes))
+            for step in order(len(plan), _BATCHES):
+                height, width, rows = shapes[step]
+                places = np.arange(ends[step] - rows, ends[step]) * world_size + rank
+                indices = chosen[np.minimum(places, len(chosen) - 1)]
+                if self._ratios is not None:
+                    ratio = min(float(self._ratios[indices].mean()), self._most_width / height)
+                    width = height * max(1, round(ratio))
+                yield Step(indices, places >= len(chosen), {"size": (height, width)})
+
+        return Steps(len(plan), make)
 
 
 def _read_scale(scales: Section, key: str) -> tuple[int, ...]:

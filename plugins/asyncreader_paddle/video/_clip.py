@@ -16,6 +16,11 @@ from asyncreader import Context, SampleError, ops
 
 from .._shared import Array, Box, CropImage, Sample
 
+# The keys of a step's settings.
+STEP = "short_cycle_step"
+FRAMES = "num_frames"
+CROP = "crop_size"
+
 _TO_FLOAT = ops.Normalize(0, 1, scale=1)
 _MIRROR = ops.RandomFlip(1)
 _TO_CHW = ops.ToCHW()

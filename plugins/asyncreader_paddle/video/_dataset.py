@@ -9,10 +9,11 @@ import asyncreader as ar
 from asyncreader.config import Section
 
 from .._shared import read, run_operators
-from .._shared.proposals import Annotations, usual_channels
+from .._shared.proposals.annotations import Annotations
+from .._shared.proposals.features import usual_channels
+from ._clip import STEP
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
 from ._lists import FrameList, VideoList, ViewList
-from ._multigrid import STEP
 from ._pipeline import FIELDS, Fields, Pipeline
 from ._tensors import LoadFeat, PackOutput
 

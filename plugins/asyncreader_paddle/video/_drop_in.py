@@ -12,10 +12,11 @@ import asyncreader as ar
 from asyncreader.config import Section, load
 
 from .._shared import Loader, TrainerSeededReader, reader_options, run_operators, with_literals
-from .._shared.proposals import segment_shares
+from .._shared.proposals.annotations import segment_shares
 from .._shared.read import count, series
+from ._clip import STEP
 from ._dataset import Dataset, in_order
-from ._multigrid import STEP, MultigridSampler, Stage
+from ._multigrid import MultigridSampler, Stage
 from ._pipeline import Pipeline, build_mix
 
 _INPUTS = {"filename": "path", "frame_dir": "path", "imgs": "image"}

@@ -14,8 +14,7 @@ from asyncreader.config import Section
 
 from .._shared import Array, Sample
 from .._shared.read import Count, Positive
-from ._clip import Clip
-from ._multigrid import FRAMES, STEP
+from ._clip import FRAMES, STEP, Clip
 
 FRAME_PATTERN = "img_{:05}.jpg"
 _DENSE_SPAN = 64

@@ -12,8 +12,7 @@ from asyncreader import ConfigError, Context, SampleError, ops
 
 from .._shared import Box, CropImage, Sample
 from .._shared.read import Count, Natural, Size, positive, series
-from ._clip import Clip, ClipOperator
-from ._multigrid import CROP, STEP
+from ._clip import CROP, STEP, Clip, ClipOperator
 
 Backend: TypeAlias = Literal["pillow", "cv2"]
 Pair: TypeAlias = Annotated[Sequence[float], series(positive, 2)]

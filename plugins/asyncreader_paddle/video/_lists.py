@@ -15,12 +15,12 @@ from asyncreader.sources.listing import Layout, ListFile, as_path
 from ._frames import FRAME_PATTERN
 
 
-class _List:
+class VideoList:
     """Each line starts with a path, and ends with `numbers` whole numbers, the last a label."""
 
-    def __init__(self, config: Section, numbers: int, suffix: str = "") -> None:
+    def __init__(self, config: Section, numbers: int = 1, suffix: str | None = None) -> None:
         self._prefix, path = config.string("data_prefix", ""), config.string("file_path")
-        self._suffix = suffix
+        self._suffix = config.string("suffix", "") if suffix is None else suffix
         exists = None if "://" in self._prefix else lambda name: os.path.exists(self._path(name))
         with config.blame("file_path"):
             self._file = as_path(path, "A list")
@@ -53,7 +53,7 @@ class _List:
         return path
 
 
-class FrameList(_List):
+class FrameList(VideoList):
     def __init__(self, config: Section) -> None:
         self._pattern = config.string("suffix", FRAME_PATTERN)
         try:
@@ -62,26 +62,21 @@ class FrameList(_List):
             numbered = False
         if not numbered:
             raise config.error(f"must number the frames, as {FRAME_PATTERN} does.", "suffix")
-        super().__init__(config, 2)
+        super().__init__(config, 2, suffix="")
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         record, count = super().__getitem__(index), self._numbers[0][index]
         return {**record, "data": None, "frames_len": count, "suffix": self._pattern}
 
 
-class VideoList(_List):
-    def __init__(self, config: Section) -> None:
-        super().__init__(config, 1, config.string("suffix", ""))
-
-
-class ViewList(_List):
+class ViewList(VideoList):
     """An entry for each temporal view and spatial crop of each line."""
 
     def __init__(self, config: Section, *, numbered: bool) -> None:
         self._views = config.integer("num_ensemble_views", 1, minimum=1)
         self._crops = config.integer("num_spatial_crops", 1, minimum=1)
         self._numbered = numbered
-        super().__init__(config, 1)
+        super().__init__(config)
         total = len(self._names) * self._views * self._crops
         self._entries: Any = range(total)
         if wanted := config.integer("num_samples_precise_bn", None, minimum=1):

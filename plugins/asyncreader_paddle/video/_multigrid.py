@@ -12,20 +12,8 @@ from asyncreader.config import Section, load
 
 from .._shared import DistributedBatchSampler, Steps, permutation, with_literals
 from .._shared.read import natural, positive, series
-
-# The keys of a step's settings.
-STEP = "short_cycle_step"
-FRAMES = "num_frames"
-CROP = "crop_size"
-
-
-def entries_of(chain: Section) -> list[Section]:
-    """A pipeline's keys mean nothing, and each holds an operator or a list of them."""
-    entries = []
-    for key, value in chain.items():
-        is_list = isinstance(value, list | tuple | None)
-        entries += chain.sections(key, required=False) if is_list else [chain.section(key)]
-    return entries
+from ._clip import CROP, FRAMES, STEP
+from ._pipeline import entries_of
 
 
 class Phase(NamedTuple):

@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from asyncreader import ConfigError, Context, SampleError, ops
-from asyncreader.config import Section, arithmetic, build_operators
+from asyncreader.config import Section, arithmetic
 
 from .._shared import DeterministicOp, Sample
-from .._shared.read import Positive, each_entry, typed
+from .._shared.read import Positive, build_all, typed
 from . import _geometry
 from ._clip import Clip, ClipOperator
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
-from ._multigrid import entries_of
 from ._tensors import GetMatchMap, GetVideoLabel, Image2Array, LoadFeat, Normalization, PackOutput
 
 T = TypeVar("T")
@@ -44,7 +43,7 @@ class Pipeline(DeterministicOp):
 
     def __init__(self, config: Section) -> None:
         self.config = config
-        self.operators = each_entry(entries_of(config), _build)
+        self.operators = build_all(entries_of(config), _OPERATORS, unsupported=_UNSUPPORTED.split())
         self.has_foreign = any(type(op) not in _KINDS for op in self.operators)
         self.uses_globals = self.has_foreign
         self.deterministic = not self.has_foreign and not any(
@@ -112,8 +111,13 @@ class Pipeline(DeterministicOp):
         return sample
 
 
-def _build(entry: Section) -> list[Any]:
-    return build_operators([entry], _OPERATORS, unsupported=_UNSUPPORTED.split())
+def entries_of(chain: Section) -> list[Section]:
+    """A pipeline's keys mean nothing, and each holds an operator or a list of them."""
+    entries = []
+    for key, value in chain.items():
+        is_list = isinstance(value, list | tuple | None)
+        entries += chain.sections(key, required=False) if is_list else [chain.section(key)]
+    return entries
 
 
 # What the sources tell the operators.
@@ -149,4 +153,4 @@ _MIXES: dict[str, Any] = {
 
 
 def build_mix(config: Section) -> list[Any]:
-    return build_operators([config], _MIXES) if config else []
+    return build_all([config], _MIXES) if config else []

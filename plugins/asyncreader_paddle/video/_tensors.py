@@ -13,7 +13,8 @@ from asyncreader import ConfigError, Context, SampleError, ops
 from asyncreader.config import Section
 
 from .._shared import Sample
-from .._shared.proposals import DecodeFeature, ProposalLabels, feature_path
+from .._shared.proposals.features import DecodeFeature, feature_path
+from .._shared.proposals.labels import ProposalLabels
 from .._shared.read import Count, count, series
 from ._clip import Clip, ClipOperator
 

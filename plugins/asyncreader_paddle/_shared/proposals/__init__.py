@@ -1,0 +1,1 @@
+"""BMN's samples, which its own reader and PaddleVideo share."""
