@@ -11,7 +11,7 @@ demo: $(VENV)/with-core
 # Compiled first: where Python writes no bytecode, each worker would compile the package again.
 test: $(VENV)/with-test native
 	$(BIN)/python -m compileall -q asyncreader plugins
-	$(BIN)/pytest -q --ignore tests/conformance --ignore tests/gpu
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --ignore tests/conformance --ignore tests/gpu
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NoReturn, overload
 
@@ -101,6 +101,7 @@ class Ragged:
             spread[mask] = lengths
             mask = np.arange(width) < spread[..., None]
         # np.full would wrap a fill that the dtype cannot hold; np.array refuses it.
+        refuse_overflow([fill], self.values.dtype)
         filler = np.array(fill, dtype=self.values.dtype)
         dense = np.full(mask.shape + self.values.shape[1:], filler, dtype=self.values.dtype)
         dense[mask] = self.values
@@ -140,3 +141,14 @@ def _as_lengths(level: ArrayLike) -> NDArray[np.int64]:
     ):
         raise ValueError(f"each level's lengths are a list of integers from 0 up, not {lengths!r}")
     return lengths.astype(np.int64, copy=False)
+
+
+def refuse_overflow(values: Iterable[Any], dtype: np.dtype[Any]) -> None:
+    """NumPy 2 refuses a Python integer that the dtype cannot hold, but NumPy 1 would wrap it."""
+    if dtype.kind in "iu" and np.__version__.startswith("1."):
+        limits = np.iinfo(dtype)
+        for value in values:
+            if isinstance(value, list | tuple):
+                refuse_overflow(value, dtype)
+            elif type(value) is int and not limits.min <= value <= limits.max:
+                raise OverflowError(f"Python integer {value} out of bounds for {dtype}")

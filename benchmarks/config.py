@@ -85,7 +85,9 @@ def main():
 
     for name, values in rates.items():
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
-        print(f"{name:<12} {statistics.median(values):>7,.0f} images/s ({spread})")
+        stats = both[name].stats()
+        native = f"{stats.native_samples:,} of {stats.samples:,} by the native kernel"
+        print(f"{name:<12} {statistics.median(values):>7,.0f} images/s ({spread}), {native}")
     ratios = [ours / hand for hand, ours in zip(*rates.values(), strict=True)]
     print(f"from_config / by hand: {statistics.median(ratios):.3f} (median of the rounds' ratios)")
 

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._ragged import refuse_overflow
+
 _PLAIN = frozenset({list, tuple})
 
 
@@ -80,6 +82,7 @@ def _stack(sequences: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         shape.append(len(first))
     if type(first) is int and dtype.kind in "iu" and (ids := _read_ids(inner, dtype)) is not None:
         return ids.reshape(shape)
+    refuse_overflow(chain.from_iterable(sequences), dtype)
     # Anything is true or false, so for bool np.fromiter would take a misplaced list for a number.
     if type(first) in (int, float) and dtype.kind != "b":
         return np.fromiter(chain.from_iterable(inner), dtype, math.prod(shape)).reshape(shape)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from asyncreader import ops
-from tests.ops.images import SAMPLINGS, exif, noise, segment, smooth
+from tests.ops.images import SAMPLINGS, encoded, exif, noise, segment, smooth
 
 FILTERS = [
     {},
@@ -76,10 +76,8 @@ def regular_jpeg(pick, longest=150):
     else:
         options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, optimised]
         options += [cv2.IMWRITE_JPEG_RST_INTERVAL, pick.choice([0, 0, 1, 3, 11, 500])]
-        if sampling != "grey":
-            options += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, SAMPLINGS[sampling]]
         stored = image[..., 0] if sampling == "grey" else image
-        data = cv2.imencode(".jpg", stored, options)[1].tobytes()
+        data = encoded(stored, sampling, options)
     if pick.random() < 0.3:
         data = data[:2] + segment(0xE1, b"Exif\0\0" + exif(pick.randint(1, 8))) + data[2:]
     return data + pick.choice([b"", b"", b"\xff\xd8 a video"])

@@ -7,6 +7,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 from asyncreader import SampleError
@@ -34,15 +35,19 @@ def segment(marker, payload):
     return struct.pack(">BBH", 0xFF, marker, len(payload) + 2) + payload
 
 
+def encoded(stored, sampling, options):
+    """A JPEG of BGR or grey pixels. Before OpenCV 4.7, only 420 and grey follow `options`."""
+    if sampling not in ("420", "grey"):
+        if not hasattr(cv2, "IMWRITE_JPEG_SAMPLING_FACTOR"):
+            return simplejpeg.encode_jpeg(np.ascontiguousarray(stored), 95, "BGR", sampling)
+        options = [*options, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, SAMPLINGS[sampling]]
+    return cv2.imencode(".jpg", stored, options)[1].tobytes()
+
+
 def jpeg(image, sampling="420", progressive=False, restart=0, orientation=None):
     options = [cv2.IMWRITE_JPEG_PROGRESSIVE, int(progressive)]
     options += [cv2.IMWRITE_JPEG_RST_INTERVAL, restart]
-    if sampling == "grey":
-        image = image[..., 0]
-    else:
-        image = image[..., ::-1]
-        options += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, SAMPLINGS[sampling]]
-    data = cv2.imencode(".jpg", image, options)[1].tobytes()
+    data = encoded(image[..., 0] if sampling == "grey" else image[..., ::-1], sampling, options)
     if orientation is not None:
         data = data[:2] + segment(0xE1, b"Exif\0\0" + exif(orientation)) + data[2:]
     return data

@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import re
 import struct
 import threading
 import tracemalloc
@@ -31,6 +32,13 @@ has_avif = pytest.mark.skipif(
 
 def decode(data, **options):
     return run([ops.Decode(**options)], data)
+
+
+def assert_silent(capfd):
+    out, err = capfd.readouterr()
+    if cv2.__version__.startswith("4.6."):  # It prints this line whatever its log level.
+        err = re.sub(r"imdecode_\(.*\n+", "", err)
+    assert (out, err) == ("", "")
 
 
 def opencv(extension, image):
@@ -282,7 +290,7 @@ def test_rarer_formats(data, capfd):
         decode(data, max_pixels=959)
     with pytest.raises(SampleError, match=r"truncated|corrupt"):
         decode(data[: len(data) // 2])
-    assert capfd.readouterr() == ("", "")
+    assert_silent(capfd)
 
 
 def test_radiance_highlights_are_white():
@@ -319,7 +327,7 @@ def test_a_bmp_with_unusual_bit_fields():
 def test_what_we_lack_is_called_unsupported(data, what, capfd):
     with pytest.raises(SampleError, match=f"{what}.* is unsupported. Convert"):
         decode(data)
-    assert capfd.readouterr() == ("", "")
+    assert_silent(capfd)
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("pillow_heif")), reason="it is installed")
