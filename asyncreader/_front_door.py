@@ -10,6 +10,7 @@ from ._errors import ConfigError
 from ._lifetime import Lifetime, Openable
 from ._options import Options
 from .engine import Engine, Meter, open_engine
+from .ops.internal import check_joints
 from .pool import Pool
 from .sources.internal import Source
 
@@ -24,6 +25,7 @@ class FrontDoor(Openable[T]):
             raise ConfigError("Give workers= or pool=, not both: a pool has its own workers.")
         if pool is not None and not isinstance(pool, Pool):
             raise ConfigError(f"pool must be an asyncreader.Pool, not {pool!r}.")
+        check_joints(options.transforms)
         self._source, self._options = source, options
         self._pool, self._pool_is_shared = Pool(workers) if pool is None else pool, pool is not None
         if options.sample_timeout is not None and self._pool._threaded:
@@ -41,12 +43,7 @@ class FrontDoor(Openable[T]):
     ) -> Lifetime[T]:
         """A shared pool's loop runs the stages too, so jobs need not cross between threads."""
         supervisor = self._pool._entered() if self._pool_is_shared else None
-        parts = (
-            self._source,
-            self._options,
-            meter,
-            self._pool,
-            supervisor,
-        )  # Not self: it may be collected.
+        # Not self: it may be collected.
+        parts = self._source, self._options, meter, self._pool, supervisor
         outer = self._pool._lifetime if self._pool_is_shared else None
         return Lifetime(self, lambda: around(open_engine(*parts)), outer)

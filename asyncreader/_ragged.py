@@ -5,10 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+_LEAST_MASK_PIXELS = 1 << 14
 
 
 class Rows(np.ndarray[Any, Any]):
@@ -18,6 +20,39 @@ class Rows(np.ndarray[Any, Any]):
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(Rows)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Objects' masks are mostly zeros, so only the box around each is pickled."""
+        array = np.asarray(self)
+        if not _are_masks(array):
+            return _as_rows, (array,)
+        patches = []
+        for plane in array:
+            down = nonzero_stretch(plane.max(1))
+            across = nonzero_stretch(plane[down].max(0, initial=0))
+            patches.append((down, across, plane[down, across]))
+        return _painted, (array.shape, array.dtype, patches)
+
+
+def _are_masks(array: NDArray[Any]) -> bool:
+    large = array.ndim == 3 and array.shape[1] * array.shape[2] >= _LEAST_MASK_PIXELS
+    return large and array.dtype.kind in "bu"
+
+
+def _as_rows(array: NDArray[Any]) -> Rows:
+    return array.view(Rows)
+
+
+def _painted(shape: tuple[int, ...], dtype: Any, patches: list[Any]) -> Rows:
+    masks = np.zeros(shape, dtype)
+    for plane, (down, across, patch) in zip(masks, patches, strict=True):
+        plane[down, across] = patch
+    return masks.view(Rows)
+
+
+def nonzero_stretch(values: NDArray[Any]) -> slice:
+    places = np.flatnonzero(values)
+    return slice(int(places[0]), int(places[-1]) + 1) if len(places) else slice(0, 0)
 
 
 class Ragged:
@@ -127,7 +162,8 @@ class Ragged:
         raise TypeError("a Ragged is not one array: use its .values or .padded()")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.values, self.lengths)
+        values = self.values.view(Rows) if _are_masks(self.values) else self.values
+        return type(self), (values, self.lengths)
 
     def __repr__(self) -> str:
         rows = f"{self.values.dtype}{list(self.values.shape)}"

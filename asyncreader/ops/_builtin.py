@@ -72,6 +72,10 @@ class ImageOperator(BuiltIn):
         return image
 
 
+class Stationary(ImageOperator):
+    """Changes pixels' values but not their places, so boxes and masks stay right."""
+
+
 def has_channels_first(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2]
 

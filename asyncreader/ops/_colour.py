@@ -12,13 +12,13 @@ import numpy as np
 from .._context import Context
 from . import _arguments as check
 from ._arguments import Box
-from ._builtin import Array, ImageOperator, below, between, channel_values, fill_values, require_rgb
+from ._builtin import Array, Stationary, below, between, channel_values, fill_values, require_rgb
 from ._jitter import jitter
 from ._masks import Eraser
 from ._steps import TONES
 
 
-class ColorJitter(ImageOperator):
+class ColorJitter(Stationary):
     """With probability `p`, changes brightness, contrast, saturation and hue in a random order.
 
     A number v draws a factor from [max(0, 1 - v), 1 + v], or a turn of hue from [-v, v]. A pair
@@ -60,7 +60,7 @@ class ColorJitter(ImageOperator):
         return jitter(image, drawn)
 
 
-class RandomGrayscale(ImageOperator):
+class RandomGrayscale(Stationary):
     """With probability `p`, gives all three channels the pixel's luma."""
 
     def __init__(self, p: float = 0.1) -> None:
@@ -73,7 +73,7 @@ class RandomGrayscale(ImageOperator):
         return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
 
 
-class RandomSolarize(ImageOperator):
+class RandomSolarize(Stationary):
     """With probability `p`, inverts the values from `threshold` up."""
 
     def __init__(self, threshold: float = 128, *, p: float = 0.5) -> None:
@@ -87,7 +87,7 @@ class RandomSolarize(ImageOperator):
         return TONES["solarize"](image, self.threshold) if ctx.rng.random() < self.p else image
 
 
-class GaussianBlur(ImageOperator):
+class GaussianBlur(Stationary):
     """With probability `p`, blurs with a standard deviation drawn from `sigma`, in pixels.
 
     The kernel's side is `kernel_size`, or by default reaches three deviations each way. The image

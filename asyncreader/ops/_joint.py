@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from .._context import Context, Sample, Transform
 from .._errors import ConfigError, SampleError
 from . import _arguments as check
-from ._builtin import BuiltIn, ImageOperator, size_of
+from ._builtin import BuiltIn, Stationary, size_of
 from ._compose import OneOf
 from ._decode import Decode
 from ._detection import RandomRotate90
@@ -19,10 +19,9 @@ from ._fused import Fused, runs_of, stock
 from ._geometry_run import moves_of
 from ._operator import is_deterministic, uses_globals
 from ._placement import Placement
-from ._policy import Policy
 from ._targets import Fields, Follower
 
-_BUILT_IN = (ImageOperator, Decode)
+_UNMOVING = (Stationary, Decode)
 
 
 class Joint(BuiltIn):
@@ -42,7 +41,7 @@ class Joint(BuiltIn):
         operators: Sequence[Transform],
         *,
         boxes: str | None = "boxes",
-        masks: str | Sequence[str] | None = "mask",
+        masks: str | Sequence[str] | None = ("mask", "masks"),
         points: str | None = None,
         per_box: str | Sequence[str] | None = ("labels",),
         min_size: float = 1,
@@ -108,7 +107,7 @@ def _steps(operators: Sequence[Any]) -> list[Any]:
             steps.append(OneOf([_steps([op])[0] for op in choice.operators], p=choice.p))
             continue
         for op in run:
-            if not stock(op, _BUILT_IN) or isinstance(op, Policy):
+            if not (stock(op, (*_UNMOVING, RandomRotate90)) or (stock(op) and moves_of(op))):
                 raise ConfigError(
                     f"Joint cannot tell where {op!r} moves the pixels. It takes the built-in "
                     "crops, resizes, pads, flips, turns and colour operators, and a OneOf of them. "
@@ -118,8 +117,25 @@ def _steps(operators: Sequence[Any]) -> list[Any]:
     return steps
 
 
+def check_joints(transforms: Sequence[Transform]) -> None:
+    """In a chain with a Joint, no built-in operator may move the pixels outside it."""
+    outer = list(_with_choices(transforms))
+    if any(isinstance(op, Joint) for op in outer):
+        for op in outer:
+            if stock(op) and not isinstance(op, Stationary):
+                raise ConfigError(
+                    f"{op!r} moves the pixels outside a Joint, so the targets would be left "
+                    "behind. Put it inside, or leave it out."
+                )
+
+
+def _with_choices(operators: Sequence[Any]) -> Iterator[Any]:
+    for op in operators:
+        yield from _with_choices(op.operators) if isinstance(op, OneOf) else [op]
+
+
 def widen_joints(transforms: Sequence[Transform]) -> list[Transform]:
-    """Each Joint takes in the built-in operators around it, so that they fuse with its own."""
+    """Each Joint takes in its neighbours that move nothing, so that they fuse with its own."""
     widened: list[Any] = []
     rest = list(transforms)
     while rest:
@@ -127,16 +143,10 @@ def widen_joints(transforms: Sequence[Transform]) -> list[Transform]:
         if isinstance(op, Joint) and type(op).__call__ is Joint.__call__:
             before: list[Transform] = []
             after: list[Transform] = []
-            while widened and stock(widened[-1], _BUILT_IN):
+            while widened and stock(widened[-1], _UNMOVING):
                 before.insert(0, widened.pop())
-            while rest and stock(rest[0]):
+            while rest and stock(rest[0], Stationary):
                 after.append(rest.pop(0))
-            for outer in before + after:
-                if moves_of(outer) or isinstance(outer, Policy | RandomRotate90):
-                    raise ConfigError(
-                        f"{outer!r} moves the pixels outside a Joint, so the targets would be "
-                        "left behind. Put it inside, or leave it out."
-                    )
             op = copy.copy(op)
             op._set_operators([*before, *op.operators, *after])
         widened.append(op)

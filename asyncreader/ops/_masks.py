@@ -10,10 +10,10 @@ from PIL import Image
 
 from .._context import Context
 from . import _arguments as check
-from ._builtin import Array, ImageOperator, below, channel_values, fill_values
+from ._builtin import Array, Stationary, below, channel_values, fill_values
 
 
-class Eraser(ImageOperator):
+class Eraser(Stationary):
     """With probability `p`, overwrites some pixels. Fused, it does so in the batch's row."""
 
     def __init__(self, p: float, layout: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._ragged import nonzero_stretch
 from ..native import Geometry, Turn
 from ._builtin import Array
 
@@ -125,7 +126,8 @@ class Placement(NamedTuple):
         (top, rows), (left, columns) = self.down.pixels(), self.across.pixels()
         for mask, plane in zip(masks, out, strict=True):
             mask = mask.T if self.transposed else mask
-            down, across = _stretch(mask.any(1)[rows]), _stretch(mask.any(0)[columns])
+            down = nonzero_stretch(mask.any(1)[rows])
+            across = nonzero_stretch(mask.any(0)[columns])
             corner = plane[top + down.start :, left + across.start :]
             _gather(mask, rows[down], columns[across], corner)
         return out
@@ -133,11 +135,6 @@ class Placement(NamedTuple):
     def _corners(self) -> tuple[Array, Array]:
         x, y = self.across, self.down
         return np.array([x.low, y.low], float), np.array([x.high, y.high], float)
-
-
-def _stretch(flags: Array) -> slice:
-    places = np.flatnonzero(flags)
-    return slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
 
 
 def _gather(mask: Array, rows: Array, columns: Array, corner: Array) -> None:

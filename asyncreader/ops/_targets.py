@@ -17,7 +17,7 @@ from ._builtin import Array
 from ._original import Original
 from ._placement import Placement
 
-USUAL_FIELDS = frozenset({"boxes", "mask", "labels"})
+USUAL_FIELDS = frozenset({"boxes", "mask", "masks", "labels"})
 """Joint's defaults, which a sample may lack."""
 
 

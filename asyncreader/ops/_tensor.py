@@ -17,13 +17,13 @@ from .._context import Context
 from .._errors import ConfigError
 from ..native import PLANAR_BYTES, Format
 from . import _arguments as check
-from ._builtin import MAX_CHANNELS, Array, ImageOperator, channel_values
+from ._builtin import MAX_CHANNELS, Array, Stationary, channel_values
 from ._render import render
 
 _UINT8 = np.dtype(np.uint8)
 
 
-class Normalize(ImageOperator):
+class Normalize(Stationary):
     """`(x * scale - mean) / std`, each step in float32. The defaults are ImageNet's.
 
     `layout` describes the input, "hwc" or "chw", and transposes nothing. `dtype` may be
@@ -133,7 +133,7 @@ class Normalize(ImageOperator):
         return self._tables[channels]
 
 
-class ToCHW(ImageOperator):
+class ToCHW(Stationary):
     """From (height, width, channels) to (channels, height, width)."""
 
     deterministic = True

@@ -6,6 +6,7 @@ from ._fused import stock
 from ._geometry import Crop
 from ._geometry_run import group_geometry
 from ._headers import JpegHeader
+from ._joint import check_joints
 from ._mix import Mixer
 from ._operator import uses_globals
 from ._original import Original
@@ -24,6 +25,7 @@ __all__ = [
     "Original",
     "Tail",
     "channel_values",
+    "check_joints",
     "fuse",
     "group_geometry",
     "probe",

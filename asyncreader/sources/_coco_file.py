@@ -132,7 +132,9 @@ class CocoFile:
             document = json.loads(text, object_pairs_hook=on_object)
         except json.JSONDecodeError as error:
             place = f"{self._path}:{error.lineno}: not valid JSON at column {error.colno}"
-            raise ConfigError(f"{place}: {error.msg}.") from None
+            there = error.doc[error.pos : error.pos + 20]
+            met = f"it has {excerpt(there)}" if there else "the file ends"
+            raise ConfigError(f"{place}, where {met}: {error.msg.removesuffix(' at')}.") from None
         except ConfigError:
             raise
         except (RecursionError, ValueError) as error:
@@ -215,7 +217,7 @@ def _box(value: Any) -> tuple[float, float, float, float]:
 
 def _category(entry: _Entry) -> tuple[Id, str]:
     given = _id(entry, "id")
-    return given, str(entry.get("name", given))
+    return given, str(entry.get("name") or given).strip()
 
 
 def _image(entry: _Entry) -> tuple[Id, str, int, int]:

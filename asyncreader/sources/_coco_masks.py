@@ -28,18 +28,23 @@ def pack(segmentation: Any) -> bytes:
         raise ValueError('it has no "segmentation", which masks=True needs')
     try:
         if isinstance(segmentation, dict):
-            return _pack_runs(segmentation["counts"], *segmentation["size"])
+            counts, (height, width) = segmentation["counts"], _whole(segmentation["size"])
+            return _pack_runs(counts if isinstance(counts, str) else _whole(counts), height, width)
         if all(type(part) is list and not len(part) % 2 for part in segmentation):
             polygons = [array("d", part) for part in segmentation]
             if math.isfinite(sum(map(sum, segmentation))):
                 # Fewer than three corners enclose nothing, and pycocotools takes two for a box.
                 return _POLYGONS + _BETWEEN_POLYGONS.join(p for p in polygons if len(p) >= 6)
-    except (KeyError, TypeError, OverflowError, UnicodeError, struct.error):
+    except (KeyError, TypeError, OverflowError, ValueError, struct.error):
         pass
     raise ValueError(
         'its "segmentation" must be [[x, y, x, y, ...], ...] or {"size": [height, width], '
         f'"counts": ...}}, not {excerpt(segmentation)}'
     )
+
+
+def _whole(numbers: list[Any]) -> list[Any]:
+    return [int(n) if type(n) is float and n.is_integer() else n for n in numbers]
 
 
 def _pack_runs(counts: Any, height: Any, width: Any) -> bytes:

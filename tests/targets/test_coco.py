@@ -40,7 +40,7 @@ def test_records(tmp_path):
 def test_masks_and_crowd_flags_follow_without_being_named(tmp_path):
     source = sources.Coco(write_coco(tmp_path), masks=True)
     assert list(map(extent, np.asarray(source[0]["masks"]))) == [[1, 2, 3, 5], [4, 2, 14, 12]]
-    chain = [ops.Decode(), ops.Joint([ops.CenterCrop(20), ops.RandomFlip(1)])]
+    chain = [ops.Decode(), ops.Joint([ops.CenterCrop(20), ops.RandomFlip(1)], masks=None)]
     made = []
     for options in {"workers": 1}, {"workers": 0, "cache": "8MB"}:
         with ar.Reader(source, chain, batch_size=3, **options) as reader:
@@ -133,8 +133,9 @@ def test_other_faults(tmp_path, key, fields, message):
         ('{"images": []}', 'needs a list of "categories"'),
         ('{"images": [], "categories": []}', "lists no images"),
         ("[" * 100_000, "not valid JSON"),
+        ('{"images": [', "where the file ends"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_files_that_are_no_instance_files(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
@@ -154,6 +155,16 @@ def test_files_as_tools_write_them(tmp_path):
         (tmp_path / "other.json").write_bytes(text.encode(saved))
         source = sources.Coco(tmp_path / "other.json", encoding=named)
         assert (list(map(plain, source)), source.classes) == (expected, ["猫", "bottle"])
+
+
+def test_run_lengths_may_have_a_decimal_point(tmp_path):
+    runs = {"size": [30.0, 40.0], "counts": [32.0, 3.0, 27.0, 3.0, 1135.0]}
+    source = changed(tmp_path, "annotations", 1, {"segmentation": runs}, masks=True)
+    assert extent(source[0]["masks"][0]) == [1, 2, 3, 5]
+
+
+def test_a_category_without_a_name_goes_by_its_id(tmp_path):
+    assert changed(tmp_path, "categories", 0, {"name": None}).classes == ["猫", "44"]
 
 
 def test_ids_may_be_text(tmp_path):

@@ -1,3 +1,4 @@
+import pickle
 import random
 
 import numpy as np
@@ -116,8 +117,37 @@ def test_padding_a_batch(end):
         assert batch["boxes"][row].tolist() == alone["boxes"].tolist()
 
 
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize(
+    ("chain", "culprit"),
+    [
+        ([ops.Decode(), ops.Resize(8), ops.Joint([])], "Resize"),
+        ([ops.Joint([]), ops.ColorJitter(), ops.RandomFlip()], "RandomFlip"),
+        ([ops.Joint([]), ops.Apply(abs), ops.RandomRotate90()], "RandomRotate90"),
+        ([ops.OneOf([ops.RandomGrayscale(), ops.RandAugment()]), ops.Joint([])], "RandAugment"),
+        ([ops.OneOf([ops.Joint(JITTER), ops.Joint([])]), ops.Pad(64)], "Pad"),
+    ],
+)
+def test_a_move_outside_the_joint_is_refused(chain, culprit, fuse):
+    with pytest.raises(ar.ConfigError, match=rf"^{culprit}\(.*\) moves the pixels outside a Joint"):
+        ar.Reader(records(1), chain, batch_size=1, fuse=fuse)
+
+
 def test_unlike_images_are_named():
     source = [{"image": noise(8, 8)}, {"image": noise(9, 9)[..., 0]}]
     reader = ar.Reader(source, batch_size=2, collate=ops.PadBatch(), workers=0)
     with reader, pytest.raises(ar.SampleError, match=r"cannot join.*sample 0 and sample 1"):
         list(reader)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.uint16])
+def test_masks_travel_without_their_zeros(dtype):
+    masks = np.zeros((3, 200, 300), dtype)
+    masks[0, 190:, :20], masks[2, 5, 299] = noise(10, 20)[..., 0], 1
+    rows = run([ops.Joint([])], {"image": noise(200, 300), "mask": masks})["mask"]
+    ragged = feed.Ragged(masks, [[1, 2]])
+    for value in rows, ragged:
+        pickled = pickle.dumps(value)
+        back = pickle.loads(pickled)
+        assert len(pickled) < 2000 and type(back) is type(value)
+        assert plain({"masks": back}) == plain({"masks": value})

@@ -241,8 +241,6 @@ def test_letterbox():
         ("Joint([], boxes=3)", "boxes"),
         ("Joint([], masks='image')", "a field each"),
         ("Joint([], min_visible=2)", "min_visible"),
-        ("fuse([Decode(), Resize(8), Joint([])])", r"Resize\(8\) moves the pixels outside"),
-        ("fuse([Joint([]), ColorJitter(), RandomFlip()])", r"RandomFlip\(\) moves"),
         ("Resize(8, long=9)", "either"),
         ("Resize(short=8, long=7)", "long"),
         ("ScaleJitter(8, scale=(0, 1))", "scale"),
@@ -252,7 +250,7 @@ def test_letterbox():
 )
 def test_bad_arguments(text, message):
     with pytest.raises(ConfigError, match=message):
-        eval(text, {**vars(ops), "fuse": fuse})
+        eval(text, vars(ops).copy())
 
 
 @pytest.mark.parametrize(
