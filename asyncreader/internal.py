@@ -4,6 +4,7 @@ from ._checks import seconds, whole
 from ._context import digest
 from ._errors import explain, first_error, name_sample
 from ._lifetime import Lifetime, is_open, leave_soon
+from ._reader import Reader
 from ._threads import Loop, Notifier, in_thread
 from ._values import ScriptPickler, dumps
 from .core.failure import Failure, Loss
@@ -35,4 +36,9 @@ __all__ = [
     "name_sample",
     "seconds",
     "whole",
+    "world_size_of",
 ]
+
+
+def world_size_of(reader: Reader) -> int:
+    return reader._options.world_size

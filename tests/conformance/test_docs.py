@@ -1,5 +1,6 @@
 """Every Python snippet in the manual runs, and every link in it leads somewhere."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -18,6 +19,8 @@ PAGES = {
 }
 # These need a device or a cluster, and run with the tests that have one.
 ELSEWHERE = ("docs/cuda.md", "docs/scale-out.md")
+# The trainers report on standard error.
+TALKATIVE = ("docs/trainers.md",)
 SNIPPETS = {
     name: "\n".join(code)
     for name, text in PAGES.items()
@@ -32,6 +35,11 @@ def test_snippets_run(page, tmp_path, request):
     (tmp_path / "ILSVRC2012").mkdir()
     shutil.copy(tmp_path / "photo.jpg", tmp_path / "ILSVRC2012")
     (tmp_path / "train_list.txt").write_text("photo.jpg 1\n" * 4)
+    for number in range(20):
+        (folder := tmp_path / "photos" / ("cats", "dogs")[number % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.effect_noise((120, 90), 5 * number).convert("RGB").save(folder / f"{number}.jpg")
     if "s3://" in code:
         assert "http://127.0.0.1:9000" in code
         code = code.replace("http://127.0.0.1:9000", request.getfixturevalue("endpoint"))
@@ -44,10 +52,12 @@ def test_snippets_run(page, tmp_path, request):
             with tarfile.open(tmp_path / f"shards/train-{number:03}.tar", "w") as shard:
                 for name in ("photo.jpg", "photo.cls"):
                     shard.add(tmp_path / name, name)
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     done = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-c", code], cwd=tmp_path, env=offline, capture_output=True, text=True
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert done.stderr == "" or page in TALKATIVE
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,0 +1,78 @@
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import asyncreader as ar
+from asyncreader_torch import DataLoader
+
+from .data import same
+
+
+def reader(**options):
+    records = [{"x": np.full(600, n, np.float32), "label": n, "name": f"{n}"} for n in range(10)]
+    return ar.Reader(records, batch_size=4, shuffle=True, workers=0, **options)
+
+
+def test_batches_become_tensors_in_dicts_or_tuples():
+    with reader() as plain:
+        expected = [*plain, *plain]
+    loader = DataLoader.from_reader(reader())
+    same(
+        [*loader, *loader],
+        [{n: v if n == "name" else torch.from_numpy(v) for n, v in b.items()} for b in expected],
+    )
+    loader = DataLoader.from_reader(reader(rank=2, world_size=3), fields=("label", "valid"))
+    [(labels, valid)] = loader
+    assert (len(loader), labels.dtype, valid.tolist()) == (
+        1,
+        torch.int64,
+        [True, True, False, False],
+    )
+    with pytest.raises(ar.ConfigError, match="'image', but the batch has"):
+        list(DataLoader.from_reader(reader(), fields=("image",)))
+
+
+def test_a_state_resumes_and_names_the_next_epoch_after_the_last_batch():
+    loader, batches, states = DataLoader.from_reader(reader()), [], []
+    for _ in range(2):
+        for batch in loader:
+            batches.append(batch)
+            states.append(loader.state_dict())
+    assert [state["epoch"] for state in states] == [0, 0, 1, 1, 1, 2]
+    for step, state in enumerate(states, 1):
+        resumed = DataLoader.from_reader(reader())
+        resumed.load_state_dict(state)
+        rest = [
+            (batch, resumed.state_dict())
+            for _ in range(resumed.reader.current_epoch, 2)
+            for batch in resumed
+        ]
+        same(rest, list(zip(batches, states, strict=True))[step:])
+
+
+def test_a_pass_that_is_left_is_followed_by_the_next_epoch():
+    loader, other = DataLoader.from_reader(reader()), DataLoader.from_reader(reader())
+    next(iter(loader))
+    other.set_epoch(1)
+
+    async def collect():
+        return [batch async for batch in loader]
+
+    same(asyncio.run(collect()), list(other))
+
+
+def test_it_closes_only_a_reader_that_it_opened():
+    before, mine = set(threading.enumerate()), reader()
+    loader = DataLoader.from_reader(mine)
+    list(loader)
+    [engine] = [t for t in set(threading.enumerate()) - before if t.name.endswith("engine")]
+    del loader
+    engine.join(5)
+    assert not engine.is_alive()
+    with mine:
+        list(loader := DataLoader.from_reader(mine))
+        loader.close()
+        assert len(list(mine)) == 3
