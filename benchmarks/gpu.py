@@ -1,15 +1,18 @@
 """Runs the GPU tests, then compares loaders that feed a GPU: python -m benchmarks.gpu
 
-It works offline from the checkout, with whatever is installed, and makes its own images unless it
-is given a list. It exits with 1 if a test fails, a loader cannot run or a target is missed.
+The loaders are timed alone, and then under a bfloat16 ResNet-18 training loop. It works offline
+from the checkout, makes its own images unless it is given a list, and ends within ten minutes. It
+exits with 1 if a test fails, a loader that is installed cannot run, or a target is missed.
 """
 
 import argparse
 import contextlib
-import functools
+import faulthandler
 import importlib.util
 import itertools
+import math
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,17 +23,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-import asyncreader as ar
-from asyncreader import feed, sources
+from asyncreader import sources
 
-from .timing import recipe
+from .gpu_loaders import DALI, GPU_DECODING, LOADERS, SIZE, SYNTHETIC, TORCH, synthetic
 
 ROOT = Path(__file__).resolve().parents[1]
-SIZE = 224
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-TARGET = 3
-BASELINE = "torch DataLoader, pinned memory"
-CPU_DECODE, GPU_DECODE = "asyncreader, CPU decoding", "asyncreader, GPU decoding"
+NOT_INSTALLED = "it is not installed"
+# Of the ten minutes. A comparison begins no new round after its share.
+TEST_SECONDS, SANITIZER_SECONDS, COMPARISON_SECONDS, ALL_SECONDS = 120, 90, 120, 590
 
 
 def make_images(folder, count):
@@ -47,151 +47,88 @@ def make_images(folder, count):
         yield {"path": path, "label": number}
 
 
-@contextlib.contextmanager
-def ours(records, options, decode):
+def looking(device):
+    """A step that only reads its batch."""
+    return lambda images, labels: images.mean()
+
+
+def training(device):
     import torch
+    import torchvision
 
-    with ar.Reader(
-        records,
-        recipe(),
-        batch_size=options.batch_size,
-        shuffle=True,
-        workers=options.workers,
-        device="cpu" if options.device == "cpu" else feed.Cuda(decode=decode),
-    ) as reader:
-        yield lambda: (
-            (torch.from_dlpack(batch["image"]), torch.from_dlpack(batch["label"]))
-            for batch in reader
-        )
+    torch.backends.cudnn.benchmark = True
+    model = torchvision.models.resnet18().to(device, memory_format=torch.channels_last)
+    optimiser = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9)
 
+    def step(images, labels):
+        with torch.autocast(device, torch.bfloat16):
+            scores = model(images.contiguous(memory_format=torch.channels_last))
+            loss = torch.nn.functional.cross_entropy(scores, labels % 1000)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
 
-class Files:
-    def __init__(self, records, transform=None):
-        self.records, self.transform = records, transform
-
-    def __len__(self):
-        return len(self.records)
-
-    def __getitem__(self, index):
-        from torchvision import io
-
-        record = self.records[index]
-        data = io.read_file(record["path"])
-        if self.transform is not None:
-            data = self.transform(io.decode_image(data, io.ImageReadMode.RGB))
-        return data, record["label"]
+    return step
 
 
-def torchvision_steps():
-    """Without antialiasing, which costs more and which the reader's chain does not do either."""
-    import torch
-    from torchvision.transforms import v2
-
-    crop = v2.Compose([v2.RandomResizedCrop(SIZE, antialias=False), v2.RandomHorizontalFlip()])
-    return crop, v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
-
-
-def data_loader(files, options, **extra):
-    from torch.utils.data import DataLoader
-
-    return DataLoader(
-        files,
-        options.batch_size,
-        shuffle=True,
-        num_workers=options.workers,
-        persistent_workers=True,
-        multiprocessing_context="spawn",  # The process has threads, and CUDA.
-        **extra,
-    )
-
-
-@contextlib.contextmanager
-def pinned_loader(records, options):
-    from torchvision.transforms import v2
-
-    files = Files(records, v2.Compose(torchvision_steps()))
-    loader = data_loader(files, options, pin_memory=options.device != "cpu")
-    yield lambda: ([part.to(options.device, non_blocking=True) for part in pair] for pair in loader)
-
-
-def end_to_end(samples):
-    """One tensor for the batch, since each would cost a descriptor on its way from the worker."""
-    import torch
-
-    files, labels = zip(*samples, strict=True)
-    return torch.cat(files), [len(file) for file in files], torch.tensor(labels)
-
-
-@contextlib.contextmanager
-def cuda_decoder(records, options):
-    import torch
-    from torchvision import io
-
-    crop, normalise = torchvision_steps()
-    loader = data_loader(Files(records), options, collate_fn=end_to_end)
-
-    def epoch():
-        for data, sizes, labels in loader:
-            images = io.decode_jpeg(list(data.split(sizes)), io.ImageReadMode.RGB, options.device)
-            yield normalise(torch.stack([*map(crop, images)])), labels.to(options.device)
-
-    yield epoch
-
-
-LOADERS = {
-    BASELINE: pinned_loader,
-    "torchvision, CUDA JPEG decoder": cuda_decoder,
-    CPU_DECODE: functools.partial(ours, decode=False),
-    GPU_DECODE: functools.partial(ours, decode=True),
-}
-
-
-def images_per_second(epoch, samples, device):
-    start, total, count = time.perf_counter(), 0, 0
-    for images, labels in epoch():
-        assert images.device.type == labels.device.type == device
-        assert images.shape == (len(labels), 3, SIZE, SIZE)
-        total, count = total + images.mean(), count + len(labels)
-    assert np.isfinite(float(total)) and count == samples  # float() waits for the device.
+def images_per_second(batches, step, workers, seconds):
+    """First it uses up what the loader has made ahead while the others had their turns."""
+    for least_batches, least_seconds in ((3 * workers, seconds / 3), (workers, seconds)):
+        start, count = time.perf_counter(), 0
+        while not count or time.perf_counter() - start < least_seconds:
+            # A DataLoader's workers deliver together, so a stretch is a whole number of turns.
+            for images, labels in itertools.islice(batches, least_batches):
+                assert images.shape == (len(labels), 3, SIZE, SIZE)
+                result, count = step(images, labels), count + len(labels)
+        assert math.isfinite(result)  # This waits for the device.
     return count / (time.perf_counter() - start)
 
 
-def compare(records, options):
-    """Each loader's median rate, or why it has none."""
-    epochs, results = {}, {}
+def compare(loaders, records, step, workers, options):
+    """Each loader's rate in each round, or why it has none."""
+    opened, results, end = {}, {}, time.monotonic() + COMPARISON_SECONDS
     with contextlib.ExitStack() as stack:
-        for name, loader in LOADERS.items():
-            try:
-                epoch = stack.enter_context(loader(records, options))
-                images_per_second(epoch, len(records), options.device)  # Start-up is excluded.
-                epochs[name] = epoch
-            except Exception as error:
-                results[name] = f"{type(error).__name__}: {error}".splitlines()[0]
-        rounds = [
-            {name: images_per_second(e, len(records), options.device) for name, e in epochs.items()}
-            for _ in range(options.rounds)
-        ]
-    results |= {name: statistics.median(one[name] for one in rounds) for name in epochs}
-    return {name: results[name] for name in LOADERS}
+        for number in range(options.rounds):
+            if number and time.monotonic() > end:
+                break
+            for name, loader in loaders.items():
+                try:
+                    if not number:
+                        block = loader(records, options.batch_size, workers, options.device)
+                        opened[name], results[name] = stack.enter_context(block), []
+                    if name in opened:
+                        rate = images_per_second(opened[name], step, workers, options.seconds)
+                        results[name].append(rate)
+                except Exception as error:
+                    opened.pop(name, None)
+                    absent = name == DALI and isinstance(error, ModuleNotFoundError)
+                    results[name] = NOT_INSTALLED if absent else repr(error)[:200]
+    return results
 
 
-def report(results):
-    """Prints the table, and returns whether all ran and both targets were met."""
-    rates = {name: rate for name, rate in results.items() if not isinstance(rate, str)}
-    print("\n| Loader | images/s | × DataLoader |\n|---|---|---|")
-    for name, rate in results.items():
-        if name not in rates:
-            print(f"| {name} | not run: {rate} | |")
+def report(results, baselines, target):
+    """Prints the table. Returns whether all ran, and ours is `target` times the last baseline."""
+    rates = {name: rounds for name, rounds in results.items() if not isinstance(rounds, str)}
+
+    def ratio(name, other):
+        pairs = zip(rates[name], rates[other], strict=True)
+        return statistics.median(ours / theirs for ours, theirs in pairs)
+
+    shown = [name for name in baselines if name in rates]
+    print("| Loader | images/s |", *(f"× {name} |" for name in shown))
+    print("|---" * (2 + len(shown)) + "|")
+    for name, rounds in results.items():
+        if name in rates:
+            ratios = (f"{ratio(name, other):.2f} |" for other in shown)
+            print(f"| {name} | {statistics.median(rounds):,.0f} |", *ratios)
         else:
-            print(f"| {name} | {rate:,.0f} | {rate / rates.get(BASELINE, np.nan):.2f} |")
-    baseline, cpu, gpu = (rates.get(name, np.nan) for name in (BASELINE, CPU_DECODE, GPU_DECODE))
-    targets = {
-        f"CPU decoding at {TARGET} × the DataLoader": cpu >= TARGET * baseline,
-        "GPU decoding faster than that": gpu > cpu,
-    }
-    for target, met in targets.items():
-        print(f"{target}: {'met' if met else 'not met'}")
-    return all(targets.values()) and rates == results
+            print(f"| {name} | not run: {rounds} |")
+    judged = GPU_DECODING in rates and baselines[-1] in rates
+    missed = judged and ratio(GPU_DECODING, baselines[-1]) < target
+    verdict = "not measured" if not judged else "not met" if missed else "met"
+    print(f"GPU decoding at {target} × {baselines[-1]}: {verdict}", flush=True)
+    return not missed and all(name in rates or results[name] == NOT_INSTALLED for name in results)
 
 
 def tests_pass():
@@ -199,18 +136,33 @@ def tests_pass():
         print("The GPU tests were not run: pytest is not installed.")
         return False
     # The suite's own conftest.py needs packages that these tests do not.
-    options = ["tests/gpu", "--confcutdir=tests/gpu", "-m", "gpu", "-q", "-rfEs"]
-    return subprocess.run([sys.executable, "-m", "pytest", *options], cwd=ROOT).returncode == 0
+    tests = [sys.executable, "-m", "pytest", "tests/gpu", "--confcutdir=tests/gpu", "-q", "-rfEs"]
+    runs = [(tests, TEST_SECONDS)]
+    if sanitizer := shutil.which("compute-sanitizer"):
+        checked = [sanitizer, "--error-exitcode=1", "--report-api-errors=no"]
+        runs.append(([*checked, *tests, "-k", "decod or odd_files or dtype"], SANITIZER_SECONDS))
+    else:
+        print("compute-sanitizer is not on the PATH, so the tests are not run under it.")
+    passed = True
+    for command, seconds in runs:
+        try:
+            passed &= subprocess.run(command, cwd=ROOT, timeout=seconds).returncode == 0
+        except subprocess.TimeoutExpired as error:
+            print(error)
+            passed = False
+    return passed
 
 
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--list", help="lines of a JPEG file's name and its label")
     parser.add_argument("--root", help="the folder that the list's names are in")
-    parser.add_argument("--samples", type=int, default=25_600, help="in each round")
+    parser.add_argument("--samples", type=int, default=400_000, help="in an epoch")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3, help="for each loader, in each round")
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--workers", type=int, default=min(16, os.cpu_count()))
+    parser.add_argument("--training-workers", type=int, default=4)
     parser.add_argument("--no-tests", action="store_true")
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda", help="cpu only rehearses the script"
@@ -233,18 +185,26 @@ def main(arguments=None):
     passed = options.no_tests or tests_pass()
     with tempfile.TemporaryDirectory() as folder:
         if options.list:
-            listed = sources.ImageList(options.list, options.root)
+            listed = list(sources.ImageList(options.list, options.root)[: options.samples])
         else:
-            listed = make_images(Path(folder), min(256, options.samples))
-        records = list(itertools.islice(itertools.cycle(listed), options.samples))
-        kilobytes = statistics.mean(os.path.getsize(record["path"]) for record in records) / 1000
+            listed = list(make_images(Path(folder), min(256, options.samples)))
+        kilobytes = statistics.mean(os.path.getsize(one["path"]) for one in listed[:1000]) / 1000
         print(
-            f"{len(records):,} {'listed' if options.list else 'synthetic'} files of "
-            f"{kilobytes:.0f} kB, batch {options.batch_size}, {options.workers} workers, "
-            f"median of {options.rounds} interleaved rounds"
+            f"{len(listed):,} {'listed' if options.list else 'generated'} files of "
+            f"{kilobytes:.0f} kB, in batches of {options.batch_size}"
         )
-        return int(not (report(compare(records, options)) and passed))
+        records = list(itertools.islice(itertools.cycle(listed), options.samples))
+        beside_synthetic = {SYNTHETIC: synthetic, **LOADERS}
+        for title, loaders, step, workers, baselines, target in [
+            ("Alone", LOADERS, looking, options.workers, [TORCH, DALI], 1.5),
+            ("ResNet-18", beside_synthetic, training, options.training_workers, [SYNTHETIC], 0.97),
+        ]:
+            print(f"\n{title}, with {workers} workers: medians of interleaved rounds", flush=True)
+            results = compare(loaders, records, step(options.device), workers, options)
+            passed &= report(results, baselines, target)
+    return int(not passed)
 
 
 if __name__ == "__main__":
+    faulthandler.dump_traceback_later(ALL_SECONDS, exit=True)  # A hang shows where it is.
     sys.exit(main())

@@ -30,16 +30,6 @@ class BatchRows:
     def held(self) -> list[Any]:
         return [item for chunk in self.chunks for item in chunk.held()]
 
-    def files(self) -> Any:
-        """Each row's "data", as the read stage left it."""
-        found: list[Any] = []
-        for chunk in self.chunks:
-            if chunk.spans is not None:
-                found += map(tuple, chunk.spans.tolist())
-            elif isinstance(chunk.records, list):
-                found += [record.get("data") for record in chunk.records]
-        return self._arranged(found)
-
     def whole_buffers(self) -> Buffers:
         """The fields whose buffer holds just these rows, each in its place."""
         whole = {}

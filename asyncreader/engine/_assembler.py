@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from .._batch import Batch
 from .._errors import SampleError
 from .._stack import RowError, on_cache_line, stack_column
@@ -18,7 +16,7 @@ from ..core.columns import Stored, has_large, views_of
 from ..core.failure import Failure
 from ..core.retries import MOST_DEATHS, WorkerLost
 from ..core.sizing import Forecast
-from ..feed.internal import DeviceStage, Files, NotTaken
+from ..feed.internal import DeviceStage, NotTaken
 from ..memory import Lease, nbytes_of
 from ..pool import Job, Session
 from ..worker import Finished, Finisher, FinishJob, Refused
@@ -136,28 +134,16 @@ class Assembler:
         ctx = job.context(self.finisher.seed)
         try:
             with self._meter.busy("device"):
-                fields = await device.deliver(
-                    fields,
-                    rows.valid.copy(),
-                    ctx,
-                    self._files(rows) if device.reads_files else None,
-                )
+                fields = await device.deliver(fields, rows.valid.copy(), ctx, rows.held())
         except RowError as error:
             raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
         except NotTaken as declined:
             singles = [rows.single_out(row)[0] for row in range(len(rows))]
             for row in declined.rows:
-                singles[row].fallback = True
-            raise Redo(_undone(singles)) from None
+                singles[row].fallback, singles[row].fields = True, None
+            raise Redo(singles) from None
         self._meter.count("device", len(rows))
         return fields
-
-    def _files(self, rows: BatchRows) -> Files:
-        span = self._resources.arena.memory.span
-        data = [np.asarray(span(*one)) if type(one) is tuple else one for one in rows.files()]
-        return Files(
-            [one if isinstance(one, bytes | np.ndarray) else None for one in data], rows.held()
-        )
 
     def _blame(self, rows: BatchRows, failure: Failure, places: tuple[int, ...]) -> SampleError:
         culprits = [rows.single_out(place)[0] for place in places]

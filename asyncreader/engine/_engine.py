@@ -10,7 +10,6 @@ from typing import Any
 import anyio
 
 from .. import _host, native
-from .._errors import ConfigError
 from .._options import Options
 from .._threads import Notifier, in_thread
 from ..core.chunk import Chunk
@@ -67,13 +66,8 @@ async def open_engine(
         arena, device = Arena(shared=_host.POSIX), None
         stack.push_async_callback(_to_the_end, arena.close)
         if options.device is not None:
-            device = await _to_the_end(open_device, options, arena)
+            device = await _to_the_end(open_device, options)
             stack.push_async_callback(_to_the_end, device.close)
-            if device.reads_files and (options.cache_bytes or source.in_workers):
-                raise ConfigError(
-                    "Cuda(decode=True) decodes the files that the reader reads, so it cannot be "
-                    "used with cache= or sources.Dataset."
-                )
 
         async def join(pool: Pool, supervisor: Supervisor | None, program: Program) -> Session:
             shipped = await in_thread(program.shipped, pool._ship, source, options)

@@ -10,39 +10,47 @@ from numpy.typing import NDArray
 
 from .._context import Context, Mix, Sample, Transform
 from .._options import Options
+from ..memory import Lease
 
 _Fields: TypeAlias = dict[str, Any]
 
 
-class NotTaken(Exception):
-    """The device cannot take these rows. The workers run `fallback` on them, and it is retried."""
+Pack: TypeAlias = Callable[[Sample, memoryview, int], int]
+"""Puts a sample's image in that memory, at that offset of the arena, if it fits. Gives its size."""
 
-    def __init__(self, rows: Sequence[int]) -> None:
+
+class NotTaken(Exception):
+    """The device cannot take these rows of a batch or, in a worker, this sample."""
+
+    def __init__(self, rows: Sequence[int] = ()) -> None:
         super().__init__(rows)
         self.rows = rows
 
 
-class Files(NamedTuple):
-    """Each row's "data" as it was read, or None. It is intact for as long as `keep` lives."""
+class Packing(NamedTuple):
+    """What else the workers do for a device that decodes."""
 
-    data: Sequence[NDArray[np.uint8] | bytes | None]
-    keep: object = None
+    before_cache: Sequence[Transform]
+    fallback: Sequence[Transform]
+    """In place of the transforms, for what is `NotTaken`."""
+    pack: Pack
 
 
 class DeviceStage(Protocol):
     """Takes over the end of the work. The attributes are what it leaves to the workers."""
 
     transforms: Sequence[Transform]
-    fallback: Sequence[Transform]
     collate: Callable[[list[Sample]], Mapping[str, Any]] | None
     mix: Sequence[Mix]
-    reads_files: bool
-    """It decodes, so `deliver` needs `files`."""
+    packing: Packing | None
 
     async def deliver(
-        self, fields: _Fields, valid: NDArray[np.bool_], ctx: Context, files: Files | None = None
+        self, fields: _Fields, valid: NDArray[np.bool_], ctx: Context, leases: Sequence[Lease]
     ) -> _Fields:
-        """Called on the engine's loop, for several batches at once. `ctx` is the mix's."""
+        """Called on the engine's loop, for several batches at once.
+
+        `ctx` is the mix's, and `leases` are all the memory that the batch's rows hold.
+        """
 
     def close(self) -> None:
         """Called on a thread, before the arena closes."""
@@ -70,9 +78,7 @@ def _select(fields: _Fields, rows: Any, count: int) -> _Fields:
     return {name: select(value) for name, value in fields.items()}
 
 
-def open_device(options: Options, arena: object) -> DeviceStage:
+def open_device(options: Options) -> DeviceStage:
     from .cuda import open_stage  # Importing asyncreader loads no CUDA.
 
-    return open_stage(
-        options.device, options.transforms, options.collate, options.mix, arena, options.fuse
-    )
+    return open_stage(options.device, options.transforms, options.collate, options.mix)

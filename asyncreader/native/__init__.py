@@ -1,11 +1,14 @@
 """The project's C code, and its binding. Internal: everything works without it, more slowly."""
 
+from ._build import FOLDER
 from ._files import NOT_A_FILE, TOO_LARGE, FileRun, ReadProgress
 from ._job import PACKED_BYTES, PLANAR_BYTES, Filter, Format, Geometry
-from ._kernel import Kernel, Turn, kernel, why_absent
+from ._kernel import FILTERS, Kernel, Needs, Turn, kernel, why_absent
 from ._library import library
 
 __all__ = [
+    "FILTERS",
+    "FOLDER",
     "NOT_A_FILE",
     "PACKED_BYTES",
     "PLANAR_BYTES",
@@ -15,6 +18,7 @@ __all__ = [
     "Format",
     "Geometry",
     "Kernel",
+    "Needs",
     "ReadProgress",
     "Turn",
     "kernel",

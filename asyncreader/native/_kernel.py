@@ -7,7 +7,7 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_bool, c_char, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +33,25 @@ _REASONS = (
 )
 # `Filter` of resize.h.
 _FILTERS = {None: 0, ("bilinear", False): 1, ("bilinear", True): 2, ("bicubic", True): 3}
-_JOB = struct.Struct("<3q26i")  # `Job` of kernel.c.
+_JOB = struct.Struct("<3q26i")  # `Job` of work.h.
 _WARP = struct.Struct("<6dq6i")  # `Warp` of warp.c.
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # `Step` of jitter.c.
 _NO_TURN = (False, False, False)
 _UINT8 = np.dtype(np.uint8)
+
+FILTERS = tuple(filter for filter in _FILTERS if filter is not None)
+
+
+class Needs(NamedTuple):
+    """What a packed image asks of a device: `Needs` of packed.h."""
+
+    nbytes: int
+    scratch_bytes: int
+    entry_points: int
+    between: int
+
+
+_RawNeeds = c_int64 * len(Needs._fields)
 
 
 class Kernel:
@@ -48,6 +62,13 @@ class Kernel:
         rest = (c_char_p, c_char_p, c_void_p)
         self._decode = _function(library["ar_decode"], c_int, c_char_p, c_size_t, *rest)
         self._transform = _function(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
+        sized = (c_char_p, c_size_t)
+        self._pack = _function(
+            library["ar_pack"], c_int, *sized, c_char_p, *sized, c_void_p, c_size_t, c_void_p
+        )
+        self._entry_points = _function(
+            library["ar_entry_points"], c_size_t, *sized, c_bool, c_void_p
+        )
         self._warp = _function(library["ar_warp"], c_bool, c_void_p, c_char_p, c_void_p)
         step = (c_int, c_double, c_bool)
         self._jitter = _function(library["ar_jitter"], None, c_void_p, c_int64, *step)
@@ -83,6 +104,27 @@ class Kernel:
         """Fills `out` and returns "", or says why not. Ask `can_do` first."""
         job = self._job(geometry, format, out, 0, turn, bgr)
         return _REASONS[self._decode(data, len(data), job, format.packed, _address(out))]
+
+    def pack(
+        self, data: bytes, turn: Turn, bgr: bool, geometry: Geometry, known: bytes, out: memoryview
+    ) -> Needs | str:
+        """Writes to `out` what a device needs to do the work of `decode`, or says why not.
+
+        `known` is the file's `entry_points`, or empty. If `nbytes` is over the size of `out`,
+        nothing is written, and that many will do. Ask `can_do` first.
+        """
+        job, needs = self._packed_job(geometry, (0, 0, 0), turn, bgr), _RawNeeds()
+        room = len(out)
+        to = _address(out) if room else None
+        outcome = self._pack(data, len(data), job, known, len(known), to, room, needs)
+        return _REASONS[outcome] or Needs(*needs[:])
+
+    def entry_points(self, data: bytes) -> bytes:
+        """The places all through a file where a device can begin to decode. Empty if declined."""
+        if not (size := self._entry_points(data, len(data), self.avx2, None)):
+            return b""
+        out = np.empty(size, _UINT8)
+        return out[: self._entry_points(data, len(data), self.avx2, _address(out))].tobytes()
 
     def takes(self, image: NDArray[Any]) -> bool:
         """Whether it is uint8 with three channels, and its rows are packed."""
@@ -130,18 +172,26 @@ class Kernel:
         bgr: bool,
         order: OrderRule | None = None,
     ) -> bytes:
-        box, size, filter, window, kept, fill, flip_rows, flip_columns = geometry
-        assert fill is not None
         if format.planar:
             channel_pitch, pitch, _ = out.strides
         else:
             pitch, _, channel_pitch = out.strides
+        return self._packed_job(geometry, (source_pitch, pitch, channel_pitch), turn, bgr, order)
+
+    def _packed_job(
+        self,
+        geometry: Geometry,
+        pitches: tuple[int, int, int],
+        turn: Turn,
+        bgr: bool,
+        order: OrderRule | None = None,
+    ) -> bytes:
+        box, size, filter, window, kept, fill, flip_rows, flip_columns = geometry
+        assert fill is not None
         if filter is not None:
             order = order or self._orders[filter]
         return _JOB.pack(
-            source_pitch,
-            pitch,
-            channel_pitch,
+            *pitches,
             *box,
             *size,
             *kept,

@@ -32,6 +32,14 @@ enum {
 #define DCT_ODD_2 6437, -11362, 2261, 9633
 #define DCT_ODD_3 2260, -6436, 9633, -11363
 
+// A block of coefficients holds its rows in this order, interleaved in twos, and its columns too.
+#define BLOCK_ORDER 0, 4, 2, 6, 1, 3, 5, 7
+// A coefficient's place in it, by how many come after it in zigzag order.
+#define ZIGZAG_PLACES                                                                              \
+    63, 55, 31, 62, 23, 61, 51, 29, 54, 15, 47, 7, 60, 19, 59, 53, 27, 50, 13, 39, 30, 46, 22, 45, \
+        3, 58, 21, 57, 49, 25, 52, 11, 35, 28, 38, 14, 6, 44, 18, 43, 5, 56, 17, 48, 9, 37, 26,    \
+        34, 12, 2, 42, 20, 41, 1, 33, 24, 36, 10, 4, 40, 16, 32, 8, 0
+
 // An int, or a vector of them for several lines at once.
 #ifndef DCT_VALUE
 #define DCT_VALUE int
@@ -53,6 +61,24 @@ ARITHMETIC void inverse_dct_line(DCT_VALUE x[8], int shift) {
         x[7 - i] = (even[i] - odd) >> shift;
     }
 }
+
+// ---- Chroma at full size, as libjpeg's "fancy upsampling" ----
+
+// Each new sample is 3/4 of the nearer old one and 1/4 of the next. The biases alternate, so that
+// rounding favours neither side.
+ARITHMETIC int blended(int near, int far) { return 3 * near + far; }
+
+// The farther old sample for new sample `i`, of `count` old ones.
+ARITHMETIC int far_sample(int i, int count) {
+    return clamp((i >> 1) + (i & 1 ? 1 : -1), 0, count - 1);
+}
+
+// For a blend down alone, which is then divided by 4.
+ARITHMETIC int bias_down(int y) { return 1 + (y & 1); }
+
+// For a blend across of two blends down, divided by 16. With `v` of 1, a row is blended with
+// itself.
+ARITHMETIC int bias_across(int x, int v) { return x & 1 ? (v == 1 ? 8 : 7) : v == 1 ? 4 : 8; }
 
 // ---- From YCbCr to RGB, as libjpeg. Chroma is centred on 0, and the factors have 15 bits ----
 

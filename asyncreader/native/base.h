@@ -42,6 +42,11 @@ typedef struct {
     int32_t top, left, height, width;
 } Box;
 
+typedef struct {
+    uint8_t *start;
+    size_t size;
+} Bytes;
+
 // What one call works with. Nothing outlives it.
 typedef struct {
     bool avx2;

@@ -15,22 +15,20 @@ typedef struct {
     Row *work;  // Cb and Cr at full size, and 16-bit sums.
 } Coloured;
 
-// Each new sample is 3/4 of the nearer old one and 1/4 of the next. The biases alternate, so that
-// rounding favours neither side.
 INLINE void interpolate_down(const uint8_t *restrict near, const uint8_t *restrict far, int count,
                              int bias, uint8_t *restrict out) {
-    FOR_VECTORS (i, count) out[i] = (3 * near[i] + far[i] + bias) >> 2;
+    FOR_VECTORS (i, count) out[i] = (blended(near[i], far[i]) + bias) >> 2;
 }
 
 INLINE void interpolate_both(const uint8_t *restrict near, const uint8_t *restrict far, int count,
                              uint16_t even_bias, uint16_t odd_bias, uint16_t *restrict sums,
                              uint16_t *restrict out) {
-    FOR_VECTORS (i, count) sums[i] = 3 * near[i] + far[i];
+    FOR_VECTORS (i, count) sums[i] = blended(near[i], far[i]);
     sums[-1] = sums[0];
     sums[count] = sums[count - 1];
     FOR_VECTORS (i, count) {
-        const uint16_t even = 3 * sums[i] + sums[i - 1] + even_bias;
-        const uint16_t odd = 3 * sums[i] + sums[i + 1] + odd_bias;
+        const uint16_t even = blended(sums[i], sums[i - 1]) + even_bias;
+        const uint16_t odd = blended(sums[i], sums[i + 1]) + odd_bias;
         out[i] = (uint16_t)(even >> 4) | (uint16_t)((uint16_t)(odd >> 4) << 8);
     }
 }
@@ -43,17 +41,18 @@ INLINE const uint8_t *chroma_row(const Coloured *self, int c, int y) {
     const uint8_t *near = samples->plane[c] + (ptrdiff_t)row * pitch, *far = near;
     if (h == 1 && v == 1) return near;
     if (v == 2) {
-        const int last = (frame->height - 1) / 2 - 8 * samples->mcus.top;
-        far += (clamp(row + (y & 1 ? 1 : -1), 0, last) - row) * pitch;
+        const int rows = (frame->height + 1) / 2 - 8 * samples->mcus.top;
+        far += (far_sample(y, rows) - row) * pitch;
     }
     uint8_t *out = self->work->channel[c - 1];
     if (h == 1) {
-        interpolate_down(near, far, pitch, 1 + (y & 1), out);
-    } else if (h == 2 && frame->width > 4) {
+        interpolate_down(near, far, pitch, bias_down(y), out);
+    } else if (interpolates_chroma(frame)) {
         const int count = smaller(pitch, (frame->width + 1) / 2 - 8 * samples->mcus.left);
         uint16_t *sums = (uint16_t *)self->work->channel[2] + 16;
-        interpolate_both(near, far, count, v == 1 ? 4 : 8, v == 1 ? 8 : 7, sums, (uint16_t *)out);
-    } else {  // Here libjpeg only repeats samples.
+        interpolate_both(near, far, count, bias_across(0, v), bias_across(1, v), sums,
+                         (uint16_t *)out);
+    } else {
         for (int i = 0; i < pitch; ++i) memset(out + h * i, near[i], 4);
     }
     return out;

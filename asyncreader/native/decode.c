@@ -7,7 +7,7 @@
 enum { BLOCKS_AT_ONCE = 48 };
 
 // Subsampled chroma is interpolated, so the box grows by one of its samples on each side.
-static Box covering_mcus(const Frame *frame, Box box) {
+Box covering_mcus(const Frame *frame, Box box) {
     const int down = frame->v == 2 ? 2 : 0, across = frame->h == 2 ? 2 : 0;
     const int top = larger(0, box.top - down) / (8 * frame->v);
     const int left = larger(0, box.left - across) / (8 * frame->h);

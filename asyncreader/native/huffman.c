@@ -69,15 +69,15 @@ INLINE Entries joinable(Step first, Entries next) {
 }
 
 void make_code(Code *code, const uint8_t *table, bool is_dc) {
-    code->symbols = table + 16;
     code->is_dc = is_dc;
-    for (int length = 1, next = 0, number = 0; length <= 16; ++length, next *= 2) {
+    int number = 0;
+    for (int length = 1, next = 0; length <= 16; ++length, next *= 2) {
         code->offset[length] = number - next;
         number += table[length - 1];
         next += table[length - 1];
         code->limit[length] = (uint32_t)next << (16 - length);
     }
-    code->limit[17] = UINT32_MAX;
+    memcpy(code->symbols, table + 16, number);
     Walk walk = walk_codes(table, SYMBOL_BITS);
     while (next_code(&walk)) {
         const uint32_t entry = entry_of(code, walk.symbol, walk.length);

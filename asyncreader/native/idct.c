@@ -1,7 +1,5 @@
-// The inverse DCT.
-//
-// A Block holds its rows in the order 0 4 2 6 1 3 5 7, interleaved in twos, and the columns in
-// the same order. Each pair is then one multiply-add, with no shuffle before the first pass.
+// The inverse DCT. arithmetic.h has the order of a Block, in which each pair of values is one
+// multiply-add, with no shuffle before the first pass.
 #include <string.h>
 
 #include "avx2.h"
@@ -14,11 +12,7 @@ typedef uint16_t Eight __attribute__((vector_size(16)));
 #define DCT_VALUE Four
 #include "arithmetic.h"
 
-const uint8_t PLACES[64] = {
-    63, 55, 31, 62, 23, 61, 51, 29, 54, 15, 47, 7,  60, 19, 59, 53, 27, 50, 13, 39, 30, 46,
-    22, 45, 3,  58, 21, 57, 49, 25, 52, 11, 35, 28, 38, 14, 6,  44, 18, 43, 5,  56, 17, 48,
-    9,  37, 26, 34, 12, 2,  42, 20, 41, 1,  33, 24, 36, 10, 4,  40, 16, 32, 8,  0,
-};
+const uint8_t PLACES[64] = {ZIGZAG_PLACES};
 
 INLINE void transpose(const Four in[4], Four out[4]) {
     for (int i = 0; i < 2; ++i) {
@@ -36,7 +30,7 @@ INLINE FourWords to_samples(Four values) {
 
 // Four columns at a time, and then four rows.
 INLINE bool transform(Block *block, const Block *quantisation, uint8_t *out, ptrdiff_t pitch) {
-    static const int order[8] = {0, 4, 2, 6, 1, 3, 5, 7};
+    static const int order[8] = {BLOCK_ORDER};
     Four rows[2][8], sizes = {0};
     for (int half = 0; half < 2; ++half) {
         Four columns[8];

@@ -4,6 +4,7 @@
 // libraries decide what the file means.
 #pragma once
 
+#include "packed.h"
 #include "rows.h"
 
 // _kernel.py words these, in this order.
@@ -43,13 +44,23 @@ INLINE int mcus_across(const Frame *frame) { return (frame->width - 1) / (8 * fr
 INLINE int mcus_down(const Frame *frame) { return (frame->height - 1) / (8 * frame->v) + 1; }
 INLINE int blocks_in_mcu(const Frame *frame) { return frame->h * frame->v + frame->components - 1; }
 
+// A block takes at least two bits. So the file's size bounds all that is allocated for it.
+INLINE bool is_too_short(const Frame *frame) {
+    const int64_t mcus = mcus_across(frame) * mcus_down(frame);
+    return mcus * blocks_in_mcu(frame) > 4 * (frame->end - frame->scan);
+}
+
+// Where it does not, libjpeg only repeats the samples.
+INLINE bool interpolates_chroma(const Frame *frame) {
+    return frame->h == 1 || (frame->h == 2 && frame->width > 4);
+}
+
 // Coefficients, in the order that the inverse DCT reads fastest.
 typedef struct {
     _Alignas(32) int16_t at[64];
 } Block;
 
-// A coefficient's place in a Block, by how many come after it in zigzag order.
-extern const uint8_t PLACES[64];
+extern const uint8_t PLACES[64];  // ZIGZAG_PLACES of arithmetic.h.
 
 // Where one block of each MCU goes.
 typedef struct {
@@ -65,11 +76,18 @@ bool inverse_dct(Block *block, int stride, int count, Target target);
 bool inverse_dct_avx2(Block *block, int stride, int count, Target target);
 
 typedef struct Scan Scan;
+struct Code;
 
 // The numbers of MCUs that will be decoded and skipped decide how large its tables are.
 Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan **scan);
 // Decodes `count` MCUs from number `first` on into zeroed blocks. It can only move forwards.
 bool read_mcus(Scan *scan, int first, int count, Block *blocks);
+// Moves past such MCUs, within one interval, and tells where they begin.
+bool pass_mcus(Scan *scan, int first, int count, EntryPoint *start);
+EntryPoint position_in(const Scan *scan);
+// What a device needs besides: the data without its stuffing, and a component's codes.
+Bytes data_of(const Scan *scan);
+const struct Code *code_of(const Scan *scan, int component, bool dc);
 
 // The samples of some whole MCUs.
 typedef struct {
@@ -78,7 +96,8 @@ typedef struct {
     ptrdiff_t pitch[3];
 } Samples;
 
-// Decodes what the pixels of `box` are made from.
+// The MCUs that the pixels of `box` are made from, and their samples.
+Box covering_mcus(const Frame *frame, Box box);
 Outcome decode_samples(Call *call, const Frame *frame, Box box, Samples *samples);
 // The pixels of `box`. Its rows may be read in any order.
 Rows *coloured_rows(Call *call, const Frame *frame, const Samples *samples, Box box, bool bgr);

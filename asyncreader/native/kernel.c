@@ -1,41 +1,12 @@
-// What Python calls: from a JPEG file or from an array, through one geometry, to the output.
+// What Python calls: from a JPEG file or from an array, through one geometry, to the output or to
+// a device.
 #include <string.h>
 
-#include "jpeg.h"
-#include "resize.h"
-
-// _kernel.py packs it, and `Geometry` in _job.py explains the boxes.
-typedef struct {
-    int64_t source_pitch, pitch, channel_pitch;
-    Box box;
-    int32_t height, width;
-    Box kept, window;
-    int32_t fill[3];
-    int32_t flip_rows, flip_columns;
-    int32_t filter, down_first;
-    // The stored image is made upright by reversing its rows, its columns, and then transposing.
-    int32_t reversed_rows, reversed_columns, transposed;
-    int32_t bgr, avx2;
-} Job;
-
-typedef struct {
-    Call call;
-    Job job;
-    Format format;
-    Taps down, across;
-    Box needed;  // Of the upright source.
-} Work;
-
-static bool is_empty(Box box) { return !box.height || !box.width; }
+#include "work.h"
 
 static bool lies_in(Box box, int height, int width) {
     return box.top >= 0 && box.left >= 0 && box.height >= 0 && box.width >= 0 &&
            box.height <= height - box.top && box.width <= width - box.left;
-}
-
-static Box place_of_kept(const Job *job) {
-    const Box kept = job->kept;
-    return (Box){kept.top - job->window.top, kept.left - job->window.left, kept.height, kept.width};
 }
 
 static bool is_sound(const Job *job, int height, int width) {
@@ -96,31 +67,41 @@ static Outcome finish(Work *work, Rows *rows, uint8_t *out) {
     return write_rows(call, rows, &work->format, output) ? DONE : TOO_LARGE;
 }
 
+// Reads the header, and finds the box of the stored image that is needed.
+static Outcome plan_file(Work *work, const uint8_t *data, size_t size, Frame *frame, Box *needed) {
+    const Job *job = &work->job;
+    const Outcome outcome = read_frame(frame, data, size);
+    if (outcome) return outcome;
+    const bool turns = job->transposed;
+    if (!plan(work, turns ? frame->width : frame->height, turns ? frame->height : frame->width))
+        return TOO_LARGE;
+    Box box = work->needed;
+    if (turns) box = (Box){box.left, box.top, box.width, box.height};
+    if (job->reversed_rows) box.top = frame->height - box.top - box.height;
+    if (job->reversed_columns) box.left = frame->width - box.left - box.width;
+    *needed = box;
+    return DONE;
+}
+
 static Outcome decode(Work *work, const uint8_t *data, size_t size, uint8_t *out) {
     Call *call = &work->call;
     const Job *job = &work->job;
     Frame frame;
-    Outcome outcome = read_frame(&frame, data, size);
-    if (outcome) return outcome;
-    const bool turns = job->transposed;
-    if (!plan(work, turns ? frame.width : frame.height, turns ? frame.height : frame.width))
-        return TOO_LARGE;
-    Box box = work->needed;
-    if (turns) box = (Box){box.left, box.top, box.width, box.height};
-    if (job->reversed_rows) box.top = frame.height - box.top - box.height;
-    if (job->reversed_columns) box.left = frame.width - box.left - box.width;
+    Box box;
     Samples samples;
-    if ((outcome = decode_samples(call, &frame, box, &samples))) return outcome;
+    Outcome outcome = plan_file(work, data, size, &frame, &box);
+    if (outcome || (outcome = decode_samples(call, &frame, box, &samples))) return outcome;
     Rows *rows = coloured_rows(call, &frame, &samples, box, job->bgr);
     if (job->reversed_rows) rows = upside_down_rows(call, rows);
     if (job->reversed_columns) rows = mirrored_rows(call, rows);
-    return finish(work, turns ? transposed_rows(call, rows) : rows, out);
+    return finish(work, job->transposed ? transposed_rows(call, rows) : rows, out);
 }
 
 // Python's bytes promise no alignment, so they are copied.
 static void begin(Work *work, const void *job, const void *format) {
     memcpy(&work->job, job, sizeof work->job);
-    memcpy(&work->format, format, sizeof work->format);
+    if (format) memcpy(&work->format, format, sizeof work->format);
+    work->down = work->across = (Taps){0};
     work->call = (Call){.avx2 = work->job.avx2};
 }
 
@@ -152,4 +133,29 @@ EXPORT Outcome ar_transform(const uint8_t *pixels, int height, int width, const 
             finish(&work, array_rows(&work.call, pixels, work.job.source_pitch, work.needed), out);
     release(&work.call);
     return outcome;
+}
+
+// See `pack` in work.h.
+EXPORT Outcome ar_pack(const uint8_t *data, size_t size, const void *job, uint8_t *known,
+                       size_t known_size, uint8_t *out, size_t room, Needs *needs) {
+    Work work;
+    begin(&work, job, NULL);
+    Frame frame;
+    Box box;
+    Outcome outcome = plan_file(&work, data, size, &frame, &box);
+    if (!outcome)
+        outcome = pack(&work, &frame, box, (Bytes){known, known_size}, (Bytes){out, room}, needs);
+    release(&work.call);
+    return outcome;
+}
+
+// The size of all the file's entry points, or 0 if it is declined. They go to `out`, unless that is
+// NULL. It must be aligned to four bytes.
+EXPORT size_t ar_entry_points(const uint8_t *data, size_t size, bool avx2, uint8_t *out) {
+    Call call = {.avx2 = avx2};
+    Frame frame;
+    const bool declined = read_frame(&frame, data, size) || is_too_short(&frame) ||
+                          (out && find_entry_points(&call, &frame, out));
+    release(&call);
+    return declined ? 0 : entry_points_size(&frame);
 }

@@ -43,6 +43,8 @@ struct Scan {
     const uint32_t *starts;  // Of each interval in `data`, and then the end.
     uint16_t predictors[3];
     Slot slots[MOST_BLOCKS_IN_MCU];
+    Tables *tables[3];
+    size_t size;  // Of `data`.
 };
 
 // ---- Bits and symbols ----
@@ -68,13 +70,7 @@ INLINE int16_t take_value(Reader *r, uint32_t step, uint32_t mask) {
 INLINE uint32_t next_entry(Reader *r, const Code *code) {
     const uint32_t entry = code->short_codes[r->bits >> (64 - SYMBOL_BITS)];
     refill(r);
-    if (!RARELY(!entry)) return entry;
-    const uint32_t top = r->bits >> 48;
-    int length = SYMBOL_BITS + 1;
-    while (top >= code->limit[length]) ++length;
-    if (length > 16) return NO_STEP;
-    return entry_of(code, code->symbols[(int)(top >> (16 - length)) + code->offset[length]],
-                    length);
+    return RARELY(!entry) ? long_entry(code, r->bits >> 48) : entry;
 }
 
 // ---- Blocks. Without one to fill, these functions only skip ----
@@ -172,27 +168,53 @@ AVX2 __attribute__((nonnull)) static bool decode_blocks_avx2(Scan *scan, int cou
 
 // ---- MCUs ----
 
-// Intervals do not depend on each other, for libjpeg either, so whole ones are jumped over.
+// Moves to MCU `first`, and gives the end of its interval, or NULL. Intervals do not depend on each
+// other, for libjpeg either, so whole ones are jumped over.
+INLINE const uint8_t *skip_to(Scan *scan, int first) {
+    const int number = first / scan->interval, start = number * scan->interval;
+    if (scan->mcu <= start) {
+        scan->mcu = start;
+        scan->reader = (Reader){.next = scan->data + scan->starts[number]};
+        refill(&scan->reader);
+        memset(scan->predictors, 0, sizeof scan->predictors);
+    }
+    const uint8_t *end = scan->data + scan->starts[number + 1];
+    const int passed = (first - scan->mcu) * scan->blocks_in_mcu;
+    return !passed || CHOOSE(scan->avx2, skip_blocks)(scan, passed, end) ? end : NULL;
+}
+
 bool read_mcus(Scan *scan, int first, int count, Block *blocks) {
     while (count) {
-        const int number = first / scan->interval, start = number * scan->interval;
-        if (scan->mcu <= start) {
-            scan->mcu = start;
-            scan->reader = (Reader){.next = scan->data + scan->starts[number]};
-            refill(&scan->reader);
-            memset(scan->predictors, 0, sizeof scan->predictors);
-        }
-        const uint8_t *end = scan->data + scan->starts[number + 1];
-        const int run = smaller(count, start + scan->interval - first), each = scan->blocks_in_mcu;
-        const int passed = (first - scan->mcu) * each;
-        if (passed && !CHOOSE(scan->avx2, skip_blocks)(scan, passed, end)) return false;
-        if (!CHOOSE(scan->avx2, decode_blocks)(scan, run * each, end, blocks)) return false;
+        const int run = smaller(count, scan->interval - first % scan->interval);
+        const int each = scan->blocks_in_mcu;
+        const uint8_t *end = skip_to(scan, first);
+        if (!end || !CHOOSE(scan->avx2, decode_blocks)(scan, run * each, end, blocks)) return false;
         scan->mcu = first += run;
         blocks += run * each;
         count -= run;
     }
     return true;
 }
+
+bool pass_mcus(Scan *scan, int first, int count, EntryPoint *start) {
+    const uint8_t *end = skip_to(scan, first);
+    *start = position_in(scan);
+    scan->mcu = first + count;
+    return end && CHOOSE(scan->avx2, skip_blocks)(scan, count * scan->blocks_in_mcu, end);
+}
+
+EntryPoint position_in(const Scan *scan) {
+    const uint32_t bit = 8 * (uint32_t)(scan->reader.next - scan->data) - (scan->reader.state & 63);
+    return (EntryPoint){bit, {scan->predictors[0], scan->predictors[1], scan->predictors[2]}, 0};
+}
+
+Bytes data_of(const Scan *scan) { return (Bytes){(uint8_t *)scan->data, scan->size}; }
+
+const Code *code_of(const Scan *scan, int component, bool dc) {
+    return dc ? &scan->tables[component]->dc : &scan->tables[component]->ac;
+}
+
+// ---- Opening ----
 
 // Copies the data without its stuffing and markers. False unless the markers are just those due.
 static bool unstuff(const Frame *frame, uint8_t *data, uint32_t *starts, int intervals) {
@@ -216,7 +238,7 @@ static bool unstuff(const Frame *frame, uint8_t *data, uint32_t *starts, int int
 }
 
 static bool make_tables(Call *call, Scan *scan, const Frame *frame) {
-    Tables *tables[3];
+    Tables **tables = scan->tables;
     for (int c = 0; c < frame->components; ++c) {
         const Component *component = frame->component + c;
         if (c && component->dc == component[-1].dc && component->ac == component[-1].ac) {
@@ -247,8 +269,7 @@ static int table_bits(int64_t bytes, int most) {
 Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan **opened) {
     const int64_t size = frame->end - frame->scan;
     const int mcus = mcus_across(frame) * mcus_down(frame);
-    // A block takes at least two bits. So the file's size bounds all that is allocated for it.
-    if ((int64_t)mcus * blocks_in_mcu(frame) > 4 * size) return IRREGULAR_DATA;
+    if (is_too_short(frame)) return IRREGULAR_DATA;
     const int interval = frame->interval ? frame->interval : mcus;
     const int intervals = (mcus - 1) / interval + 1;
     Scan *scan = *opened = allocate(call, sizeof *scan);
@@ -264,5 +285,6 @@ Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan
     scan->skip_bits = !skipped ? 0 : table_bits(size * skipped / mcus, MOST_SKIP_BITS);
     scan->data = data;
     scan->starts = starts;
+    scan->size = starts[intervals];
     return make_tables(call, scan, frame) ? DONE : TOO_LARGE;
 }

@@ -10,11 +10,12 @@ from .._context import Transform
 from .._errors import ConfigError, explain
 from .._options import Options
 from .._values import dumps
-from ..feed.internal import DeviceStage
+from ..feed.internal import DeviceStage, Pack
 from ..ops.internal import fuse, split_head, split_tail
 from ..sources.internal import Source
 from ._finish import Finisher, TailUnlessBytes
 from ._messages import Finished, FinishJob, Refused, Transformed, TransformJob
+from ._packing import PackingRun
 from ._runtime import JobContext
 from ._transform import Chains, TransformRun
 
@@ -25,6 +26,7 @@ class Program:
     source_size: int | None
     chains: Chains
     finisher: Finisher | None  # None for workers on other machines.
+    pack: Pack | None = None  # For a device that decodes.
 
     @classmethod
     def of(
@@ -46,11 +48,14 @@ class Program:
             return fuse(listed) if options.fuse else list(listed)
 
         head, rest = split_head(transforms) if options.cache_bytes else ([], [])
-        fallback = chain([*source.head, *device.fallback]) if device else []
+        fallback, pack = [], None
+        if device is not None and (packing := device.packing) is not None:
+            head, rest = list(packing.before_cache), transforms
+            fallback, pack = chain([*source.head, *packing.fallback]), packing.pack
         chains = Chains(chain([*source.head, *transforms]), chain(head), chain(rest), fallback)
         finisher = Finisher(options.seed, tail, work.collate, work.mix)
         size = None if source.in_workers else source.size
-        return cls(options.seed, size, chains, finisher if shares_memory else None), finisher
+        return cls(options.seed, size, chains, finisher if shares_memory else None, pack), finisher
 
     def shipped(self, ship: Callable[[Program], Any], source: Source, options: Options) -> Any:
         """In the form that a pool's workers take. An error names the part that is at fault."""
@@ -66,7 +71,8 @@ class Program:
         self, job: TransformJob | FinishJob, context: JobContext
     ) -> Transformed | Finished | Refused:
         if isinstance(job, TransformJob):
-            return TransformRun(self.chains, self.seed, self.source_size, job, context).result()
+            work = self.chains, self.seed, self.source_size, job, context
+            return (PackingRun(self.pack, *work) if self.pack else TransformRun(*work)).result()
         assert self.finisher is not None
         return self.finisher(job, context)
 

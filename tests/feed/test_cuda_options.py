@@ -8,10 +8,7 @@ import pytest
 
 import asyncreader as ar
 from asyncreader import feed, ops
-from asyncreader.feed.cuda._locate import DecodeHere, Locate
 from asyncreader.memory import Arena, Lease
-from asyncreader.ops._headers import read_jpeg_header
-from tests.gpu.inputs import jpegs
 
 
 def enter(device, transforms=(), source=({},), **options):
@@ -46,7 +43,9 @@ def test_bad_options(options):
         ([], {}, "must begin with ops.Decode"),
         ([ops.Resize(8)], {}, "must begin with ops.Decode"),
         ([ops.Decode(strict=True)], {}, "cannot be strict"),
-        ([ops.Decode(), ops.Pad(8)], {}, r"Pad\(8\) cannot run on the device"),
+        ([ops.Decode(), ops.RandAugment()], {}, r"RandAugment.* cannot run on the device"),
+        ([ops.Decode(), ops.Pad(8), ops.Resize(4)], {}, "pads once, after that"),
+        ([ops.Decode(), ops.Pad(8, dtype="float32")], {}, "no dtype="),
         ([ops.Decode(), ops.Normalize(), ops.RandomFlip()], {}, "Normalize.* cannot run"),
         ([ops.Decode(), ops.Resize(9), ops.RandomResizedCrop(8)], {}, "resizes once"),
         ([ops.Decode(), ops.Resize(8, interpolation="bicubic")], {}, "bilinear"),
@@ -59,19 +58,6 @@ def test_bad_options(options):
 def test_chain_that_cannot_be_decoded_on_the_device(transforms, options, message):
     with pytest.raises(ar.ConfigError, match=message):
         enter(feed.Cuda(decode=True), transforms, **options)
-
-
-def test_regions_hold_every_tap_with_room_for_chroma():
-    chain = [ops.Decode(upright=False), ops.RandomResizedCrop(20), ops.RandomCrop(9)]
-    locate = Locate(chain, DecodeHere(chain, True))
-    for seed, data in enumerate(jpegs(10) * 30):
-        found = locate({"data": data}, ar.Context(seed))["image"]
-        top, left, bottom, right = found.region
-        height, width, *_ = read_jpeg_header(data)
-        axes = (top, bottom, height, found.down), (left, right, width, found.across)
-        for start, stop, side, (*_, low, high) in axes:
-            assert start % 16 == 0 and 0 <= start < stop <= side
-            assert (2 if start else 0) <= low <= high < stop - start - (2 if stop < side else 0)
 
 
 def test_importing_loads_no_cuda():

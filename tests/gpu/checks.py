@@ -1,8 +1,7 @@
 """What a device must deliver. The same checks run on hardware and on the simulated driver.
 
-The `gpu` fixture is the consumer: `tensor(array)` takes an array into torch, `read_later(array)`
-queues a slow read on a stream of its own, and `decoder_levels` is how far, at most and on
-average, the decoder and the resize may be from the CPU's.
+The `gpu` fixture is the consumer: `tensor(array)` takes an array into torch, and
+`read_later(array, stream, named)` queues a slow read on one stream, having named another.
 """
 
 import asyncio
@@ -12,13 +11,13 @@ import numpy as np
 import pytest
 
 import asyncreader as ar
-from asyncreader import feed, ops
+from asyncreader import feed, ops, sources
 from asyncreader.feed.cuda import DeviceArray, DeviceRagged
 
-from .inputs import arrays, encode, jpegs, on_disk, picture, read, reader
+from .inputs import arrays, encode, jpegs, on_disk, overflowing, picture, read, reader
 
 TAIL = [ops.Normalize(), ops.ToCHW()]
-ROUNDING = {"float32": 1e-6, "float16": 2**-10, "bfloat16": 2**-8}
+ROUNDING = {"float32": 0, "float16": 2**-10, "bfloat16": 2**-8}
 
 
 def host(gpu, array):
@@ -46,19 +45,14 @@ def compare(gpu, source, transforms, device="cuda:0", rounding=0, **options):
                 pairs.append((host(gpu, ours[name]), value))
             else:
                 np.testing.assert_array_equal(host(gpu, ours[name]), value, strict=True)
-    for ours, theirs in pairs if rounding is not None else ():
+    for ours, theirs in pairs:
         np.testing.assert_allclose(ours, theirs, rtol=rounding, atol=2 * rounding)
     return pairs
 
 
-def compare_decoded(gpu, source, transforms, levels_per_unit=1, **options):
-    most, mean = gpu.decoder_levels
-    pairs = compare(gpu, source, transforms, feed.Cuda(decode=True), None, **options)
-    for ours, theirs in pairs:
-        assert ours.dtype == theirs.dtype
-        levels = np.abs(ours.astype(float) - theirs).reshape(len(ours), -1) * levels_per_unit
-        assert levels.max() <= most + 1e-3
-        assert levels.mean(axis=1).max() <= mean
+def compare_decoded(gpu, source, transforms, **options):
+    for ours, theirs in compare(gpu, source, transforms, feed.Cuda(decode=True), **options):
+        assert (ours.dtype, ours.tobytes()) == (theirs.dtype, theirs.tobytes())
 
 
 def as_type(dtype):
@@ -107,6 +101,8 @@ GEOMETRY = {
     "antialiased": [ops.RandomResizedCrop(24, antialias=True)],
     "antialiased, then cut": [ops.Resize(short=40, antialias=True), ops.RandomCrop(17)],
     "enlarged": [ops.RandomCrop(9), ops.Resize((50, 33))],
+    "bicubic": [ops.RandomResizedCrop(30, antialias=True, interpolation="bicubic")],
+    "padded": [ops.Resize(long=40), ops.Pad(44, fill=(1, 2, 3)), ops.RandomFlip()],
     "cut alone": [ops.RandomCrop((33, 50))],
     "flips first": [
         ops.RandomFlip(direction="vertical"),
@@ -137,24 +133,23 @@ class Checks:
     def test_mix_matches(self, gpu, mix, chain):
         if (mix, chain) == ("other axes", "grey"):
             chain = "grey, chw"
-        compare(gpu, arrays(28), CHAINS[chain], rounding=1e-6, mix=MIXES[mix])
+        compare(gpu, arrays(28), CHAINS[chain], mix=MIXES[mix])
 
     @pytest.mark.parametrize("mix", ["mixup", "soft"])
     def test_padding_is_no_partner(self, gpu, mix):
         options = {"mix": MIXES[mix], "world_size": 2, "rank": 1, "sampler": Gappy()}
-        compare(gpu, arrays(12), TAIL, rounding=1e-6, **options)
+        compare(gpu, arrays(12), TAIL, **options)
 
     @pytest.mark.parametrize("chain", ["chw", "tail that stays", "half", "nothing"])
     @pytest.mark.parametrize("dtype", ROUNDING)
     def test_dtype(self, gpu, dtype, chain):
         device = feed.Cuda(dtype=dtype)
-        rounding = max(ROUNDING[dtype], ROUNDING["float16"] * (chain == "half"))
-        compare(gpu, arrays(7), CHAINS[chain], device, rounding, mix=MIXES["mixup"])
+        compare(gpu, arrays(7), CHAINS[chain], device, ROUNDING[dtype], mix=MIXES["mixup"])
         assert read(arrays(2), CHAINS[chain], device=device)[0]["image"].dtype == dtype
 
     def test_worker_processes_fill_pinned_memory(self, gpu, caplog):
         source = arrays(60, 64, 64)
-        compare(gpu, source, CHAINS["random"], rounding=1e-6, workers=2, mix=MIXES["choice"])
+        compare(gpu, source, CHAINS["random"], workers=2, mix=MIXES["choice"])
         assert "staged" not in caplog.text
 
     def test_every_kind_of_field(self, gpu):
@@ -257,30 +252,51 @@ class Checks:
             read(arrays(1), device="cuda:99")
 
     @pytest.mark.parametrize("name", GEOMETRY)
-    def test_decoded_geometry_matches(self, gpu, codec, tmp_path, caplog, name):
+    def test_decoded_geometry_matches(self, gpu, tmp_path, caplog, name):
         compare_decoded(gpu, on_disk(tmp_path, jpegs(24)), [ops.Decode(), *GEOMETRY[name]])
         assert "could not take" not in caplog.text
 
-    def test_decoding_with_tail_and_mix(self, gpu, codec, tmp_path):
-        decode = ops.Decode(order="bgr", upright=False)
-        chain = [decode, *GEOMETRY["train"], ops.Normalize(0.5, 0.25), ops.ToCHW()]
-        source = on_disk(tmp_path, jpegs(40))
-        compare_decoded(gpu, source, chain, 255 * 0.25, mix=MIXES["choice"], workers=2)
+    @pytest.mark.parametrize("tail", ["chw", "half", "added channel, hwc", "nothing"])
+    def test_decoding_with_tail_and_mix(self, gpu, tmp_path, tail):
+        chain = [ops.Decode(order="bgr", upright=False), *GEOMETRY["train"], *CHAINS[tail]]
+        source, workers = on_disk(tmp_path, jpegs(40)), 2 if tail == "chw" else 0
+        compare_decoded(gpu, source, chain, mix=MIXES["choice"], workers=workers)
+
+    @pytest.mark.parametrize("cache", [None, "4MB"])
+    def test_decoded_overflow_goes_back_to_a_worker(self, gpu, tmp_path, cache):
+        files = [*jpegs(3), overflowing(), overflowing(), encode(picture(0, 50, 60), "PNG")]
+        source, chain = on_disk(tmp_path, files), [ops.Decode(), *GEOMETRY["train"]]
+        device = feed.Cuda(decode=True)
+        with (
+            reader(source, chain, device=device, cache=cache) as ours,
+            reader(source, chain) as cpu,
+        ):
+            for _ in range(2):
+                for found, expected in zip(ours, cpu, strict=True):
+                    np.testing.assert_array_equal(host(gpu, found["image"]), expected["image"])
+            assert ours.stats().cache_hits == (6 if cache else 0)
+
+    def test_decoding_for_a_data_set_with_other_large_fields(self, gpu):
+        items = [(data, np.full(500, n, np.float32)) for n, data in enumerate(jpegs(12))]
+        source = sources.Dataset(items, ("data", "target"))
+        compare_decoded(gpu, source, [ops.Decode(reduce=True), *GEOMETRY["antialiased"]])
 
     @pytest.mark.parametrize("policy", ["skip", "replace"])
-    def test_odd_files_fall_back_and_bad_ones_fail(self, gpu, codec, tmp_path, caplog, policy):
+    def test_odd_files_fall_back_and_bad_ones_fail(self, gpu, tmp_path, caplog, policy):
         pixels, files = picture(1, 90, 120), jpegs(14)
         plain = encode(pixels)
         tables = plain.index(b"\xff\xdb")
         files[1] = encode(pixels, "PNG")
         files[2] = encode(pixels, mode="CMYK")
         files[3] = encode(pixels, keep_rgb=True)
+        files[4] = encode(pixels, progressive=True)
         files[5] = plain[:-2]
-        files[6] = plain[:tables] + b"stray" + plain[tables:]  # Only the decoder itself objects.
+        files[6] = plain[:tables] + b"stray" + plain[tables:]
         files[7] = plain[: len(plain) // 2]
         files[8] = b"<html>"
         files[9] = b""
         files[11] = plain[:tables] + plain[plain.index(b"\xff\xc0") :]  # Nobody can decode it.
+        files[12] = plain[:-900] + b"\xff\xd3" + plain[-900:]  # Declined only after the draws.
         source = on_disk(tmp_path, files)
         chain = [ops.Decode(order="bgr"), *GEOMETRY["train"]]
         with caplog.at_level(logging.WARNING, "asyncreader"):
@@ -289,7 +305,7 @@ class Checks:
         with pytest.raises(ar.SampleError, match=r"7\.jpg.*truncated"):
             read(source, chain, device=feed.Cuda(decode=True))
 
-    def test_decoded_sizes_must_agree(self, gpu, codec, tmp_path):
+    def test_decoded_sizes_must_agree(self, gpu, tmp_path):
         with pytest.raises(ar.SampleError, match=r"cannot be stacked.*0\.jpg.*1\.jpg"):
             read(on_disk(tmp_path, jpegs(2)), ops.Decode(), device=feed.Cuda(decode=True))
 

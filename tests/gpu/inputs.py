@@ -32,17 +32,24 @@ def arrays(count, height=21, width=30):
 
 
 def jpegs(count):
-    """Of many sizes, in each orientation and chroma format, progressive and grey ones too."""
+    """Of many sizes, in each orientation and chroma format, grey ones too."""
     return [
         encode(
             picture(n, 70 + 13 * (n % 9), 190 - 11 * (n % 11)),
             mode="L" if n % 7 == 6 else "RGB",
             orientation=1 + n % 8,
             subsampling=n % 3,
-            progressive=n % 5 == 4,
         )
         for n in range(count)
     ]
+
+
+def overflowing():
+    """A regular file, but for factors so large that libjpeg-turbo's transform overflows."""
+    data = bytearray(encode(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)))
+    factors = data.index(b"\xff\xdb") + 5
+    data[factors : factors + 64] = b"\xff" * 64
+    return bytes(data)
 
 
 def on_disk(folder, files):

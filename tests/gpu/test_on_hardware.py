@@ -1,7 +1,5 @@
 """Needs a GPU and torch. `python -m benchmarks.gpu` runs it. It has never been run on one."""
 
-import importlib.util
-
 import pytest
 
 from .checks import Checks
@@ -10,10 +8,6 @@ pytestmark = pytest.mark.gpu
 
 
 class Torch:
-    # nvJPEG's inverse transform and chroma filter are its own. These bounds are a guess: above
-    # what libjpeg's fast, inexact settings give, and below a shift of one pixel.
-    decoder_levels = (20, 4)
-
     def __init__(self, torch):
         self._torch = torch
         self._streams = {name: torch.cuda.Stream() for name in ("own", "side")}
@@ -48,12 +42,6 @@ def gpu():
         pytest.skip("torch sees no GPU")
     yield Torch(torch)
     torch.cuda.synchronize()  # A kernel's fault shows here at the latest.
-
-
-@pytest.fixture
-def codec():
-    if not importlib.util.find_spec("nvidia") or not importlib.util.find_spec("nvidia.nvimgcodec"):
-        pytest.skip("nvImageCodec is not installed")
 
 
 class TestOnHardware(Checks):

@@ -24,7 +24,6 @@ from ._driver import Driver
 from ._fences import Fence, Fences
 from ._upload import Uploader
 
-_THREADS = 256
 _MOST_GRID_ROWS = 65535
 _DLPACK_TYPES = "?bBhHiIlLqQefdFD"
 
@@ -63,12 +62,11 @@ class Device:
             finally:
                 transfer.end()
 
-    def launch(self, kernel: str, job: NDArray[Any]) -> None:
-        """The driver has copied `job` by the time that this returns."""
+    def launch(self, kernel: str, job: NDArray[Any], items: int, threads: int = 256) -> None:
+        """With at least `items` threads for each row. The driver copies `job` at once."""
         pointers = np.array([job.ctypes.data], np.uintp)
-        area = int(job["height"][0]) * int(job["width"][0])
-        grid = (-(-area // _THREADS), min(int(job["rows"][0]), _MOST_GRID_ROWS), 1)
-        shape = (*grid, _THREADS, 1, 1)
+        grid = (-(-items // threads), min(int(job["rows"][0]), _MOST_GRID_ROWS), 1)
+        shape = (*grid, threads, 1, 1)
         function = self._functions[kernel]
         self.driver.call(
             "cuLaunchKernel", function, *shape, 0, self._stream, pointers.ctypes.data, 0
@@ -134,7 +132,7 @@ class Transfer:
     """The work for one batch."""
 
     def __init__(self, device: Device, blocks: Blocks) -> None:
-        self.launch = device.launch
+        self.launch, self.fetch = device.launch, device.uploader.fetch
         self._device, self._blocks = device, blocks
         self._held: list[object] = []
         self._scratch: list[Block] = []
@@ -146,7 +144,14 @@ class Transfer:
 
     def send(self, array: NDArray[Any]) -> int:
         """The address of a copy in scratch memory."""
-        return self._copy(array, self.scratch(array.nbytes))
+        return self.copy(array, self.scratch(array.nbytes))
+
+    def copy(self, array: NDArray[Any], address: int) -> int:
+        """Queues a copy to `address`, and returns that."""
+        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        self._held.append(array := np.asarray(array, native, order="C"))
+        self._device.uploader.copy(array, address)
+        return address
 
     def result(self, shape: tuple[int, ...], dtype: str) -> tuple[DeviceArray, int]:
         """An array to fill, and its address."""
@@ -162,19 +167,13 @@ class Transfer:
         if not _is_numeric(value):
             return value
         array, address = self.result(value.shape, value.dtype.name)
-        self._copy(value, address)
+        self.copy(value, address)
         return array
 
     def end(self) -> None:
         self._held.clear()
         while self._scratch:
             self._blocks.give_back(self._scratch.pop(), None)
-
-    def _copy(self, array: NDArray[Any], address: int) -> int:
-        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-        self._held.append(array := np.asarray(array, native, order="C"))
-        self._device.uploader.copy(array, address)
-        return address
 
 
 def _size(shape: tuple[int, ...], dtype: str) -> int:

@@ -80,12 +80,15 @@ class Ending:
     normalize: Normalize = _UNCHANGED
     planar: bool = False
     mix: Mix | None = None
+    value_type: str = "float32"
+    """What the transforms give, and so what the CPU would round to before and after mixing."""
 
     @classmethod
     def of(cls, tail: Tail | None, mix: Sequence[Mix], dtype: str | None) -> Ending:
         tail = tail or Tail((), None, "hwc")
         normalize = tail.normalize or _UNCHANGED
-        return cls(dtype or tail.dtype.name, normalize, tail.layout == "chw", next(iter(mix), None))
+        given, planar = tail.dtype.name, tail.layout == "chw"
+        return cls(dtype or given, normalize, planar, next(iter(mix), None), given)
 
     def run(
         self,
@@ -112,6 +115,7 @@ class Ending:
             stats=transfer.send(np.array(statistics(self.normalize, channels), np.float32)),
             pairs=transfer.send(_unmixed(rows) if pairs is None else pairs),
             pixel_type=TYPES.index(pixels.dtype),
+            value_type=TYPES.index(self.value_type),
             out_type=TYPES.index(self.dtype),
             planar=self.planar,
             rows=rows,
@@ -124,7 +128,7 @@ class Ending:
             own_weight=mixing.weight,
             partner_weight=1 - mixing.weight,
         )
-        transfer.launch("finish", job)
+        transfer.launch("finish", job, height * width)
         return fields | {"image": image}
 
 

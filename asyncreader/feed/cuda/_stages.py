@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,41 +11,30 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _host
 from ..._context import Context, Mix, Sample, Transform
 from ..._errors import ConfigError, SampleError
-from ..._stack import check_shapes
+from ...memory import Lease
 from ...ops.internal import split_tail
 from .._cuda_options import Cuda, as_cuda
-from .._stage import DeviceStage, Files
-from ._decode import Decoder, Region, resample
+from .._stage import DeviceStage, Packing
+from ._decode import PackedBatch
 from ._device import Device, Transfer
 from ._driver import CudaError
 from ._finish import Ending, HandOver, Pixels, can_mix, statistics
-from ._locate import Decoded, DecodeHere, Locate, refuse_decoding
+from ._pack import SPILLED, FindEntryPoints, Plan, pack, refuse_decoding
 
 logger = logging.getLogger("asyncreader")
 
 Fields: TypeAlias = dict[str, Any]
 Collate: TypeAlias = Callable[[list[Sample]], Mapping[str, Any]]
 
-_DECODERS = 2  # One prepares a batch on the host while the other's is on the device.
-
 
 def open_stage(
-    device: object,
-    transforms: Sequence[Transform],
-    collate: Collate | None,
-    mix: Sequence[Mix],
-    arena: object,
-    fuse: bool,
+    device: object, transforms: Sequence[Transform], collate: Collate | None, mix: Sequence[Mix]
 ) -> DeviceStage:
-    """The arena's pages are found through the arrays that are delivered."""
     options = as_cuda(device)
     try:
-        if options.decode:
-            return Decoding(options, transforms, collate, mix, fuse)
-        return Copying(options, transforms, collate, mix)
+        return (Decoding if options.decode else Copying)(options, transforms, collate, mix)
     except CudaError as error:
         raise ConfigError(f"cuda:{options.index} cannot be used: {error}") from error
 
@@ -54,7 +42,7 @@ def open_stage(
 class Copying:
     """Workers make the pixels. If the chain's tail can move, those cross the bus as they are."""
 
-    reads_files = False
+    packing: Packing | None = None
 
     def __init__(
         self,
@@ -64,7 +52,6 @@ class Copying:
         mix: Sequence[Mix],
     ) -> None:
         self.transforms, self.collate, self.mix = transforms, collate, mix
-        self.fallback: Sequence[Transform] = ()
         self._dtype, self._ending = options.dtype, None
         head, tail = split_tail(transforms)
         # Collating and mixing follow the tail, so it stays wherever one of them does.
@@ -74,7 +61,7 @@ class Copying:
         self._device = Device(options.index)
 
     async def deliver(
-        self, fields: Fields, valid: NDArray[np.bool_], ctx: Context, files: Files | None = None
+        self, fields: Fields, valid: NDArray[np.bool_], ctx: Context, leases: Sequence[Lease]
     ) -> Fields:
         return await asyncio.wrap_future(self._device.calls.submit(self._send, fields, valid, ctx))
 
@@ -115,9 +102,7 @@ def _upload(transfer: Transfer, fields: Fields) -> Fields:
 
 
 class Decoding:
-    """Workers check each file and draw its crop. The device does the rest."""
-
-    reads_files = True
+    """Workers draw each crop and pack its part of the file. The device does the rest."""
 
     def __init__(
         self,
@@ -125,70 +110,50 @@ class Decoding:
         transforms: Sequence[Transform],
         collate: Collate | None,
         mix: Sequence[Mix],
-        fuse: bool,
     ) -> None:
         if collate is not None:
             raise refuse_decoding("workers have no images to give to collate= or slots=")
         if not can_mix(mix):
             raise refuse_decoding("mix must be one Mixup or Cutmix, or a OneOf of them")
         head, tail = split_tail(transforms)
-        here = DecodeHere(head, fuse)
-        locate = Locate(head, here)
-        self.transforms: Sequence[Transform] = [locate]
-        self.fallback: Sequence[Transform] = [here]
+        self.transforms: Sequence[Transform] = [Plan(head)]
         self.collate: Collate | None = None
         self.mix: Sequence[Mix] = ()
-        self._bgr = locate.decode.order == "bgr"
+        self.packing: Packing | None = Packing([FindEntryPoints()], head, pack)
         self._ending = Ending.of(tail, mix, options.dtype)
         try:
             statistics(self._ending.normalize, 3)
         except SampleError as error:
             raise ConfigError(error.reason) from None
         self._images = self._fell_back = 0
-        threads = max(1, _host.default_workers() // _DECODERS)
-        with contextlib.ExitStack() as stack:
-            self._device = stack.enter_context(contextlib.closing(Device(options.index)))
-            self._decoders = [
-                stack.enter_context(contextlib.closing(Decoder(self._device.driver, threads)))
-                for _ in range(_DECODERS)
-            ]
-            self._undo = stack.pop_all()
+        self._device = Device(options.index)
 
     async def deliver(
-        self, fields: Fields, valid: NDArray[np.bool_], ctx: Context, files: Files | None = None
+        self, fields: Fields, valid: NDArray[np.bool_], ctx: Context, leases: Sequence[Lease]
     ) -> Fields:
-        assert files is not None
-        check_shapes("image", [image.shape for image in fields["image"]])
-        decoder = min(self._decoders, key=lambda decoder: decoder.waiting)
-        decoder.waiting += 1
-        try:
-            work = decoder.calls.submit(self._decode, decoder, files, fields, valid, ctx)
-            delivered = await asyncio.wrap_future(work)
-        finally:
-            decoder.waiting -= 1
-        self._count(fields["image"])
-        return delivered
+        work = self._device.calls.submit(self._send, fields, valid, ctx, leases)
+        return await asyncio.wrap_future(work)
 
     def close(self) -> None:
-        self._undo.close()
-
-    def _decode(self, decoder: Decoder, files: Files, fields: Fields, *rest: Any) -> Fields:
-        regions = decoder.decode(fields["image"], files)
-        # Waiting here keeps the decoder from its next batch while a kernel reads this one.
-        return self._device.calls.submit(self._send, regions, fields, *rest).result()
+        self._device.close()
 
     def _send(
-        self, regions: dict[int, Region], fields: Fields, valid: NDArray[np.bool_], ctx: Context
+        self, fields: Fields, valid: NDArray[np.bool_], ctx: Context, leases: Sequence[Lease]
     ) -> Fields:
+        fields = dict(fields)
+        batch = PackedBatch(fields["image"], fields.pop(SPILLED), leases)
         with self._device.transfer() as transfer:
-            pixels = resample(transfer, fields["image"], regions, self._bgr)
-            return _upload(transfer, self._ending.run(transfer, pixels, fields, valid, ctx))
+            fields = self._ending.run(transfer, batch.decode(transfer), fields, valid, ctx)
+            fields = _upload(transfer, fields)
+            batch.check(transfer)
+        self._count(len(valid), batch.decoded_by_workers)
+        return fields
 
-    def _count(self, images: list[Any]) -> None:
+    def _count(self, images: int, fell_back: int) -> None:
         """Says so at the first file that falls back, and whenever their number has doubled."""
         before = self._fell_back
-        self._images += len(images)
-        self._fell_back += sum(isinstance(image, Decoded) for image in images)
+        self._images += images
+        self._fell_back += fell_back
         if self._fell_back.bit_length() > before.bit_length():
             logger.warning(
                 "The workers have decoded %d of %d images, which the GPU could not take.",

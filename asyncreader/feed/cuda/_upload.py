@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ...memory import Lease, aligned
@@ -49,6 +50,19 @@ class Uploader:
             self._staged += aligned(count)
             ctypes.memmove(staged, start + offset, count)
             self._driver.call("cuMemcpyHtoDAsync", address + offset, staged, count, self._stream)
+
+    def fetch(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        """Those bytes of the device, once all that has been queued is done."""
+        result = np.empty(nbytes, np.uint8)
+        for offset in range(0, nbytes, _STAGING_BYTES):
+            count = min(_STAGING_BYTES, nbytes - offset)
+            # The stream has copied what was staged by the time that this overwrites it.
+            self._driver.call(
+                "cuMemcpyDtoHAsync", self._staging, address + offset, count, self._stream
+            )
+            self.wait()
+            ctypes.memmove(result.ctypes.data + offset, self._staging, count)
+        return result
 
     def wait(self) -> None:
         self._driver.drain(self._stream, self._event)

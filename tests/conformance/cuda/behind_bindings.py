@@ -16,9 +16,9 @@ from asyncreader.memory import _arena
 from tests.gpu.checks import TAIL, Checks
 from tests.gpu.inputs import arrays, reader
 
+from .consumer import Consumer
 from .cpu import Kernels, build
 from .double import Double
-from .parties import Consumer
 
 # The C prototypes. i: 32 bits; p: 64 bits; s: a string; e: an ELF image. Capitals are results,
 # and M is a mode that is exchanged.
@@ -52,6 +52,7 @@ PROTOTYPES = {
     "cuMemHostRegister": "ppi",
     "cuMemHostUnregister": "p",
     "cuMemcpyHtoDAsync": "pppp",
+    "cuMemcpyDtoHAsync": "pppp",
     "cuMemcpyDtoDAsync": "pppp",
     "cuModuleLoadData": "Pe",
     "cuModuleUnload": "p",
@@ -85,11 +86,12 @@ def cubin():
     return asyncreader.feed.cuda._kernels.compile_for(90)
 
 
-def exercise(double):
+def exercise(double, folder):
     checks, gpu = Checks(), Consumer(double)
     checks.test_mix_matches(gpu, "choice", "chw")
     checks.test_memory_waits_for_queued_reads(gpu, "JAX")
     checks.test_copy_is_a_copy_even_after_the_block(gpu)
+    checks.test_decoded_overflow_goes_back_to_a_worker(gpu, folder, None)
     _arena._IDLE_SECONDS = 0
     with reader(arrays(20), TAIL, device="cuda") as batches:
         double.refuse["cuEventRecord"] = "UNKNOWN"
@@ -109,7 +111,7 @@ def main(folder):
     path = build("libcuda.cpp", folder / "libcuda.so.1", "-Wl,-soname,libcuda.so.1")
     library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     ctypes.c_void_p.in_dll(library, "lookup").value = ctypes.cast(lookup, ctypes.c_void_p).value
-    exercise(double)
+    exercise(double, folder)
     gc.collect()
     for thread in threading.enumerate():
         if "cuda" in thread.name:

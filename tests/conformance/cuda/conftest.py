@@ -1,11 +1,10 @@
 import gc
-import importlib.util
 import shutil
 import threading
 
 import pytest
 
-from asyncreader.feed.cuda import _decode, _driver
+from asyncreader.feed.cuda import _driver
 
 
 def need(*modules):
@@ -46,16 +45,6 @@ def double(kernels, monkeypatch):
 @pytest.fixture
 def gpu(double):
     need("torch")
-    from .parties import Consumer
+    from .consumer import Consumer
 
     return Consumer(double)
-
-
-@pytest.fixture
-def codec(double, monkeypatch):
-    need("torch", "nvidia.nvimgcodec")
-    from .parties import Codec
-
-    codec = Codec(importlib.import_module("nvidia.nvimgcodec"), double)
-    monkeypatch.setattr(_decode, "load_codec", lambda: codec)
-    return codec

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import subprocess
 import threading
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import asyncreader.feed.cuda
+from asyncreader import native
 from asyncreader.memory._mapping import libc
 
 
@@ -23,14 +25,17 @@ class Kernels:
 
     def __init__(self, folder):
         kernels = Path(asyncreader.feed.cuda.__file__).parent
-        path = build("on_cpu.cpp", folder / "kernels.so", "-ffp-contract=off", f"-I{kernels}")
+        # Signed sums wrap, as on a device. Only stale weights make them.
+        flags = ["-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-Wno-unknown-pragmas"]
+        flags += [f"-I{kernels}", f"-I{native.FOLDER}", *os.environ.get("CXXFLAGS", "").split()]
+        path = build("on_cpu.cpp", folder / "kernels.so", *flags)
         self._library = ctypes.CDLL(path)
 
-    def job_bytes(self, name):
+    def size_of(self, name):
         return getattr(self._library, f"size_of_{name}")()
 
     def run(self, name, grid, threads, job):
-        assert len(job) == self.job_bytes(name)
+        assert len(job) == self.size_of(name)
         with self._lock:
             getattr(self._library, f"run_{name}")(*grid, threads, job)
 

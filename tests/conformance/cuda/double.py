@@ -26,7 +26,6 @@ LEGACY, CONSUMERS_OWN, SIDE = 1, 0x77, 0x78
 _UNSAFE = ("cuMemAlloc", "cuMemFree", "cuMemHost", "cuEventQuery", "cuEventSynchronize")
 CONTEXT = 0xC0
 _WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxSet", "cuCtxPush")
-_JOBS = {"finish": _kernels.FINISH, "resample": _kernels.RESAMPLE}
 _checked = set()
 
 
@@ -300,6 +299,10 @@ class Double:
 
         self.enqueue(stream, copy, source, target)
 
+    def _cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
+        assert self._within(self.device, source, nbytes) and self._within(self.host, target, nbytes)
+        self.enqueue(stream, lambda: ctypes.memmove(target, source, nbytes), source, target)
+
     def _cuMemcpyDtoDAsync(self, target, source, nbytes, stream):
         assert all(self._within(self.device, address, nbytes) for address in (target, source))
         self.enqueue(stream, lambda: ctypes.memmove(target, source, nbytes), source, target)
@@ -321,17 +324,17 @@ class Double:
         assert 0 < x < 2**31 and 0 < y < 2**16 and 0 < threads <= 1024
         assert (z, ty, tz, shared, extra) == (1, 1, 1, 0, 0)
         job = ctypes.string_at(
-            ctypes.c_void_p.from_address(params).value, self._kernels.job_bytes(name)
+            ctypes.c_void_p.from_address(params).value, self._kernels.size_of(name)
         )
-        (fields,) = np.frombuffer(job, _JOBS[name])
+        (fields,) = np.frombuffer(job, _kernels.FINISH if name == "finish" else _kernels.IMAGES)
         addresses = [int(fields[n]) for n in fields.dtype.names if fields.dtype[n] == np.uint64]
         assert all(self._within(self.device, address) for address in addresses)
 
         def run():
-            if name == "resample":
+            if name != "finish":
                 table = ctypes.string_at(addresses[0], fields["rows"] * _kernels.SOURCE.itemsize)
-                for pixels in np.frombuffer(table, _kernels.SOURCE)["pixels"].tolist():
-                    assert self._within(self.device, pixels), "a decoded image has been freed"
+                for image in np.frombuffer(table, _kernels.SOURCE)["image"].tolist():
+                    assert image % 64 == 0 and self._within(self.device, image)
             self._kernels.run(name, (x, y), threads, job)
 
         self.enqueue(stream, run, *addresses)

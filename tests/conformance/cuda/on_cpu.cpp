@@ -6,10 +6,12 @@
 #define __device__
 static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
 
-#include "kernels.cu"
+#include "finish.cu"
+#include "jpeg.cu"
 
+#define SIZE(name, Type) extern "C" size_t size_of_##name() { return sizeof(Type); }
 #define EXPORT(kernel, Job)                                                        \
-    extern "C" size_t size_of_##kernel() { return sizeof(Job); }                   \
+    SIZE(kernel, Job)                                                              \
     extern "C" void run_##kernel(unsigned x, unsigned y, unsigned threads, Job *job) { \
         gridDim = {x, y}, blockDim = {threads, 1};                                 \
         for (blockIdx.y = 0; blockIdx.y < y; ++blockIdx.y)                         \
@@ -18,4 +20,7 @@ static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
     }
 
 EXPORT(finish, Finish)
-EXPORT(resample, Resample)
+EXPORT(decode, Images)
+EXPORT(first_pass, Images)
+EXPORT(last_pass, Images)
+SIZE(Packed, Packed)

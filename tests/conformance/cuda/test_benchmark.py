@@ -1,37 +1,52 @@
 """The script that is to be run on a GPU, as far as it goes without one."""
 
+import itertools
+
 import pytest
 
 from benchmarks import gpu as benchmark
+from benchmarks.gpu_loaders import DALI, GPU_DECODING, LOADERS, TORCH
 
 
-@pytest.mark.parametrize("name", benchmark.LOADERS)
-def test_loader_gives_normalised_batches(name, gpu, codec, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", [name for name in LOADERS if name != DALI])
+def test_loader_gives_normalised_batches(name, gpu, tmp_path, monkeypatch):
     pytest.importorskip("torchvision")
     torch = pytest.importorskip("torch")
-    options = benchmark.parse(["--batch-size=4", "--workers=1", "--device=cpu"])
+    device = "cpu"
     if name.startswith("asyncreader"):
-        options.device, plain = "cuda", torch.from_dlpack
+        device, plain = "cuda", torch.from_dlpack
         monkeypatch.setattr(
             torch, "from_dlpack", lambda x: gpu.tensor(x) if hasattr(x, "shape") else plain(x)
         )
-    with benchmark.LOADERS[name](list(benchmark.make_images(tmp_path, 6)), options) as epoch:
-        assert benchmark.images_per_second(epoch, 6, "cpu") > 0
-        images, labels = (torch.cat(parts) for parts in zip(*epoch(), strict=True))
-    assert sorted(labels.tolist()) == list(range(6))
+    with LOADERS[name](list(benchmark.make_images(tmp_path, 6)), 3, 1, device) as batches:
+        images, labels = map(torch.cat, zip(*itertools.islice(batches, 4), strict=True))
+        assert benchmark.images_per_second(batches, benchmark.looking("cpu"), 1, 0) > 0
+    del batches
+    assert sorted(labels.tolist()) == sorted([*range(6)] * 2)
     assert images.dtype == torch.float32
     assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7
 
 
+def test_a_rehearsal_prints_both_tables(monkeypatch, capsys):
+    pytest.importorskip("torchvision")
+    monkeypatch.setattr(benchmark, "LOADERS", {GPU_DECODING: LOADERS[GPU_DECODING], "bad": None})
+    options = "--device=cpu --no-tests --samples=2 --batch-size=2 --rounds=1 --seconds=0"
+    assert benchmark.main([*options.split(), "--workers=1", "--training-workers=1"]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split(" | ")[1][0].isdigit() for line in lines if GPU_DECODING in line] == [1, 1]
+    assert sum(line.startswith("| bad | not run: TypeError") for line in lines) == 2
+
+
 @pytest.mark.parametrize(
-    ("rates", "met"),
+    ("rates", "passed"),
     [
-        ((1, 2, 3, 4), True),
-        ((1, 2, 2.9, 4), False),
-        ((1, 2, 3, 3), False),
-        ((1, "absent", 3, 4), False),
-        (("absent", 2, 3, 4), False),
+        (([1, 1, 1], [2, 2, 20], [3, 3, 3]), True),
+        (([1], [2], [2.9]), False),
+        (([1], benchmark.NOT_INSTALLED, [1]), True),
+        (([1], "RuntimeError()", [3]), False),
+        (([1], [2], "RuntimeError()"), False),
     ],
 )
-def test_verdict(rates, met):
-    assert benchmark.report(dict(zip(benchmark.LOADERS, rates, strict=True))) is met
+def test_verdict(rates, passed):
+    results = dict(zip((TORCH, DALI, GPU_DECODING), rates, strict=True))
+    assert benchmark.report(results, [TORCH, DALI], 1.5) is passed

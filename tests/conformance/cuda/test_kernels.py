@@ -2,14 +2,12 @@
 
 import re
 
-import cv2
 import numpy as np
 import pytest
-from PIL import Image
 
 from asyncreader.feed.cuda import _kernels
 from asyncreader.feed.cuda._driver import CudaError
-from asyncreader.feed.cuda._kernels import FINISH, RESAMPLE, SOURCE, TYPES, pack
+from asyncreader.feed.cuda._kernels import FINISH, IMAGES, SOURCE, TYPES, pack
 
 from .cpu import fenced
 
@@ -29,6 +27,7 @@ def finish(kernels, pixels, out, stats, pairs, **options):
         "stats": stats.ctypes.data,
         "pairs": pairs.ctypes.data,
         "pixel_type": TYPES.index(pixels.dtype.name),
+        "value_type": TYPES.index("float32"),
         "planar": False,
         "rows": rows,
         "height": height,
@@ -46,25 +45,25 @@ def finish(kernels, pixels, out, stats, pairs, **options):
 
 
 @pytest.mark.parametrize("architecture", [75, 90, 120])
-def test_every_kernel_compiles(architecture):
+def test_every_kernel_compiles_without_spills(architecture, kernels):
+    """And the device's compiler lays out the structs as NumPy and the host's compiler do."""
     pytest.importorskip("cuda.bindings.nvrtc")
-    cubin = _kernels.compile_for(architecture)
-    declared = re.findall(rb"__global__ void (\w+)", _kernels.source())
+    sizes = {"Finish": FINISH.itemsize, "Source": SOURCE.itemsize, "Images": IMAGES.itemsize}
+    sizes["Packed"] = kernels.size_of("Packed")
+    checks = "".join(f"static_assert(sizeof({name}) == {size});" for name, size in sizes.items())
+    # A cached build would have no log.
+    cubin, log = _kernels.build(architecture, checks.encode(), b"--ptxas-options=-v", b"--no-cache")
+    source = b"".join(path.read_bytes() for path in _kernels.FILES)
+    declared = re.findall(rb"__global__ void (\w+)", source)
     assert sorted(declared) == sorted(name.encode() for name in _kernels.NAMES)
-    assert cubin.startswith(b"\x7fELF")
     assert all(b"\0.text." + name + b"\0" in cubin for name in declared)
+    assert re.findall(r"(\d+) bytes spill", log) == ["0", "0"] * len(declared)
 
 
-def test_device_compiler_lays_out_the_structs_as_numpy_does(monkeypatch):
+def test_compilers_message_is_passed_on():
     pytest.importorskip("cuda.bindings.nvrtc")
-    structs = {"Finish": FINISH, "Axis": _kernels.AXIS, "Source": SOURCE, "Resample": RESAMPLE}
-    sizes = "".join(f"static_assert(sizeof({n}) == {t.itemsize});" for n, t in structs.items())
-    source = _kernels.source()
-    monkeypatch.setattr(_kernels, "source", lambda: source + sizes.encode())
-    assert _kernels.compile_for.__wrapped__(90)
-    sizes += "static_assert(sizeof(Axis) == 1);"
-    with pytest.raises(CudaError, match=r"cannot compile for sm_90: .*static assertion"):
-        _kernels.compile_for.__wrapped__(90)
+    with pytest.raises(CudaError, match=r"(?s)cannot compile for sm_90: .*static assertion"):
+        _kernels.build(90, b"static_assert(sizeof(Source) == 1);")
 
 
 @pytest.mark.parametrize("planar", [False, True])
@@ -75,7 +74,8 @@ def test_finish_against_numpy(kernels, planar, weight):
     own, partners = [0, 1, 2, 3, 3], [2, 1, 3, 0, 0]
     plain = (pixels.astype(np.float32) * np.float32(1 / 255) - mean) / std
     expected = plain[own]
-    mixed = expected * np.float32(weight) + plain[partners] * np.float32(1 - weight)
+    mixed = expected.astype(np.longdouble) * np.float32(weight)  # Rounded once, after the sum.
+    mixed += plain[partners] * np.float32(1 - weight)
     inside = np.s_[[0, 2, 3, 4], 4:23, 0:11]
     expected[inside] = mixed[inside]
     expected = np.pad(expected, [(0, 0)] * 3 + [(0, 1)])
@@ -109,29 +109,3 @@ def test_every_tie_rounds_as_in_torch(kernels, dtype):
     found = torch.from_numpy(out).view(getattr(torch, dtype)).float().numpy()
     expected = torch.from_numpy(values).to(getattr(torch, dtype)).float().numpy()
     np.testing.assert_array_equal(found, expected)
-
-
-@pytest.mark.parametrize("antialias", [False, True])
-def test_resample_against_opencv_and_pillow(kernels, antialias):
-    rng = np.random.default_rng(1)
-    sizes = [(1, 1), (2, 300), (31, 37), (62, 74), (200, 9), (333, 251)]
-    images = [exact(rng.integers(0, 256, (*size, 3), np.uint8)) for size in sizes]
-
-    def axis(side, count, stride):
-        step = side / count
-        return (step - 1) / 2, step, max(step, 1) if antialias else 1, 0, side - 1, stride
-
-    table = [
-        (image.ctypes.data, axis(height, 31, 3 * width), axis(width, 37, 3), 0)
-        for image, (height, width) in zip(images, sizes, strict=True)
-    ]
-    sources, out = exact(np.array(table, SOURCE)), exact(np.zeros((6, 31, 37, 3), np.uint8))
-    job = pack(
-        RESAMPLE, sources=sources.ctypes.data, out=out.ctypes.data, rows=6, height=31, width=37
-    )
-    kernels.run("resample", (20, 4), 64, job.tobytes())
-    for image, found in zip(images, out, strict=True):
-        expected = cv2.resize(image, (37, 31))
-        if antialias:
-            expected = np.array(Image.fromarray(image).resize((37, 31), Image.Resampling.BILINEAR))
-        assert np.abs(found.astype(int) - expected).max() <= 1

@@ -4,7 +4,6 @@ import copy
 import ctypes
 import gc
 import itertools
-import sys
 import threading
 import time
 
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import asyncreader as ar
-from asyncreader import feed, ops, sources
+from asyncreader import feed, ops
 from asyncreader.memory import _arena
 from tests.gpu.checks import TAIL, compare, host
 from tests.gpu.inputs import arrays, jpegs, on_disk, read, reader
@@ -204,27 +203,7 @@ def test_dtype_needs_an_image(double):
         read([{"x": 1.0}], device=feed.Cuda(dtype="float16"))
 
 
-def test_decoder_that_takes_nothing_is_an_error(codec, double):
-    codec.refuses = True
-    with pytest.raises(ar.ConfigError, match="cannot decode a plain JPEG"):
-        reader([{}], ops.Decode(), device=feed.Cuda(decode=True)).__enter__()
-    assert double.leaks == []
-
-
-def test_absent_decoder(double, monkeypatch):
-    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
-    with pytest.raises(ar.ConfigError, match="cuda-decode"):
-        reader([{}], ops.Decode(), device=feed.Cuda(decode=True)).__enter__()
-
-
-def test_only_regions_are_decoded_and_no_pixels_are_sent(codec, double, tmp_path):
-    source = on_disk(tmp_path, jpegs(20))
-    read(source, [ops.Decode(), ops.RandomCrop(10), *TAIL], device=feed.Cuda(decode=True))
-    assert 20 * 10 * 10 < codec.decoded_pixels <= 22 * 32 * 32
-    assert max(size for _, size in double.copied) < 500
-
-
-def test_abandoned_passes_while_decoding(codec, double, tmp_path):
+def test_abandoned_passes_while_decoding(double, tmp_path):
     source, chain = on_disk(tmp_path, jpegs(40)), [ops.Decode(), ops.RandomResizedCrop(32)]
     with reader(source, chain, device=feed.Cuda(decode=True)) as batches:
         for epoch in range(6):
@@ -240,11 +219,3 @@ def test_cached_pixels_are_finished_on_the_device(gpu, double, tmp_path):
         assert batches.stats().cache_hits
     for ours, theirs in zip(again, read(source, chain), strict=True):
         np.testing.assert_array_equal(host(gpu, ours["image"]), theirs["image"])
-
-
-@pytest.mark.parametrize(
-    ("source", "options"), [([{}], {"cache": "1MB"}), (sources.Dataset([(b"", 0)]), {})]
-)
-def test_decoding_needs_files_that_the_reader_reads(codec, source, options):
-    with pytest.raises(ar.ConfigError, match=r"cache= or sources\.Dataset"):
-        read(source, ops.Decode(), device=feed.Cuda(decode=True), **options)

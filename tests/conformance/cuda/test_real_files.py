@@ -15,13 +15,13 @@ from tests.gpu.inputs import jpegs, on_disk
     [[ops.RandomResizedCrop(224), ops.RandomFlip()], [ops.Resize(short=256), ops.CenterCrop(224)]],
     ids=["train", "evaluate"],
 )
-def test_photos(reference, gpu, codec, geometry):
+def test_photos(reference, gpu, caplog, geometry):
     paths = sorted((reference / "data/imagenet/images").iterdir())[:40]
     compare_decoded(gpu, [{"path": str(path)} for path in paths], [ops.Decode(), *geometry])
-    assert codec.decoded_pixels > 40 * 100 * 100
+    assert "could not take" not in caplog.text
 
 
-def test_odd_images(reference, gpu, codec):
+def test_odd_images(reference, gpu):
     paths = sorted(path for path in (reference / "data/odd-images").iterdir() if path.is_file())
     chain = [ops.Decode(), ops.RandomResizedCrop(32), ops.RandomFlip()]
     compare_decoded(gpu, [{"path": str(path)} for path in paths], chain, on_error="skip")
