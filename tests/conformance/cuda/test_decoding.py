@@ -31,8 +31,9 @@ def test_cache_keeps_files_and_later_epochs_skip_nothing(gpu, tmp_path, monkeypa
     files, known, pack = jpegs(20), [], native.Kernel.pack
     source, size = on_disk(tmp_path, files), sum(map(len, files))
     monkeypatch.setattr(native.Kernel, "pack", lambda *a: known.append(a[5]) or pack(*a))
-    with reader(source, CHAIN, device=feed.Cuda(decode=True), cache=2 * size) as batches:
+    with reader(source, CHAIN, device=feed.Cuda(decode=True), cache="4MB") as batches:
         list(batches)
+        assert size < batches._inside.engine.resources.cache._lengths.sum() < 1.15 * size
         for path in tmp_path.iterdir():
             path.unlink()
         assert sum(len(batch.indices) for batch in batches) == batches.stats().cache_hits == 20

@@ -41,6 +41,7 @@ def packed(chain, data, seed, cached):
         planned = Plan(chain)({"data": data}, Context(seed))["image"]
     except (NotTaken, SampleError):
         return None
+    assert kernel.can_do(planned.geometry)
     planned = planned._replace(known=kernel.entry_points(data) if cached else b"")
     most = kernel.pack(*planned, memoryview(b""))
     if isinstance(needs := kernel.pack(*planned, room(4).data), str):
@@ -60,9 +61,7 @@ def decoded(kernels, image, needs, size):
         IMAGES, sources=sources.ctypes.data, out=out.ctypes.data, rows=1, height=height, width=width
     )
     for name in "decode", "first_pass", "last_pass":
-        kernels.run(
-            name, (3, 2), 7, job.tobytes()
-        )  # Too few threads for some, too many for others.
+        kernels.run(name, (3, 2), 7, job.tobytes())  # Too few threads for some, many for others.
     return None if sources["declined"][0] else out.reshape(*size, 3)
 
 
