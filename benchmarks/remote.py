@@ -14,6 +14,7 @@ import http.client
 import importlib.util
 import itertools
 import multiprocessing
+import socket
 import statistics
 from pathlib import Path
 
@@ -30,27 +31,29 @@ EPOCH = 100_000  # Longer than a round, which ends by the clock.
 def serve(paths, delay_seconds, pipe):
     """Answers `GET /n` with the nth file. Its port goes down the pipe."""
     bodies = (Path(path).read_bytes() for path in paths)
-    answers = [b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(b), b) for b in bodies]
+    form = b'HTTP/1.1 200 OK\r\nETag: "1"\r\nContent-Length: %d\r\n\r\n%s'
+    answers = [form % (len(body), body) for body in bodies]
 
-    class Connection(asyncio.Protocol):
-        def connection_made(self, transport):
-            self.transport, self.request = transport, b""
-
-        def data_received(self, data):
-            self.request += data
-            if self.request.endswith(b"\r\n\r\n"):
-                number, self.request = int(self.request.split()[1][1:]), b""
-                asyncio.get_running_loop().call_later(delay_seconds, self.answer, number)
-
-        def answer(self, number):
-            if not self.transport.is_closing():
-                self.transport.write(answers[number])
+    # On bare sockets, since a transport copies what it cannot send at once: a whole shard.
+    async def answer(loop, connection):
+        with connection, contextlib.suppress(ConnectionError):
+            request = b""
+            while data := await loop.sock_recv(connection, 4096):
+                if (request := request + data).endswith(b"\r\n\r\n"):
+                    number, request = int(request.split()[1][1:]), b""
+                    await asyncio.sleep(delay_seconds)
+                    await loop.sock_sendall(connection, answers[number])
 
     async def run():
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(Connection, "127.0.0.1", 0, backlog=1024)
-        pipe.send(server.sockets[0].getsockname()[1])
-        await server.serve_forever()
+        loop, listener = asyncio.get_running_loop(), socket.create_server(("127.0.0.1", 0))
+        listener.listen(1024)
+        listener.setblocking(False)
+        pipe.send(listener.getsockname()[1])
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                connection, _ = await loop.sock_accept(listener)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                tasks.create_task(answer(loop, connection))
 
     asyncio.run(run())
 

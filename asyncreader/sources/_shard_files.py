@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import aiofiles
+import numpy as np
 
 from .._errors import SampleError
 from .._threads import OwnThread
@@ -21,7 +22,8 @@ from ._waiting import LoopThread
 if TYPE_CHECKING:
     from ._remote import Remote
 
-_PIECE_BYTES = 1 << 20
+# Each piece of a local file costs four wake-ups of threads, so they are as large as memory allows.
+_PIECE_BYTES, _LEAST_PIECE_BYTES, _ALL_PIECES_BYTES = 4 << 20, 1 << 20, 16 << 20
 _BUFFER_BYTES = 1 << 16
 _HEAD_BYTES = 512
 _JUMP_BYTES = 1 << 20  # A shorter way is read through, which is quicker than a new request.
@@ -34,14 +36,22 @@ _Piece: TypeAlias = tuple[int, bytes | memoryview]
 class ShardFiles:
     """The connections and the event loop of one pass. `known` is as for `Remote`."""
 
-    def __init__(self, storage: Storage | None, known: set[str] | None = None) -> None:
+    def __init__(
+        self, storage: Storage | None, known: set[str] | None = None, open_at_once: int = 1
+    ) -> None:
         self._storage, self._known = storage, known
+        share = _ALL_PIECES_BYTES // open_at_once
+        self._piece_bytes = max(_LEAST_PIECE_BYTES, min(_PIECE_BYTES, share))
         self._loop = LoopThread()
         self._remote: Remote | None = None
 
     def open(self, path: str, *, follow: bool = False) -> io.BufferedReader[ShardFile]:
         """With `follow`, a local file has no end: a read waits for more to be written."""
-        pieces = _Downloaded(self._connect(), path) if is_url(path) else _Local(path, follow)
+        pieces: _Pieces
+        if is_url(path):
+            pieces = _Downloaded(self._connect(), path)
+        else:
+            pieces = _Local(path, follow, self._piece_bytes)
         raw = ShardFile(self._loop, pieces, 0 if follow else _HEAD_BYTES)
         return io.BufferedReader(raw, _BUFFER_BYTES)
 
@@ -133,8 +143,8 @@ class ShardFile(io.RawIOBase):
 class _Local:
     """Refuses to be read on once the file has been written to, unless that is expected."""
 
-    def __init__(self, path: str, follow: bool) -> None:
-        self._path, self._follow = path, follow
+    def __init__(self, path: str, follow: bool, piece_bytes: int) -> None:
+        self._path, self._follow, self._piece_bytes = path, follow, piece_bytes
         self.size: int | None = None
         self._file: Any = None
         self._thread: Any = None
@@ -172,8 +182,8 @@ class _Local:
         status = os.fstat(self._file.fileno())
         self._is_regular, self._version = stat.S_ISREG(status.st_mode), _version(status)
         self.size = status.st_size if self._is_regular and not self._follow else None
-        room = min(_PIECE_BYTES, self.size or _PIECE_BYTES)
-        self._buffers = [memoryview(bytearray(room)) for _ in range(2)]
+        room = min(self._piece_bytes, self.size or _LEAST_PIECE_BYTES)
+        self._buffers = [np.empty(room, np.uint8).data for _ in range(2)]
 
     def _check_followed(self) -> None:
         status = os.fstat(self._file.fileno())

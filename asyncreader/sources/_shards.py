@@ -189,7 +189,8 @@ class _Interleaving(Progress):
     def records(self) -> Generator[Sample, None, None]:
         shards, seats = self._shards, self._seats
         self._shares = shards._shares(self._reading)
-        with contextlib.closing(ShardFiles(shards._storage, shards._known_servers)) as self._files:
+        self._files = ShardFiles(shards._storage, shards._known_servers, shards._interleave)
+        with contextlib.closing(self._files):
             try:
                 seats += [saved and self._open(*saved) for saved in self._saved]
                 while seats:
