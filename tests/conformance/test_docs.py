@@ -40,18 +40,19 @@ def test_snippets_run(page, tmp_path, request):
             parents=True, exist_ok=True
         )
         Image.effect_noise((120, 90), 5 * number).convert("RGB").save(folder / f"{number}.jpg")
-    if "s3://" in code:
-        assert "http://127.0.0.1:9000" in code
-        code = code.replace("http://127.0.0.1:9000", request.getfixturevalue("endpoint"))
-        s3 = request.getfixturevalue("client")
-        s3.create_bucket(Bucket="my-bucket")
-        s3.upload_file(str(tmp_path / "photo.jpg"), "my-bucket", "imagenet/photo.jpg")
+    if "shards/" in code:
         (tmp_path / "shards").mkdir()
         (tmp_path / "photo.cls").write_text("1")
         for number in range(128):
             with tarfile.open(tmp_path / f"shards/train-{number:03}.tar", "w") as shard:
                 for name in ("photo.jpg", "photo.cls"):
                     shard.add(tmp_path / name, name)
+    if "s3://" in re.sub(r"# .*", "", code):
+        assert "http://127.0.0.1:9000" in code
+        code = code.replace("http://127.0.0.1:9000", request.getfixturevalue("endpoint"))
+        s3 = request.getfixturevalue("client")
+        s3.create_bucket(Bucket="my-bucket")
+        s3.upload_file(str(tmp_path / "photo.jpg"), "my-bucket", "imagenet/photo.jpg")
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=offline, capture_output=True, text=True

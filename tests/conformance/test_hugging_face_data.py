@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import os
 import zipfile
 
 import pytest
@@ -13,11 +12,19 @@ from asyncreader import ops, sources
 from tests.streams.test_ranks import epochs_of_ranks
 from tests.streams.test_resume import check_every_step, go_on, reader_of, stop_after
 
-os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 datasets = pytest.importorskip("datasets")
 
 COUNT = 24
 ALL = [(n, n) for n in range(COUNT)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def offline():
+    """For this module alone, since another downloads a model. Both are read at import."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        patch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+        yield
 
 
 def png(shade):
