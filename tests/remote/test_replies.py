@@ -164,14 +164,14 @@ def test_a_shard_that_changes_midway_is_an_error(server, route, settings, count)
 
 def test_a_local_shard_that_is_rewritten_is_an_error_and_a_renamed_one_is_not(tmp_path):
     path = tmp_path / "s.tar"
-    path.write_bytes(shard(range(20), BIG))
+    path.write_bytes(shard(range(90), BIG))  # More than the two pieces that are read at first.
     rewritten = iter(TarShards(path))
     next(rewritten)
-    path.write_bytes(shard(range(20, 41), BIG))
+    path.write_bytes(shard(range(90, 181), BIG))
     with pytest.raises(SampleError, match="changed on disk"):
         list(rewritten)
     replaced = iter(TarShards(path))
     next(replaced)
     (tmp_path / "new").write_bytes(shard([0]))
     (tmp_path / "new").replace(path)
-    assert labels_of(replaced) == list(range(21, 41))
+    assert labels_of(replaced) == list(range(91, 181))

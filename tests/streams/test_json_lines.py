@@ -51,13 +51,13 @@ def test_a_file_as_people_save_it_gives_the_same_records(path, content):
         (b"7", "holds a number"),
         (b'{"a": "caf\xe9"}', "not UTF-8 text, at byte 11"),
         (b'{"b": 1, "a": 1, "a": 2}', "the key 'a' is given twice"),
-        (b"[" * 9000, "cannot be read"),
-        (b'{"a": "' + b"x" * 30_000 + b'"}', "longer than 10,000 bytes"),
+        (b"[" * 900_000, "cannot be read"),
+        (b'{"a": "' + b"x" * 3_000_000 + b'"}', "longer than 1,000,000 bytes"),
     ],
     ids=range(9),
 )
 def test_a_bad_line_fails_alone_with_its_file_and_number(path, monkeypatch, line, reason):
-    monkeypatch.setattr(_json_lines, "MAX_LINE_BYTES", 10_000)
+    monkeypatch.setattr(_json_lines, "MAX_LINE_BYTES", 1_000_000)
     path.write_bytes(json_lines([0]) + b"\n" + line + b"\n" + json_lines([1]))
     with reader_of(JSONLines(path), on_error="skip") as reader:
         assert labels(reader) == [0, 1]
