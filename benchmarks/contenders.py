@@ -15,7 +15,9 @@ import functools
 import io
 import itertools
 import multiprocessing
+import os
 import random
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -66,8 +68,11 @@ def our_chain(work):
 def ours(work, paths, batch_size, cache=None):
     import asyncreader as ar
 
-    records = itertools.cycle([{"path": path, "label": 0} for path in paths])
-    source = list(itertools.islice(records, CACHED_EPOCH if cache else EPOCH))
+    lines = itertools.cycle([f"{os.path.abspath(path)}\t0\n" for path in paths])
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.writelines(itertools.islice(lines, CACHED_EPOCH if cache else EPOCH))
+        file.flush()
+        source = ar.sources.ImageList(file.name)
     mixes = [ar.ops.Mixup(0.8, num_classes=1000), ar.ops.Cutmix(1.0, num_classes=1000)]
     mix = ar.ops.OneOf(mixes) if work == "timm" else None
     options = {"batch_size": batch_size, "shuffle": True, "workers": WORKERS, "cache": cache}
