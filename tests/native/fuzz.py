@@ -1,19 +1,23 @@
-"""Fuzzes the kernel for memory safety, and for equality with the libraries.
+"""Fuzzes the kernel and the GPU's source for memory safety, and for equality with the libraries.
 
     .ci/native fuzz 1800
 
-That builds the kernel with coverage and AddressSanitizer, and runs this under libFuzzer for so many
+That builds both with coverage and AddressSanitizer, and runs this under libFuzzer for so many
 seconds. An input is a byte for the chain, a byte for its draws, and then the file.
 """
 
+import functools
 import random
 import sys
 from pathlib import Path
 
 import atheris
+import numpy as np
 
 from asyncreader import native, ops
 from asyncreader.ops._plan import fuse
+from tests.conformance.cuda.cpu import Kernels
+from tests.conformance.cuda.test_jpeg_kernels import decoded, on_host, packed
 from tests.ops.images import outcome
 
 from . import cases
@@ -23,14 +27,17 @@ MAX_PIXELS = 40_000
 SEED_BYTES = 2
 
 
-def chain_of(number):
+def chains_of(number):
+    """The part that a device's decoder does, the whole, and the whole fused."""
     pick = random.Random(number)
-    decode = ops.Decode(max_pixels=MAX_PIXELS, order=pick.choice(["rgb", "bgr"]))
-    whole = number % 4 == 0
-    return [decode] if whole else [decode, *cases.geometry(pick, 50), *pick.choice(cases.ENDINGS)]
+    head, ending = [ops.Decode(max_pixels=MAX_PIXELS, order=pick.choice(["rgb", "bgr"]))], []
+    if number % 4:
+        head += cases.geometry(pick, 50)
+        ending = pick.choice(cases.ENDINGS)
+    return head, [*head, *ending], fuse([*head, *ending])
 
 
-CHAINS = [(chain, fuse(chain)) for chain in map(chain_of, range(256))]
+CHAINS = list(map(chains_of, range(256)))
 KERNELS = {path: kernel_for(path) for path in ("avx2", "portable", "libraries")}
 BY_LIBRARIES = ops.Decode._by_libraries
 compared = 0
@@ -54,11 +61,20 @@ def result(path, chain, data, seed):
         return None
 
 
-def test_one(fuzzed):
+def check_device(device, head, data, seed):
+    """Whatever it takes, the host's kernel takes too, with the same pixels."""
+    native.kernel, ops.Decode._by_libraries = lambda: KERNELS["avx2"], decline
+    job = packed(head, data, seed, cached=seed % 4 < 2)
+    if job is not None and (found := decoded(device, *job)) is not None:
+        assert np.array_equal(found, on_host(head, data, seed))
+
+
+def test_one(device, fuzzed):
     global compared
     if len(fuzzed) < SEED_BYTES:
         return
-    (chain, fused), seed, data = CHAINS[fuzzed[0]], fuzzed[1], fuzzed[SEED_BYTES:]
+    (head, chain, fused), seed, data = CHAINS[fuzzed[0]], fuzzed[1], fuzzed[SEED_BYTES:]
+    check_device(device, head, data, seed)
     ours = result("avx2", fused, data, seed)
     assert ours == result("portable", fused, data, seed)
     if ours is not None:
@@ -75,7 +91,7 @@ def main():
         pick = random.Random(number)
         data = cases.regular_jpeg(pick, pick.choice([24, 24, 60, 130]))
         (corpus / f"seed-{number}").write_bytes(pick.randbytes(SEED_BYTES) + data)
-    atheris.Setup(sys.argv, test_one)
+    atheris.Setup(sys.argv, functools.partial(test_one, Kernels(Path.cwd())))
     atheris.Fuzz()
 
 

@@ -15,7 +15,8 @@ from asyncreader.memory._mapping import libc
 
 
 def build(source, target, *options):
-    command = ["g++", "-O1", "-Wall", "-Werror", "-shared", "-fPIC", *options, "-o", target]
+    compiler = os.environ.get("CXX", "g++")
+    command = [compiler, "-O1", "-Wall", "-Werror", "-shared", "-fPIC", *options, "-o", target]
     subprocess.run([*command, Path(__file__).with_name(source)], check=True)
     return target
 
