@@ -20,6 +20,7 @@ from ..sources.internal import EXTENSIONS, Images, Root, Strings, Walker
 _CONFIGS = (".yaml", ".yml", ".json")
 _COCO = "COCO file"
 _COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{')
+_SHARD = re.compile(r"\.(tgz|parquet|(tar|jsonl)(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
 _IMAGES = ("list", "folder")
 _APPLIES_TO = {
     **dict.fromkeys(("delimiter", "ignore_extra"), ("list",)),
@@ -67,6 +68,11 @@ class Target:
     def __post_init__(self) -> None:
         if self.mix and self.views:
             raise ConfigError("--mix takes one image of each sample, so it cannot go with --views.")
+        if self.kind == "list" and _SHARD.search(self.target):
+            raise ConfigError(
+                f"{self.target} is a shard, which the commands do not take. In Python, give a "
+                "Reader sources.TarShards, sources.Parquet or sources.JSONLines."
+            )
         if self.kind != "folder":
             size_of(os.path.expanduser(self.target))
         if self.kind == "list" and self.target.lower().rpartition(".")[2] in EXTENSIONS:

@@ -76,6 +76,8 @@ def test_a_config_takes_its_mode_and_overrides(cli, photos, tmp_path):
         ("run gone.txt", "gone.txt does not exist"),
         ("check gone.yaml", "gone.yaml does not exist"),
         ("check photos/red/0.png", "is an image"),
+        ("check train-{0..3}.tar.gz", "is a shard"),
+        ("run train.PARQUET", "is a shard"),
         ("run photos/list.txt --root photos/red", "is not the root"),
         ("run photos/list.txt -o a=1", "--override is for a config"),
         ("run photos --root x", "--root is for a list"),
