@@ -137,7 +137,7 @@ def test_a_dropped_download_gives_every_record_once(server, route, settings):
     assert [r["data"] for r in shards(route, server)] == [payload(n, BIG) for n in range(12)]
 
 
-@pytest.mark.parametrize("count", [2, 20, 30])
+@pytest.mark.parametrize("count", [2, 40, 50])
 @pytest.mark.parametrize(
     ("route", "settings"),
     [
@@ -151,11 +151,13 @@ def test_a_dropped_download_gives_every_record_once(server, route, settings):
 )
 def test_a_shard_that_changes_midway_is_an_error(server, route, settings, count):
     vars(server).update(settings)
-    server.files[SHARD] = shard(range(20, 40), BIG)
+    # The half before the stall must hold the eight samples that the first record waits for, and
+    # the 256 KiB that obstore may keep back. Otherwise the download times out and ends unchanged.
+    server.files[SHARD] = shard(range(20, 60), BIG)
     server.faults[SHARD] = ["stall"]
     records = iter(shards(route, server))
     labels = [next(records)["label"]]
-    server.files[SHARD] = shard(range(40, 40 + count), BIG)
+    server.files[SHARD] = shard(range(60, 60 + count), BIG)
     server.hang_up()
     with pytest.raises(SampleError, match="changed on the server"):
         labels.extend(record["label"] for record in records)
