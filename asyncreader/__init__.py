@@ -1,15 +1,15 @@
 """An asyncio streaming data reader."""
 
 from . import config, feed, ops, sources
-from ._batch import Batch
 from ._batcher import Batcher
-from ._context import Context
 from ._epoch import Epoch
-from ._errors import ConfigError, QueueFull, ReaderError, SampleError
-from ._failures import Failures
 from ._reader import Reader
-from ._stats import StageStats, Stats
+from .base.errors import ConfigError, QueueFull, ReaderError, SampleError
 from .config import from_config, register_operator
+from .data.batch import Batch
+from .data.context import Context
+from .data.failures import Failures
+from .data.stats import StageStats, Stats
 from .order import Sampler, Step, WeightedSampler
 from .pool import Pool
 

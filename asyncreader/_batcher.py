@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from ._batch import Batch
-from ._checks import whole
-from ._context import Collate, Transform
-from ._errors import ConfigError, SampleError
 from ._front_door import FrontDoor
-from ._lifetime import Lifetime
 from ._options import Options
-from ._threads import Loop
-from ._values import owned_record
+from .aio.lifetime import Lifetime
+from .aio.threads import Loop
+from .base.checks import whole
+from .base.errors import ConfigError, SampleError
+from .data.batch import Batch
+from .data.context import Collate, Transform
+from .data.values import owned_record
 from .engine import Meter, Service, ServiceOptions, open_service
 from .pool import Pool
 from .sources import Storage

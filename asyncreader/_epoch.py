@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
-from ._batch import Batch
-from ._errors import ReaderError, SampleError
-from ._failures import KEPT, Failures
-from ._threads import Loop
+from .aio.threads import Loop
+from .base.errors import ReaderError, SampleError
+from .data.batch import Batch
+from .data.failures import KEPT, Failures
 from .engine import Meter, Outbox
 from .order import Cursor
 

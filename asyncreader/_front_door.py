@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
-from ._errors import ConfigError
-from ._lifetime import Lifetime, Openable
 from ._options import Options
+from .aio.lifetime import Lifetime, Openable
+from .base.errors import ConfigError
 from .engine import Engine, Meter, open_engine
 from .ops.internal import check_joints
 from .pool import Pool

@@ -6,14 +6,12 @@ import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._checks import byte_count, seconds, whole
-from ._context import Collate, Mix, Transform
-from ._errors import ConfigError
-
-if TYPE_CHECKING:
-    from .sources import Storage
+from .base.checks import byte_count, seconds, whole
+from .base.errors import ConfigError
+from .data.context import Collate, Mix, Transform
+from .storage.options import Storage
 
 
 @dataclass(kw_only=True)

@@ -6,18 +6,18 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from ._checks import byte_count, whole
-from ._context import Collate, Mix, Transform
 from ._epoch import Delivered, Epoch
-from ._errors import ConfigError, ReaderError
-from ._failures import Failures
 from ._front_door import FrontDoor
-from ._launcher import launcher_rank
-from ._lifetime import Lifetime
 from ._options import Options, callables
-from ._stats import Stats
-from ._threads import Loop
-from .engine import Outbox, Passes, PassRequest, open_passes
+from .aio.lifetime import Lifetime
+from .aio.threads import Loop
+from .base.checks import byte_count, whole
+from .base.errors import ConfigError, ReaderError
+from .base.launcher import launcher_rank
+from .data.context import Collate, Mix, Transform
+from .data.failures import Failures
+from .data.stats import Stats
+from .engine import Outbox, Passes, PassRequest, StreamSource, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
 from .ops import Decode
@@ -36,7 +36,7 @@ from .order import (
 )
 from .pool import Pool
 from .sources import Storage
-from .sources.internal import MAX_FILE_BYTES, Source, StreamSource
+from .sources.internal import MAX_FILE_BYTES, Source
 
 
 class Reader(FrontDoor[Passes]):

@@ -1,15 +1,15 @@
 """What the plugins use of the core to run work of their own on its pool. None of it is public."""
 
-from ._checks import seconds, whole
-from ._context import digest
-from ._errors import explain, first_error, name_sample
-from ._lifetime import Lifetime, is_open, leave_soon
 from ._reader import Reader
-from ._threads import Loop, Notifier, in_thread
-from ._values import ScriptPickler, dumps
+from .aio.lifetime import Lifetime, is_open, leave_soon
+from .aio.threads import Loop, Notifier, in_thread
+from .base.checks import seconds, whole
+from .base.errors import explain, first_error, name_sample
 from .core.failure import Failure, Loss
 from .core.limits import Losses
 from .core.retries import MOST_DEATHS, WorkerLost
+from .data.context import digest
+from .data.values import ScriptPickler, dumps
 from .engine import Meter
 from .memory import Arena, Lease
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import ConfigError, ReaderError
+from ..base.errors import ConfigError, ReaderError
 from . import _check, _preview, _run
 from . import _parameters as p
 from ._parameters import option

@@ -9,8 +9,8 @@ import os
 from collections.abc import Collection, Iterator
 from typing import IO
 
-from .._errors import ConfigError
 from .._reader import Reader
+from ..base.errors import ConfigError
 from ..sources import ImageList, Lines
 from ..sources.internal import Images
 

@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 
-from .._text import excerpt
+from ..base.text import excerpt
 from ._survey import Survey
 from ._target import class_name
 

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from .._errors import name_sample
+from ..base.errors import name_sample
 from ..ops.internal import Array
 from ..sources import Coco
 from ..sources.internal import path_of

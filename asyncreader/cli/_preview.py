@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _host
-from .._context import Context, Sample, Transform
-from .._errors import ConfigError, ReaderError
-from .._ragged import Ragged
 from .._reader import Reader
+from ..base import host
+from ..base.errors import ConfigError, ReaderError
+from ..data.context import Context, Sample, Transform
+from ..data.ragged import Ragged
 from ..sources.internal import path_of
 from ..worker import apply
 from ._objects import objects_caption
@@ -44,7 +44,7 @@ def preview(
     typeface = load_font(font)
     if target.kind != "config":
         batch_size = batch_size or count
-    workers = min(_MOST_WORKERS, _host.default_workers())
+    workers = min(_MOST_WORKERS, host.default_workers())
     reader = target.reader(
         batch_size=batch_size, seed=seed, drop_last=False, prefetch=1, workers=workers
     )

@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._batch import Batch, _summarise
-from .._errors import ConfigError, NothingLeft
 from .._reader import Reader
+from ..base.errors import ConfigError, NothingLeft
+from ..data.batch import Batch, _summarise
 from ._shapes import SIZE, write_shapes
 from ._target import Target
 from ._terminal import Terminal, counted, in_bytes

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from .._errors import ConfigError
+from ..base.errors import ConfigError
 from ._pixels import Panel
 from ._terminal import printable
 

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ops
-from .._batch import Batch
-from .._context import Context, Sample, Transform
-from .._errors import ConfigError, SampleError, name_sample
 from .._reader import Reader
+from ..base.errors import ConfigError, SampleError, name_sample
+from ..data.batch import Batch
+from ..data.context import Context, Sample, Transform
 from ..ops.internal import fuse, probe, uses_globals
 from ..order import Cursor, Step
 from ..sources.internal import Source, path_of

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import config, ops
-from .._errors import ConfigError
 from .._reader import Reader
-from .._text import decode_pieces, size_of, warn
+from ..base.errors import ConfigError
+from ..base.text import decode_pieces, size_of, warn
 from ..sources import Coco, ImageFolder, ImageList, Lines
-from ..sources.internal import EXTENSIONS, Images, Root, Strings, Walker
+from ..sources.internal import EXTENSIONS, Images, Strings, Walker
+from ..storage.root import Root
 
 _CONFIGS = (".yaml", ".yml", ".json")
 _COCO = "COCO file"

@@ -10,8 +10,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from .._errors import ConfigError
-from .._text import excerpt
+from ..base.errors import ConfigError
+from ..base.text import excerpt
 
 _MAX_LENGTH = 200
 _OPERATORS: dict[type, Callable[..., float]] = {

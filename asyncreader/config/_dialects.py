@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._errors import ConfigError, explain
-from .._text import AnyPath, excerpt
+from ..base.errors import ConfigError, explain
+from ..base.text import AnyPath, excerpt
 from ._load import Overrides, load
 from ._section import Section, suggest
 

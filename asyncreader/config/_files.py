@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from .._checks import whole
-from .._errors import ConfigError
-from .._text import AnyPath, as_path, decode_pieces, size_of
+from ..base.checks import whole
+from ..base.errors import ConfigError
+from ..base.text import AnyPath, as_path, decode_pieces, size_of
 
 MAX_YAML_BYTES = 1 << 22
 MAX_JSON_BYTES = 1 << 30

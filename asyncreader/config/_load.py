@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from .._errors import ConfigError
-from .._text import AnyPath, as_path, excerpt
+from ..base.errors import ConfigError
+from ..base.text import AnyPath, as_path, excerpt
 from ._files import MAX_DEPTH, MAX_NODES, MAX_YAML_BYTES, load_json, load_yaml, parse_yaml
 from ._section import Section, nearest, suggest
 

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from .._errors import ConfigError, explain
-from .._text import excerpt
+from ..base.errors import ConfigError, explain
+from ..base.text import excerpt
 from ._section import Section, suggest
 
 Factory: TypeAlias = Callable[..., Any]

@@ -7,8 +7,8 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, overload
 
-from .._errors import ConfigError
-from .._text import excerpt
+from ..base.errors import ConfigError
+from ..base.text import excerpt
 from ._arithmetic import arithmetic
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._values import Sealed
+from ..data.values import Sealed
 from ..order import Planned
 from .columns import Buffers, Columns, Numbers, Places, select
 from .failure import Failure, Loss

@@ -7,7 +7,7 @@ import traceback
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._errors import SampleError, explain
+from ..base.errors import SampleError, explain
 
 _TRANSIENT = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ESTALE}
 _TRANSIENT |= {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}

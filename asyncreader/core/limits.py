@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from .._errors import NothingLeft, ReaderError, SampleError
+from ..base.errors import NothingLeft, ReaderError, SampleError
 from .failure import Loss
 
 LOGGED_OF_EACH = 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._errors import ReaderError
+from ..base.errors import ReaderError
 from .chunk import Chunk, single_out
 from .failure import Failure, Loss
 

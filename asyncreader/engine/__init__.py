@@ -6,6 +6,7 @@ from ._pass import PassRequest
 from ._passes import Passes, open_passes
 from ._service import Service, ServiceOptions, open_service
 from ._stats import Meter
+from .reading.stream_source import StreamSource
 
 __all__ = [
     "Engine",
@@ -15,6 +16,7 @@ __all__ = [
     "Passes",
     "Service",
     "ServiceOptions",
+    "StreamSource",
     "open_engine",
     "open_passes",
     "open_service",

@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._batch import Batch
-from .._errors import SampleError
-from .._stack import RowError, on_cache_line, stack_column
+from ..base.errors import SampleError
 from ..core.batch_rows import BatchRows
 from ..core.chunk import Chunk, Hold
 from ..core.columns import Stored, has_large, views_of
 from ..core.failure import Failure
 from ..core.retries import MOST_DEATHS, WorkerLost
 from ..core.sizing import Forecast
+from ..data.batch import Batch
+from ..data.stack import RowError, on_cache_line, stack_column
 from ..feed.internal import DeviceStage, NotTaken
 from ..memory import Lease, nbytes_of
 from ..pool import Job, Session

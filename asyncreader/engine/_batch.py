@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 import anyio
 
-from .._threads import Notifier
+from ..aio.threads import Notifier
 from ..core.chunk import Chunk
 from ..core.grouping import Group, Grouper
 from ._pipeline import Inbox, Outlet, put

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._threads import in_thread
+from ..aio.threads import in_thread
 from ..core.chunk import Chunk
 from ..core.columns import Space
 from ..memory import Arena, Lease, size_class

@@ -9,9 +9,10 @@ from typing import Any
 
 import anyio
 
-from .. import _host, native
+from .. import native
 from .._options import Options
-from .._threads import Notifier, in_thread
+from ..aio.threads import Notifier, in_thread
+from ..base import host
 from ..core.chunk import Chunk
 from ..core.grouping import Group
 from ..feed.internal import open_device
@@ -23,11 +24,11 @@ from ._assembler import Assembler
 from ._cache import Cache
 from ._mix import MixStage
 from ._pipeline import Inbox, Outlet, run_stages
-from ._read import Producers
 from ._resources import Resources
 from ._stats import Meter
 from ._transformer import Transformer
 from ._work import WorkStage
+from .reading.stage import Producers
 
 _TRIM_SECONDS = 2.0
 
@@ -63,7 +64,7 @@ async def open_engine(
 ) -> AsyncIterator[Engine]:
     """With no `supervisor`, the pool is the reader's own, and runs inside this block."""
     async with contextlib.AsyncExitStack() as stack:
-        arena, device = Arena(shared=_host.POSIX), None
+        arena, device = Arena(shared=host.POSIX), None
         stack.push_async_callback(_to_the_end, arena.close)
         if options.device is not None:
             device = await _to_the_end(open_device, options)

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from .._batch import Batch
 from ..core.grouping import Group
+from ..data.batch import Batch
 from ._assembler import Assembler, Redo
 from ._pipeline import Inbox, Outlet, put
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import anyio
 
-from .._batch import Batch
-from .._errors import SampleError
-from .._threads import Notifier
+from ..aio.threads import Notifier
+from ..base.errors import SampleError
+from ..data.batch import Batch
 from ..order import Cursor
 
 

@@ -12,16 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from .._batch import Batch
-from .._errors import ReaderError
-from .._threads import Loop, Notifier
+from ..aio.threads import Loop, Notifier
+from ..base.errors import ReaderError
 from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.credits import Credits
 from ..core.failure import Loss
 from ..core.grouping import ByArrival, ByStep, Group, Grouper
 from ..core.limits import FirstReads, Losses
+from ..data.batch import Batch
 from ..order import Cursor, Order, Planned, draw
-from ..sources.internal import Stream, StreamSource
 from ._batch import BatchStage
 from ._engine import Engine
 from ._mix import Assembly
@@ -29,6 +28,8 @@ from ._outbox import Delivery, Outbox
 from ._pipeline import Inbox, Outlet, put, run_stages
 from ._plan import Steps, sequence_steps, stream_steps
 from ._work import WorkStage
+from .reading.stream import Stream
+from .reading.stream_source import StreamSource
 
 logger = logging.getLogger("asyncreader.samples")
 

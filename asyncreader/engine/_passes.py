@@ -9,8 +9,8 @@ from contextlib import AbstractAsyncContextManager
 
 import anyio
 
-from .._errors import ReaderError
-from .._threads import Notifier
+from ..aio.threads import Notifier
+from ..base.errors import ReaderError
 from ._engine import Engine
 from ._pass import Pass, PassRequest
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
-from .._errors import first_error
+from ..base.errors import first_error
 
 T = TypeVar("T")
 Inbox: TypeAlias = MemoryObjectReceiveStream[T]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Iterator
 from typing import TypeAlias
 
-from .._errors import ConfigError, explain
-from .._threads import in_thread
-from .._values import Sealed, dumps
+from ..aio.threads import in_thread
+from ..base.errors import ConfigError, explain
 from ..core.chunk import Holds, OpenStep
+from ..data.values import Sealed, dumps
 from ..order import Cursor, Order, Planned
-from ..sources.internal import Stream, open_stream
 from ._stats import Meter
+from .reading.stream import Stream, open_stream
 
 Steps: TypeAlias = AsyncGenerator[OpenStep, None]
 

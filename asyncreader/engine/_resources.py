@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._errors import SampleError
 from .._options import Options
-from .._threads import in_thread
+from ..aio.threads import in_thread
+from ..base.errors import SampleError
 from ..core.chunk import Chunk, Hold
 from ..core.columns import Buffers, Forms, Space, Stored
 from ..core.failure import Failure, Loss

@@ -7,8 +7,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from .._stats import StageStats, Stats
 from ..core.verdict import verdict
+from ..data.stats import StageStats, Stats
 
 _STAGES = ("read", "transform", "batch", "mix", "device")
 _BITS = {name: 1 << n for n, name in enumerate((*_STAGES, "source", "pass", "saturated"))}

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import anyio
 
-from .._threads import Notifier
+from ..aio.threads import Notifier
 from ..core.chunk import Chunk, OpenStep, single_out
 from ..core.job_queue import JobQueue
 from ..core.limits import FirstReads, nothing_read
@@ -19,8 +19,8 @@ from ..core.retries import note_losses, replacement
 from ..order import Planned
 from ..pool import Job
 from ._pipeline import Inbox, Outlet, put
-from ._read import Producers, Reads
 from ._transformer import Transformer
+from .reading.stage import Producers, Reads
 
 
 class WorkStage:

@@ -1,6 +1,6 @@
 """Typed slots and ragged tensors: the last step from samples to a model's inputs."""
 
-from .._ragged import Ragged
+from ..data.ragged import Ragged
 from ._cuda_options import Cuda
 from ._devices import PerDevice
 from ._errors import FeedError

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import KW_ONLY, dataclass
 
-from .._checks import whole
-from .._errors import ConfigError
+from ..base.checks import whole
+from ..base.errors import ConfigError
 
 _DTYPES = ("float32", "float16", "bfloat16")
 

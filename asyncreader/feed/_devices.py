@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from .._errors import ConfigError
+from ..base.errors import ConfigError
 from ._errors import FeedError
 
 T = TypeVar("T")

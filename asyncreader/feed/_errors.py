@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._stack import RowError
+from ..data.stack import RowError
 
 
 class FeedError(RowError, ValueError):

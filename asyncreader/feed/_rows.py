@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._ragged import refuse_overflow
+from ..data.ragged import refuse_overflow
 
 _PLAIN = frozenset({list, tuple})
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._errors import ConfigError, explain
-from .._ragged import Ragged
-from .._stack import field_names, stack_column
+from ..base.errors import ConfigError, explain
+from ..data.ragged import Ragged
+from ..data.stack import field_names, stack_column
 from ._errors import FeedError, FeedOverflowError, FeedTypeError
 from ._rows import NotASequence, unnest
 

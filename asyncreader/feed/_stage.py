@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._context import Context, Mix, Sample, Transform
 from .._options import Options
+from ..data.context import Context, Mix, Sample, Transform
 from ..memory import Lease
 
 _Fields: TypeAlias = dict[str, Any]

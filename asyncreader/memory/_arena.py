@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .. import _host
-from .._errors import ReaderError
+from ..base import host
+from ..base.errors import ReaderError
 from ._descriptors import duplicate, open_file
 from ._mapping import Memory, interface, libc, segment_of
 
@@ -95,9 +95,9 @@ class Arena:
 
     def __init__(self, *, shared: bool) -> None:
         self.memory = Memory(open_file() if shared else None)
-        self._can_discard = shared and _host.LINUX
+        self._can_discard = shared and host.LINUX
         # Writing to such a file cannot fail, so whoever writes first may as well find the pages.
-        self._lazy = self.memory.fd is not None and _host.never_refuses_pages(self.memory.fd)
+        self._lazy = self.memory.fd is not None and host.never_refuses_pages(self.memory.fd)
         self._unchecked_bytes = _HEADROOM_BYTES
         self._pid = os.getpid()
         self._lock = threading.Lock()
@@ -212,7 +212,7 @@ class Arena:
         with self._lock:
             fd = self.memory.fd
             untouched = 0 if fd is None else max(0, promised - 512 * os.fstat(fd).st_blocks)
-        if size + untouched + _HEADROOM_BYTES > _host.available_memory():
+        if size + untouched + _HEADROOM_BYTES > host.available_memory():
             raise MemoryError("too little memory is left")
         self._unchecked_bytes = 0
 
@@ -235,7 +235,7 @@ class Arena:
     def _commit(self, fd: int, extent: _Extent) -> None:
         """Take the pages now: a shortage found by writing to them would be a bus error."""
         try:
-            if _host.LINUX:
+            if host.LINUX:
                 os.posix_fallocate(fd, extent.offset, extent.bytes.size)
             else:
                 zeros = memoryview(bytes(_PAGE_BYTES))

@@ -10,7 +10,7 @@ import os
 import socket
 import tempfile
 
-from .. import _host
+from ..base import host
 from ._mapping import libc
 
 _MFD_CLOEXEC = 1
@@ -25,7 +25,7 @@ def duplicate(fd: int) -> int:
 def open_file() -> int:
     """A file with no name, so nothing can be left behind. A memfd is not bound by /dev/shm."""
     # From libc, since conda's Python is built without os.memfd_create. Old sandboxes refuse it.
-    create = getattr(libc(), "memfd_create", None) if _host.LINUX else None
+    create = getattr(libc(), "memfd_create", None) if host.LINUX else None
     if create is not None and (fd := create(b"asyncreader", _MFD_CLOEXEC)) >= 0:
         try:
             return duplicate(fd)

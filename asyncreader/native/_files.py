@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import SampleError
+from ..base.errors import SampleError
 from ._library import load
 
 NOT_A_FILE, TOO_LARGE, NO_ROOM = -1, -2, -3

@@ -1,23 +1,35 @@
 """Transforms and mix operators."""
 
-from ._arguments import Setting
-from ._clip import DecodeClip, FrameFolder
-from ._colour import ColorJitter, GaussianBlur, RandomErasing, RandomGrayscale, RandomSolarize
-from ._compose import Apply, OneOf
-from ._decode import Decode
-from ._detection import Letterbox, RandomCropOrPad, RandomIoUCrop, RandomRotate90, ScaleJitter
-from ._each_frame import EachFrame
-from ._fmix import FMix
-from ._geometry import CenterCrop, Pad, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-from ._joint import Joint
-from ._masks import Cutout, GridMask, HideAndSeek
-from ._mix import Cutmix, MixDraw, Mixup
-from ._operator import Operator
-from ._pad_batch import PadBatch
-from ._policy import AutoAugment, RandAugment
-from ._tensor import Normalize, ToCHW
-from ._video import Video
+from ..codecs.video.video import Video
 from ._views import Views
+from .augment.blanking import Cutout, GridMask, HideAndSeek
+from .augment.colour import (
+    ColorJitter,
+    GaussianBlur,
+    RandomErasing,
+    RandomGrayscale,
+    RandomSolarize,
+)
+from .augment.fmix import FMix
+from .augment.mix import Cutmix, MixDraw, Mixup
+from .augment.policy import AutoAugment, RandAugment
+from .base.arguments import Setting
+from .base.compose import Apply, OneOf
+from .base.operator import Operator
+from .clips.clip import DecodeClip, FrameFolder
+from .clips.each_frame import EachFrame
+from .image.decode import Decode
+from .image.geometry import CenterCrop, Pad, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from .image.tensor import Normalize, ToCHW
+from .targets.detection import (
+    Letterbox,
+    RandomCropOrPad,
+    RandomIoUCrop,
+    RandomRotate90,
+    ScaleJitter,
+)
+from .targets.joint import Joint
+from .targets.pad_batch import PadBatch
 
 __all__ = [
     "Apply",

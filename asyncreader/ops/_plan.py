@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .._context import Transform
+from ..base.arrays import Array
+from ..data.context import Transform
 from ..native import PLANAR_BYTES, Format, library
-from ._builtin import Array
-from ._fused import Fused, runs_of, stock
-from ._joint import Joint, widen_joints
-from ._operator import is_deterministic
-from ._render import render
-from ._tensor import Normalize, ToCHW, planes_of
+from .base.operator import is_deterministic
+from .image.fused import Fused, runs_of, stock
+from .image.render import render
+from .image.tensor import Normalize, ToCHW, planes_of
+from .targets.joint import Joint, widen_joints
 
 
 def fuse(transforms: Sequence[Transform]) -> list[Transform]:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._context import Context, Sample, Transform
-from .._errors import SampleError
-from .._values import as_array
-from . import _arguments as check
-from ._builtin import Array, BuiltIn
-from ._operator import uses_globals
+from ..base.arrays import Array
+from ..base.errors import SampleError
+from ..data.context import Context, Sample, Transform
+from ..data.values import as_array
 from ._plan import fuse
+from .base import arguments as check
+from .base.builtin import BuiltIn
+from .base.operator import uses_globals
 
 
 class Views(BuiltIn):

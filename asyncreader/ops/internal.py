@@ -1,17 +1,18 @@
 """What asyncreader's other packages use of this one. None of it is public."""
 
-from ._builtin import MAX_CHANNELS, Array, channel_values
-from ._decode import TURNS, Encoded, probe
-from ._fused import stock
-from ._geometry import Crop
-from ._geometry_run import group_geometry
-from ._headers import JpegHeader
-from ._joint import check_joints
-from ._mix import Mixer
-from ._operator import uses_globals
-from ._original import Original
+from ..base.arrays import Array
+from ..codecs.image.headers import JpegHeader
 from ._plan import Tail, fuse, split_head, split_tail
-from ._targets import EncodedMasks
+from .augment.mix import Mixer
+from .base.builtin import MAX_CHANNELS, channel_values
+from .base.operator import uses_globals
+from .image.decode import TURNS, Encoded, probe
+from .image.fused import stock
+from .image.geometry import Crop
+from .image.geometry_run import group_geometry
+from .image.original import Original
+from .targets.joint import check_joints
+from .targets.targets import EncodedMasks
 
 __all__ = [
     "MAX_CHANNELS",

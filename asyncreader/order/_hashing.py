@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from .._context import digest
+from ..data.context import digest
 
 _SORTED_UP_TO = 1 << 12
 _ROUNDS = 6

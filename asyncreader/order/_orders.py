@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import ConfigError
-from .._values import owned_record
+from ..base.errors import ConfigError
+from ..data.values import owned_record
 from ._hashing import draw
 from ._step import Sampler, Step
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._checks import whole
-from .._errors import ConfigError
+from ..base.checks import whole
+from ..base.errors import ConfigError
 from ._hashing import permute, words
 from ._orders import BuiltInOrder, Cursor, GlobalSequence
 from ._step import Step

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._checks import whole
-from .._errors import ConfigError
+from ..base.checks import whole
+from ..base.errors import ConfigError
 from ._orders import BuiltInOrder, Cursor, Order
 from ._streams import StreamOrder
 

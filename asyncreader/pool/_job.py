@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from .._errors import ConfigError, ReaderError
+from ..base.errors import ConfigError, ReaderError
 from ..core.sharing import Share
 from ..memory import Memory
 from ..worker import JobError

@@ -6,10 +6,10 @@ import pickle
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from .. import _host
-from .._checks import whole
-from .._lifetime import Lifetime, Openable
-from .._values import dumps
+from ..aio.lifetime import Lifetime, Openable
+from ..base import host
+from ..base.checks import whole
+from ..data.values import dumps
 from ._process import ProcessWorker, search_path
 from ._supervisor import Supervisor, open_supervisor
 from ._thread import ThreadWorker
@@ -29,13 +29,13 @@ class Pool(Openable[Supervisor]):
     shares_memory = True
 
     def __init__(self, workers: int | None = None) -> None:
-        self.workers = _host.default_workers() if workers is None else whole("workers", workers)
-        self._threaded = self.shares_memory and (self.workers == 0 or not _host.POSIX)
+        self.workers = host.default_workers() if workers is None else whole("workers", workers)
+        self._threaded = self.shares_memory and (self.workers == 0 or not host.POSIX)
 
     @classmethod
     def _of_threads(cls) -> Pool:
         """To finish batches here when the workers are elsewhere: NumPy lets go of the GIL."""
-        pool = Pool(min(4, _host.default_workers()))
+        pool = Pool(min(4, host.default_workers()))
         pool._threaded = True
         return pool
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import anyio
 
-from .. import _host
-from .._threads import wait_until
+from ..aio.threads import wait_until
+from ..base import host
 from ..core.sharing import IDLE, Progress
 from ..memory import Memory, open_file, socket_pair
 from ..worker import BOOT, PAGE_BYTES, PROGRESS, WORD, Frame, JobError, withdrawal_word
@@ -48,7 +48,7 @@ class ProcessWorker(Worker):
             ours, theirs = socket_pair()
             on_failure.callback(ours.close)
             with theirs:
-                numbers = (theirs.fileno(), self._page, os.getpid(), int(_host.LINUX))
+                numbers = (theirs.fileno(), self._page, os.getpid(), int(host.LINUX))
                 self._process = subprocess.Popen(
                     [sys.executable, "-u", "-c", BOOT, *map(str, numbers), *search_path()],
                     stdin=subprocess.DEVNULL,

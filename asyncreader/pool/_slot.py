@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
-from .._errors import ReaderError, explain
-from .._threads import Notifier, is_shortage, wait_until
+from ..aio.threads import Notifier, is_shortage, wait_until
+from ..base.errors import ReaderError, explain
 from ..core.retries import WorkerLost
 from ..core.sharing import INSTALLING, MOST_STARTS, Blame, Progress, blame
 from ..core.stalls import LOOK_SECONDS, Stall

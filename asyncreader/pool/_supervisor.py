@@ -10,8 +10,8 @@ from typing import Any
 
 import anyio
 
-from .._errors import ReaderError
-from .._threads import SHORTAGE_SECONDS, Notifier
+from ..aio.threads import SHORTAGE_SECONDS, Notifier
+from ..base.errors import ReaderError
 from ..core.sharing import Scheduler
 from ..memory import Memory
 from ._job import Job, Session

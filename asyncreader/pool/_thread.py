@@ -6,7 +6,7 @@ import sys
 import traceback
 from typing import Any
 
-from .._threads import Loop, OwnThread
+from ..aio.threads import Loop, OwnThread
 from ..core.sharing import IDLE, Progress
 from ..memory import Memory
 from ..worker import Runtime, Withdrawn

@@ -1,19 +1,19 @@
 """Where records come from."""
 
-from ._coco import Coco
+from ..storage.options import Storage
 from ._dataset import Dataset
-from ._image_folder import ImageFolder
-from ._image_list import ImageList
-from ._json_lines import JSONLines
-from ._lines import Lines
-from ._lmdb import LMDB
-from ._mixture import Mixture
-from ._parquet import Parquet
 from ._protocol import Read
-from ._shuffle_buffer import ShuffleBuffer
-from ._storage import Storage
-from ._tar_shards import TarShards
-from ._videos import Videos
+from .lists.coco import Coco
+from .lists.image_folder import ImageFolder
+from .lists.image_list import ImageList
+from .lists.lines import Lines
+from .lists.lmdb import LMDB
+from .lists.videos import Videos
+from .shards.json_lines import JSONLines
+from .shards.parquet import Parquet
+from .shards.tar_shards import TarShards
+from .streams.mixture import Mixture
+from .streams.shuffle_buffer import ShuffleBuffer
 
 __all__ = [
     "LMDB",

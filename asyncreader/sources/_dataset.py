@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._context import Context, Sample
-from .._errors import ConfigError, SampleError
+from ..base.errors import ConfigError, SampleError
+from ..data.context import Context, Sample
 
 
 class Dataset:

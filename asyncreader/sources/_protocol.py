@@ -17,7 +17,7 @@ from __future__ import annotations
 import abc
 from typing import Self
 
-from .._errors import SampleError
+from ..base.errors import SampleError
 
 MAX_FILE_BYTES = 1 << 30
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._context import Transform
-from .._errors import ConfigError, ReaderError, name_sample
+from ..base.errors import ConfigError, ReaderError, name_sample
+from ..data.context import Transform
+from ..storage.urls import redact
 from ._dataset import Dataset
 from ._fingerprint import fingerprint_of, locate
-from ._hugging_face import with_files
-from ._image_folder import ImageFolder
-from ._image_list import ImageList
-from ._members import is_sequence, is_stream
-from ._urls import redact
+from .lists.image_folder import ImageFolder
+from .lists.image_list import ImageList
+from .streams.hugging_face import with_files
+from .streams.members import is_sequence, is_stream
 
 
 class Source:

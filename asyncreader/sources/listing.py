@@ -1,12 +1,13 @@
 """What the dialects build their lists and folders from. Not for users: it may change."""
 
-from .._text import as_path, decode_pieces, excerpt, warn
-from ._formats import PassedOver, is_media
-from ._image_list import ListFile
-from ._images import Columns, Root
-from ._layout import JOINED, BadLine, Layout, split_fields
-from ._lines import runs_of, whole_number
-from ._roots import choose_root, wrong_name
+from ..base.text import as_path, decode_pieces, excerpt, warn
+from ..storage.root import Root
+from .lists.formats import PassedOver, is_media
+from .lists.image_list import ListFile
+from .lists.images import Columns
+from .lists.layout import JOINED, BadLine, Layout, split_fields
+from .lists.lines import runs_of, whole_number
+from .lists.roots import choose_root, wrong_name
 
 __all__ = [
     "JOINED",

@@ -9,10 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._context import Collate, Context, Mix, Sample
-from .._errors import ReaderError
-from .._stack import RowError, field_names, stack_column
-from .._values import as_array, owned
+from ..base.errors import ReaderError
 from ..core.columns import (
     Column,
     Form,
@@ -24,6 +21,9 @@ from ..core.columns import (
     views_of,
 )
 from ..core.failure import Failure
+from ..data.context import Collate, Context, Mix, Sample
+from ..data.stack import RowError, field_names, stack_column
+from ..data.values import as_array, owned
 from ..feed.internal import mix_valid_rows
 from ..memory import Memory, aligned
 from ..ops import Operator

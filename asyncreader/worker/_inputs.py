@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._context import Context, Sample
-from .._errors import ReaderError, SampleError
+from ..base.errors import ReaderError, SampleError
+from ..data.context import Context, Sample
 from ..memory import Memory
 from ._messages import ChunkInput, Inputs
 from ._records import unpack

@@ -15,7 +15,7 @@ import time
 import cloudpickle
 import cv2
 
-from .._threads import start_thread
+from ..aio.threads import start_thread
 from ..core.sharing import IDLE, INSTALLING
 from ..memory import Memory
 from ._runtime import JobError, Runtime, Withdrawn

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._context import Context
-from .._values import Sealed
 from ..core.batch_rows import BatchRows
 from ..core.chunk import Chunk
 from ..core.columns import Buffers, Columns, Forms, Numbers, Space, has_large, join, select
 from ..core.failure import Failure
+from ..data.context import Context
+from ..data.values import Sealed
 from ..memory import Memory
-from ..sources.internal import redact
+from ..storage.urls import redact
 
 Span: TypeAlias = tuple[int, int]
 """The offset and length of bytes in the arena. A bare tuple, since those pickle fastest."""

@@ -9,10 +9,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._context import Sample
-from .._errors import SampleError, explain
-from .._values import PLAIN, as_array, owned
+from ..base.errors import SampleError, explain
 from ..core.columns import Column, Columns, Forms, InBuffer, Space, is_large
+from ..data.context import Sample
+from ..data.values import PLAIN, as_array, owned
 from ._inputs import ChunkContext, SampleContext
 
 _IN_ITS_ROW = object()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._context import Sample
+from ..data.context import Sample
 from ..feed.internal import NotTaken, Pack
 from ..memory import aligned
 from ._inputs import SampleContext

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._context import Transform
-from .._errors import ConfigError, explain
 from .._options import Options
-from .._values import dumps
+from ..base.errors import ConfigError, explain
+from ..data.context import Transform
+from ..data.values import dumps
 from ..feed.internal import DeviceStage, Pack
 from ..ops.internal import fuse, split_head, split_tail
 from ..sources.internal import Source

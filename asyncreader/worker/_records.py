@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._context import Sample
-from .._errors import SampleError, explain
-from .._values import Sealed
+from ..base.errors import SampleError, explain
 from ..core.columns import Stored
+from ..data.context import Sample
+from ..data.values import Sealed
 from ..memory import Memory
 from ..sources import Read
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import cloudpickle
 
-from .._errors import explain
+from ..base.errors import explain
 from ..memory import Memory
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._context import digest
+from ..data.context import digest
 
 
 class _SeedOnImport(importlib.abc.MetaPathFinder):

@@ -12,10 +12,10 @@ from typing import Any
 
 import cloudpickle
 
-from .._context import Context, Sample, Transform
-from .._errors import SampleError
+from ..base.errors import SampleError
 from ..core.columns import Space, Stored, is_large
 from ..core.failure import Failure
+from ..data.context import Context, Sample, Transform
 from ..memory import Memory, aligned
 from ..ops.internal import uses_globals
 from ._inputs import ChunkContext, NeedsRead, SampleContext, records_of

@@ -10,7 +10,8 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import asyncreader as ar
 from asyncreader import ops
-from asyncreader.ops import _recipes, _steps
+from asyncreader.ops.augment import recipes
+from asyncreader.ops.augment import steps as _steps
 
 FILL = (10, 20, 30)
 
@@ -64,7 +65,7 @@ def test_posterize_to_no_bits_is_black():
 
 
 @settings(max_examples=30)
-@given(images(), st.sampled_from(_recipes.VARIANTS), st.floats(0, 30))
+@given(images(), st.sampled_from(recipes.VARIANTS), st.floats(0, 30))
 def test_any_magnitude_keeps_shape_and_dtype(image, variant, magnitude):
     op = ops.RandAugment(12, magnitude, variant=variant)
     result = op({"image": image}, ar.Context(magnitude))["image"]

@@ -1,6 +1,6 @@
 import pytest
 
-from asyncreader import _host
+from asyncreader.base import host
 from tests.cli.support import COLOURS, command_line, save
 
 
@@ -8,7 +8,7 @@ from tests.cli.support import COLOURS, command_line, save
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
-    monkeypatch.setattr(_host, "default_workers", lambda: 0)  # Processes only where asked for.
+    monkeypatch.setattr(host, "default_workers", lambda: 0)  # Processes only where asked for.
     return command_line(capsys)
 
 

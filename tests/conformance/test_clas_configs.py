@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import asyncreader as ar
-from asyncreader.ops._fused import Fused
 from asyncreader.ops._plan import fuse, split_head, split_tail
+from asyncreader.ops.image.fused import Fused
 from tests.conformance import REFERENCE, ROOT
 
 CONFIGS = sorted((REFERENCE / "configs").glob("paddleclas*/*.yaml"))

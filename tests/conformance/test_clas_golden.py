@@ -9,8 +9,8 @@ import pytest
 import asyncreader as ar
 from asyncreader import ops
 from asyncreader.config import Section
-from asyncreader.ops import _recipes
 from asyncreader.ops._plan import fuse
+from asyncreader.ops.augment import recipes
 from asyncreader_paddle import clas
 from asyncreader_paddle.clas._transforms import Transforms
 from tests.clas.configs import current, legacy, rows_of, steps_of, write_list
@@ -63,12 +63,12 @@ def test_steps(case):
 
 def test_policy_numbers(reference):
     known = json.loads((reference / "spec" / "classification-policies.json").read_text())
-    assert list(_recipes.SUB_POLICIES) == [
+    assert list(recipes.SUB_POLICIES) == [
         tuple((our_name(step["step"]), step["prob"], step["level"]) for step in pair)
         for pair in known["autoaugment_sub_policies"]
     ]
     for row in known["autoaugment_amount_by_level"]:
-        amount = _recipes.RECIPES["tables"].amounts[our_name(row["step"])]
+        amount = recipes.RECIPES["tables"].amounts[our_name(row["step"])]
         around = row["step"] in ("color", "contrast", "sharpness", "brightness")
         assert [amount(level, 1) for level in range(10)] == [around + v for v in row["amounts"]]
     for recipe, key in {
@@ -80,9 +80,9 @@ def test_policy_numbers(reference):
         "timm-increasing": "timm_increasing",
     }.items():
         steps = sorted(map(our_name, known[f"{key}_steps"]))
-        assert sorted(_recipes.RECIPES[recipe].amounts) == steps
+        assert sorted(recipes.RECIPES[recipe].amounts) == steps
     weights = zip(map(our_name, known["timm_steps"]), known["timm_weights_w0"], strict=True)
-    assert {name: weight for name, weight in weights if weight} == _recipes.TIMM_WEIGHTS
+    assert {name: weight for name, weight in weights if weight} == recipes.TIMM_WEIGHTS
 
 
 @pytest.mark.parametrize("case", golden("order")["cases"] if golden("order") else [])

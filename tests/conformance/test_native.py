@@ -3,7 +3,7 @@
 import numpy as np
 
 from asyncreader import ops
-from asyncreader.ops._jitter import jitter
+from asyncreader.ops.augment.jitter import jitter
 from tests.native.cases import FILTERS
 from tests.native.support import using
 from tests.native.test_kernel import assert_both_kernels_are_exact, declined

@@ -10,7 +10,7 @@ from PIL import Image
 
 import asyncreader as ar
 from asyncreader import ops, sources
-from asyncreader.sources._s3_signature import Keys, sign
+from asyncreader.storage.s3_signature import Keys, sign
 from tests.remote.server import Server
 from tests.remote.tars import labels_of, shard
 

@@ -242,7 +242,7 @@ def test_transient_read_errors_are_retried_and_others_are_not(pool):
 
 
 def test_exhausted_memory_is_a_clear_error_under_any_policy(pool, monkeypatch):
-    monkeypatch.setattr("asyncreader._host.available_memory", lambda: 1 << 20)
+    monkeypatch.setattr("asyncreader.base.host.available_memory", lambda: 1 << 20)
     source = [{"x": np.zeros(5000)}] * 4
     with pytest.raises(ar.ReaderError, match=r"shared memory.*too little memory"):
         epoch_of(ar.Reader(source, batch_size=2, on_error="skip", pool=pool))

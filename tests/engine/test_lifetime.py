@@ -216,7 +216,7 @@ def test_it_works_on_uvloop():
 @pytest.mark.parametrize("absent", [["LINUX"], ["LINUX", "POSIX"]], ids=["macOS", "Windows"])
 def test_the_fallbacks_of_other_platforms(absent, monkeypatch, clean):
     for name in absent:
-        monkeypatch.setattr(f"asyncreader._host.{name}", False)
+        monkeypatch.setattr(f"asyncreader.base.host.{name}", False)
 
     def where(sample, ctx):
         return {**sample, "pid": os.getpid()}

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asyncreader as ar
-from asyncreader import _host, ops
+from asyncreader import ops
+from asyncreader.base import host
 from asyncreader.order._hashing import permute
 
 from .support import epoch_of, indices_of, paint, records, snapshot
@@ -319,4 +320,4 @@ def test_default_workers(launcher, monkeypatch, tmp_path, variables, files, expe
     for name, text in {**files, "proc/self/cgroup": "3:cpu,cpuacct:/job\n0::/job/step"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert _host.default_workers(tmp_path) == expected
+    assert host.default_workers(tmp_path) == expected

@@ -40,8 +40,8 @@ def test_a_run_of_files(reading, tmp_path):
 
 
 def test_files_of_any_size_arrive_whole(reading, pool, tmp_path, monkeypatch):
-    monkeypatch.setattr("asyncreader.engine._thread_reads.LONG_FILE_BYTES", 300_000)
-    monkeypatch.setattr("asyncreader.engine._downloads._PIECE_BYTES", 70_000)
+    monkeypatch.setattr("asyncreader.engine.reading.thread_reads.LONG_FILE_BYTES", 300_000)
+    monkeypatch.setattr("asyncreader.engine.reading.downloads._PIECE_BYTES", 70_000)
     rng = np.random.default_rng(0)
     contents = [rng.bytes(size) for size in [0, 1, 300_000, 300_001, *2 ** rng.integers(5, 21, 60)]]
     for n, content in enumerate(contents):

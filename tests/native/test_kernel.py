@@ -13,8 +13,9 @@ from PIL import Image
 
 from asyncreader import Context, SampleError, native, ops
 from asyncreader.native import _filters
-from asyncreader.ops import _jitter, _resample, _steps
 from asyncreader.ops._plan import fuse
+from asyncreader.ops.augment import jitter, steps
+from asyncreader.ops.image import resample as _resample
 from tests.ops.images import assert_fusion_is_exact, jpeg, noise, outcome, run, saved, segment
 
 from . import cases
@@ -143,11 +144,11 @@ def test_a_library_that_rounds_otherwise_keeps_the_resize(monkeypatch):
 @each_kernel
 def test_colour_jitter_is_pillows(path):
     if platform.machine() == "x86_64":
-        assert _jitter._jitters_as_pillow(kernel_for(path))
+        assert jitter._jitters_as_pillow(kernel_for(path))
     for seed in range(CASES // 2):
         pick = random.Random(seed)
         image = cases.picture(pick, 60)[:: pick.choice([1, -1]), :: pick.choice([1, 2])]
-        spreads = {name: pick.choice([0, 0.4, 3, 1e30]) for name in _jitter._ENHANCERS}
+        spreads = {name: pick.choice([0, 0.4, 3, 1e30]) for name in jitter._ENHANCERS}
         chain = [ops.ColorJitter(**spreads, hue=pick.choice([0, 0.1, 0.5]))]
         with using("libraries"):
             expected = outcome(chain, image, seed)
@@ -158,7 +159,7 @@ def test_colour_jitter_is_pillows(path):
 @each_kernel
 def test_bicubic_warps_are_pillows(path):
     if platform.machine() == "x86_64":  # Elsewhere Pillow may round otherwise, and keep the work.
-        assert _steps._warps_as_pillow(kernel_for(path))
+        assert steps._warps_as_pillow(kernel_for(path))
     for seed in range(CASES // 2):
         pick = random.Random(seed)
         image, fill = cases.picture(pick, 60)[:: pick.choice([1, -1])], (1, 20, 255)
@@ -168,9 +169,9 @@ def test_bicubic_warps_are_pillows(path):
         results = []
         for way in path, "libraries":
             with using(way):
-                turned = _steps.rotate(image, degrees, "bicubic", fill)
+                turned = steps.rotate(image, degrees, "bicubic", fill)
                 results.append(
-                    [turned, _steps.slide(image, seed % 2, shear, shift, "bicubic", fill)]
+                    [turned, steps.slide(image, seed % 2, shear, shift, "bicubic", fill)]
                 )
         assert np.array_equal(*results), seed
 

@@ -11,7 +11,7 @@ import simplejpeg
 from PIL import Image
 
 from asyncreader import SampleError
-from asyncreader._context import Context
+from asyncreader.data.context import Context
 from asyncreader.ops._plan import fuse
 from tests.native.support import using
 

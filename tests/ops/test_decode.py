@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from asyncreader import SampleError, ops
-from asyncreader._context import Context
-from asyncreader.ops._decode import probe
-from asyncreader.ops._headers import exif_orientation, read_jpeg_header
+from asyncreader.codecs.image.headers import exif_orientation, read_jpeg_header
+from asyncreader.data.context import Context
+from asyncreader.ops.image.decode import probe
 
 from .images import (
     SAMPLINGS,

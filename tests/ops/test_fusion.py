@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asyncreader import ops
-from asyncreader._context import Context
-from asyncreader.ops._headers import read_jpeg_header
-from asyncreader.ops._operator import is_deterministic, uses_globals
+from asyncreader.codecs.image.headers import read_jpeg_header
+from asyncreader.data.context import Context
 from asyncreader.ops._plan import fuse, split_head, split_tail
+from asyncreader.ops.base.operator import is_deterministic, uses_globals
 from tests.native.support import using
 
 from .images import (

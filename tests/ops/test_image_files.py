@@ -14,8 +14,9 @@ import pytest
 from PIL import BmpImagePlugin, Image, ImageFile, ImageOps, features
 
 from asyncreader import ConfigError, SampleError, ops
-from asyncreader.ops import _depth, _pillow_settings
-from asyncreader.ops._decode import probe
+from asyncreader.codecs.image import depth as _depth
+from asyncreader.codecs.image import pillow_settings
+from asyncreader.ops.image.decode import probe
 
 from .images import assert_fusion_is_exact, exif, jpeg, noise, outcome, png, run, saved, segment
 
@@ -358,7 +359,7 @@ def test_other_threads_keep_their_flag(monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     seen = []
     thread = threading.Thread(target=lambda: seen.append(bool(ImageFile.LOAD_TRUNCATED_IMAGES)))
-    with _pillow_settings.default_settings(BmpImagePlugin, None, quiet=False):
+    with pillow_settings.default_settings(BmpImagePlugin, None, quiet=False):
         thread.start()
         thread.join()
         seen.append(bool(ImageFile.LOAD_TRUNCATED_IMAGES))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from asyncreader import ConfigError, ops
-from asyncreader._context import Context
+from asyncreader.data.context import Context
 
 # Each shape with its height's axis. Images are 10 × 12.
 LAYOUTS = {

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from asyncreader import ConfigError, SampleError, ops
-from asyncreader._context import Context
-from asyncreader.ops._operator import is_deterministic, uses_globals
+from asyncreader.data.context import Context
+from asyncreader.ops.base.operator import is_deterministic, uses_globals
 
 from .images import noise, outcome, run, smooth
 

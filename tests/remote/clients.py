@@ -7,7 +7,7 @@ import pytest
 
 from asyncreader import SampleError
 from asyncreader.sources import Storage
-from asyncreader.sources._remote import Remote
+from asyncreader.storage.remote import Remote
 
 KEYS = {"access_key_id": "dummy", "secret_access_key": "dummy-secret"}
 # Our own client makes the requests on the first two, and obstore on the rest.

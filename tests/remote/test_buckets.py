@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from asyncreader.sources import Storage, TarShards, _http
-from asyncreader.sources._patterns import find_shards
+from asyncreader.sources import Storage, TarShards
+from asyncreader.storage import http
+from asyncreader.storage.patterns import find_shards
 from tests.remote.clients import KEYS, failure, reach, read
 from tests.remote.server import Server
 from tests.remote.tars import labels_of, shard
@@ -87,7 +88,7 @@ async def test_http_can_be_forbidden(server):
 
 @pytest.mark.parametrize("duration", ["1min 30s", "90000ms", "90 seconds", timedelta(seconds=90)])
 def test_durations_are_written_as_for_obstore(duration):
-    assert _http._seconds(duration) == 90
+    assert http._seconds(duration) == 90
 
 
 MANY = range(2500)

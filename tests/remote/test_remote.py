@@ -9,9 +9,10 @@ import weakref
 import pytest
 
 from asyncreader import ConfigError, SampleError
-from asyncreader.sources import Storage, _buckets
-from asyncreader.sources._failures import from_obstore
-from asyncreader.sources._remote import Remote
+from asyncreader.sources import Storage
+from asyncreader.storage import buckets
+from asyncreader.storage.failures import from_obstore
+from asyncreader.storage.remote import Remote
 from tests.remote.clients import ROUTES, connected, failure, reach, read
 from tests.remote.tars import shard
 
@@ -68,7 +69,7 @@ async def test_cancelling_hangs_up_and_harms_no_other_read(server, route, fault)
 
 
 async def test_closing_waits_until_obstore_has_let_go_of_cancelled_reads(server, monkeypatch):
-    monkeypatch.setattr(_buckets, "_CLOSE_SECONDS", 10)
+    monkeypatch.setattr(buckets, "_CLOSE_SECONDS", 10)
     url, options = reach("gs", server.url)
     remote = Remote(Storage(options=options))
     server.faults["bucket/a.jpg"] = ["silence"] * 30
@@ -143,9 +144,9 @@ def test_a_failed_search_for_credentials_says_what_to_do():
 @pytest.mark.parametrize("module", ["aiohttp", "obstore"])
 def test_the_missing_extra_is_named(monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    for name in ("_buckets", "_http"):
-        monkeypatch.delitem(sys.modules, f"asyncreader.sources.{name}")
-        monkeypatch.delattr(f"asyncreader.sources.{name}")
+    for name in ("buckets", "http"):
+        monkeypatch.delitem(sys.modules, f"asyncreader.storage.{name}")
+        monkeypatch.delattr(f"asyncreader.storage.{name}")
     with pytest.raises(ConfigError, match=rf"needs {module}.*\[remote\]"):
         Remote(None)
 
@@ -162,7 +163,7 @@ def test_a_forked_child_reads_or_says_why_not(server):
     script = f"""
 import os
 import asyncreader as ar
-from asyncreader.sources import Storage, TarShards, _buckets
+from asyncreader.sources import Storage, TarShards, buckets
 from tests.remote.clients import reach
 
 def read(route):
@@ -179,7 +180,7 @@ for route in ("http", "s3", "gs"):
 records = iter(TarShards("{server.url}/s.tar"))
 next(records)
 if os.fork() == 0:
-    _buckets._PROBE_TICKS = 2
+    buckets._PROBE_TICKS = 2
     for route in ("http", "s3", "gs"):
         read(route)
     try:

@@ -11,9 +11,10 @@ import threading
 import pytest
 
 from asyncreader import SampleError
-from asyncreader.sources import Storage, TarShards, _http
-from asyncreader.sources._failures import Cause, from_status
-from asyncreader.sources._retries import Retries
+from asyncreader.sources import Storage, TarShards
+from asyncreader.storage import http
+from asyncreader.storage.failures import Cause, from_status
+from asyncreader.storage.retries import Retries
 from tests.remote.clients import DIRECT, ROUTES, connected, failure, reach, read
 from tests.remote.server import Server
 from tests.remote.tars import labels_of, shard
@@ -66,7 +67,7 @@ def test_a_long_retry_after_is_waited_for_and_an_endless_one_is_named():
 )
 def test_retry_after_is_seconds_or_a_date_by_the_servers_clock(value, seconds):
     headers = {"Retry-After": value, "Date": email.utils.formatdate(1000, usegmt=True)}
-    assert _http._retry_after(headers) == seconds
+    assert http._retry_after(headers) == seconds
 
 
 @pytest.mark.parametrize(("route", "status"), [("http", 503), ("s3", 429)])

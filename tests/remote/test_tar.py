@@ -14,9 +14,10 @@ import tarfile
 import pytest
 
 import asyncreader as ar
-from asyncreader.sources import TarShards, _tar_records
-from asyncreader.sources._open_shard import Known, Place
-from asyncreader.sources._shard_files import ShardFiles
+from asyncreader.sources import TarShards
+from asyncreader.sources.shards import tar_records
+from asyncreader.sources.shards.open_shard import Known, Place
+from asyncreader.storage.shard_files import ShardFiles
 from tests.remote.tars import pack, payload, shard
 
 PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress}
@@ -138,7 +139,7 @@ def test_a_malformed_extended_header_fails_its_sample(opened, content):
 
 @pytest.mark.parametrize("size", [0, 900])
 def test_the_members_of_a_sample_have_a_limit_together(opened, monkeypatch, size):
-    monkeypatch.setattr(_tar_records, "_SMALLEST_SAMPLE_LIMIT", 5000)
+    monkeypatch.setattr(tar_records, "_SMALLEST_SAMPLE_LIMIT", 5000)
     members = [("a.jpg", b"A"), *((f"a.{n}", bytes(size)) for n in range(10)), ("b.jpg", b"B")]
     bad, good = outcomes(opened(pack(members), max_member_bytes=1000))
     assert ("over 5,000 bytes in all" in bad, good) == (True, b"B")

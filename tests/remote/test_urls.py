@@ -2,7 +2,7 @@ import pytest
 
 from asyncreader import ConfigError
 from asyncreader.sources import Storage
-from asyncreader.sources._urls import is_url, redact
+from asyncreader.storage.urls import is_url, redact
 
 
 def test_urls_are_told_from_paths():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from asyncreader import ConfigError
 from asyncreader.sources import ImageList
-from asyncreader.sources._layout import Layout
+from asyncreader.sources.lists.layout import Layout
 
 CLEAN = [("x/a.jpg", 3), ("x/b.JPEG", 0), ("c.png", 12)]
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncreader import ConfigError, _text
+from asyncreader import ConfigError
+from asyncreader.base import text as _text
 from asyncreader.sources import Lines
 
 TEXT = "a.jpg\t hello \n\n \t\n图.jpg\t\u2028x\x0c\nlast"

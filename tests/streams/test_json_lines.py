@@ -8,7 +8,8 @@ import threading
 import pytest
 
 import asyncreader as ar
-from asyncreader.sources import JSONLines, _json_lines
+from asyncreader.sources import JSONLines
+from asyncreader.sources.shards import json_lines as _json_lines
 from tests.engine.support import wait_for
 from tests.streams.shards import json_lines, labels
 from tests.streams.test_resume import reader_of, stop_after

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import ReaderError
-from ..._stack import check_shapes
+from ...base.errors import ReaderError
+from ...data.stack import check_shapes
 from ...memory import Lease, aligned
 from .._stage import NotTaken
 from ._device import Transfer

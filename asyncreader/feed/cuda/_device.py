@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._ragged import Ragged
-from ..._threads import OwnThread
+from ...aio.threads import OwnThread
+from ...data.ragged import Ragged
 from . import _kernels
 from ._array import Claim, DeviceArray, DeviceRagged, stand_in
 from ._blocks import Block, Blocks

@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..._errors import ReaderError
+from ...base.errors import ReaderError
 
 INSTALL = 'Install the "cuda" extra: pip install ".[cuda]"'
 

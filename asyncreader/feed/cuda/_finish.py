@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._context import Context, Mix, Sample
-from ..._errors import explain
-from ..._stack import RowError
+from ...base.errors import explain
+from ...data.context import Context, Mix, Sample
+from ...data.stack import RowError
 from ...ops import MixDraw, Normalize, OneOf, Operator
 from ...ops.internal import Mixer, Tail, channel_values, uses_globals
 from .._stage import mix_valid_rows

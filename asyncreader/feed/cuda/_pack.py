@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import native
-from ..._context import Context, Sample
-from ..._errors import ConfigError
+from ...base.errors import ConfigError
+from ...data.context import Context, Sample
 from ...native import Geometry, Needs, Turn
 from ...ops import Decode, Operator, Resize
 from ...ops.internal import TURNS, Encoded, group_geometry, stock, uses_globals

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._context import Context, Mix, Sample, Transform
-from ..._errors import ConfigError, SampleError
+from ...base.errors import ConfigError, SampleError
+from ...data.context import Context, Mix, Sample, Transform
 from ...memory import Lease
 from ...ops.internal import split_tail
 from .._cuda_options import Cuda, as_cuda

@@ -1,0 +1,1 @@
+"""Crossings between threads and event loops, and the lifetimes of blocks."""

@@ -1,0 +1,1 @@
+"""Errors, checks of arguments, text files, and what the machine and the launcher say."""

@@ -1,0 +1,81 @@
+"""Calls a user's model, one batch at a time, and cuts its output into rows."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..aio.threads import Loop, LoopCall, OwnThread, close_thread, until_done
+from ..base.errors import ReaderError, as_exception
+from ..data.batch import Batch
+
+_CLOSE_SECONDS = 0.3
+
+
+class Model:
+    """A blocking model always gets the same thread: frameworks keep costly state for each."""
+
+    def __init__(self, function: Callable[[Batch], Any], thread: OwnThread) -> None:
+        self._function, self._thread = function, thread
+        self._call: LoopCall[Any] | None = None
+
+    async def rows(self, batch: Batch, loop: Loop) -> list[Any] | Exception:
+        """Each row's output, or what the model raised. An async model runs on `loop`."""
+        self._call = LoopCall(loop, "The model")
+        running = self._thread.submit(self._run, batch, self._call)
+        await until_done(running)
+        return running.result()
+
+    async def close(self) -> None:
+        """A blocking call cannot be stopped: its thread ends when it returns."""
+        if self._call is not None:
+            self._call.cancel()
+        await close_thread(self._thread, _CLOSE_SECONDS)
+
+    def _run(self, batch: Batch, call: LoopCall[Any]) -> list[Any] | Exception:
+        try:
+            output = self._function(batch)
+            if inspect.isawaitable(awaited := output):
+                output = call.run(lambda: awaited)
+            return split(output, len(batch.indices))
+        except BaseException as error:
+            return as_exception(error, "The model")
+
+
+def split(output: Any, count: int, name: str = "output") -> list[Any]:
+    """Arrays, tensors and lists hold rows. Dicts and tuples hold several such outputs."""
+    if isinstance(output, Mapping):
+        columns = {key: split(part, count, f"{name}[{key!r}]") for key, part in output.items()}
+        return [{key: column[row] for key, column in columns.items()} for row in range(count)]
+    if isinstance(output, tuple) and any(_length(part) is not None for part in output):
+        parts = [split(part, count, f"{name}[{place}]") for place, part in enumerate(output)]
+        # Named tuples keep their names: Python's, and C's, which torch.topk returns.
+        plain = type(output) if hasattr(output, "n_fields") else tuple
+        make = getattr(output, "_make", plain)
+        return [make(row) for row in zip(*parts, strict=True)]
+    if (length := _length(output)) != count:
+        found = f"is {type(output).__name__}, with no" if length is None else f"has {length}"
+        raise ReaderError(
+            f"The model's {name} {found} rows, but its batch has {count}. Return an array, a "
+            "tensor or a list with one row for each record, or a tuple or dict of those."
+        )
+    return [_own(output[row]) for row in range(count)]
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, str | bytes) or not hasattr(value, "__getitem__"):
+        return None
+    if hasattr(value, "shape") and len(value.shape) == 0:
+        return None
+    return len(value) if hasattr(value, "__len__") else None
+
+
+def _own(row: Any) -> Any:
+    """A view would hold the whole batch, and change if the model fills its buffer again."""
+    if type(row) is dict:
+        return {key: _own(part) for key, part in row.items()}
+    if type(row) is tuple:
+        return tuple(map(_own, row))
+    copy = getattr(row, "clone", None) or getattr(row, "copy", None)
+    return copy() if copy is not None and hasattr(row, "shape") else row

@@ -1,0 +1,1 @@
+"""The read stage: from a source's records to their files' bytes."""

@@ -1,0 +1,1 @@
+"""Operators that change colours, blank parts or mix samples."""

@@ -1,0 +1,1 @@
+"""Operators on the frames of a video."""

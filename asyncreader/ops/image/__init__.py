@@ -1,0 +1,1 @@
+"""Decoding, geometry and tensors, and their fusion into one step."""

@@ -1,0 +1,243 @@
+"""From a file's bytes to upright 8-bit pixels. The content decides the format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from ... import native
+from ...base.arrays import Array
+from ...base.errors import SampleError
+from ...codecs.image import jpeg
+from ...codecs.image.depth import Colour
+from ...codecs.image.headers import JPEG_START, JpegHeader, read_jpeg_header
+from ...codecs.image.limits import MAX_PIXELS, check_pixels
+from ...codecs.image.pillow import ImageFile, open_image
+from ...data.context import Context, Sample
+from ...native import PACKED_BYTES, Format, Geometry
+from ..base import arguments as check
+from ..base.arguments import Box
+from ..base.builtin import BuiltIn
+from .geometry import turn
+from .geometry_run import GeometryRun, cut
+from .original import check_original
+from .render import output_for
+
+# For each EXIF orientation: reverse the stored rows, reverse the columns, then transpose.
+TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (True, True, False),
+    4: (True, False, False),
+    5: (False, False, True),
+    6: (True, False, True),
+    7: (True, True, True),
+    8: (False, True, True),
+}
+_WHOLE = GeometryRun()
+_LEAST_REDUCED_SIDE = 16
+
+
+class Probe(NamedTuple):
+    format: str
+    height: int
+    width: int
+
+
+def probe(data: bytes) -> Probe:
+    """The format, such as "JPEG", and the upright size, from the header alone."""
+    header = _read_header(data)
+    name = "JPEG" if isinstance(header, JpegHeader) else header.format
+    if header.orientation > 4:
+        return Probe(name, header.width, header.height)
+    return Probe(name, header.height, header.width)
+
+
+def _read_header(data: bytes, max_pixels: int = MAX_PIXELS) -> JpegHeader | ImageFile:
+    if data.startswith(JPEG_START):
+        return read_jpeg_header(data)
+    if not data:
+        raise SampleError("the file is empty")
+    return open_image(data, max_pixels)
+
+
+class Decode(BuiltIn):
+    """Turns the bytes in "data" into "image": uint8, (height, width, 3).
+
+    `order` is "rgb" or "bgr". `upright=False` ignores the file's orientation. `strict=True` refuses
+    damage that viewers pass over. `reduce=True` lets a fused chain decode a JPEG at 1/2, 1/4 or
+    1/8 of its size where the next resize needs no more, which changes the pixels slightly.
+    `background` is the grey level or (red, green, blue) that shows through transparent pixels.
+    Without it, alpha is dropped.
+    """
+
+    deterministic = True
+
+    def __init__(
+        self,
+        *,
+        order: str = "rgb",
+        upright: bool = True,
+        max_pixels: int = MAX_PIXELS,
+        strict: bool = False,
+        reduce: bool = False,
+        background: int | Sequence[int] | None = None,
+    ) -> None:
+        self.order = check.one_of("order", order, ("rgb", "bgr"))
+        self.upright = upright
+        self.max_pixels = check.whole("max_pixels", max_pixels)
+        self.strict = strict
+        self.reduce = reduce
+        self.background = None if background is None else _colour(background)
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        sample["image"], _ = self._read(sample, ctx, _WHOLE, PACKED_BYTES, None)
+        return sample
+
+    def _read(
+        self, sample: Sample, ctx: Context, run: GeometryRun, format: Format, row_of: Context | None
+    ) -> tuple[Array, Geometry | None]:
+        """Takes the sample's data, and makes the run's draws.
+
+        Returns the result in `format`, or else some packed pixels and what is left to do to them.
+        """
+        data = sample.get("data")
+        if type(data) is not bytes:
+            data = _as_bytes(sample)
+        kernel = native.kernel()
+        if kernel is None:
+            return self._by_libraries(native.why_absent(), sample, ctx, run)
+        header = "strict decoding" if self.strict else kernel.read_header(data)
+        if isinstance(header, str):
+            return self._by_libraries(header, sample, ctx, run)
+        height, width, has_metadata = header
+        check_pixels(height, width, self.max_pixels)
+        orientation = read_jpeg_header(data).orientation if has_metadata else 1
+        if "original" in sample:
+            check_original(sample["original"], (height, width), orientation, self.upright)
+        how = TURNS[orientation if self.upright else 1]
+        geometry = run.draw(width, height, ctx) if how[2] else run.draw(height, width, ctx)
+        if self.reduce and _shrink(geometry) > 1:
+            return self._by_libraries("reduced decoding", sample, ctx, geometry)
+        job, left_to_do = geometry, None
+        if not kernel.can_do(geometry):
+            job = Geometry.whole(*geometry.box[2:])._replace(box=geometry.box)
+            left_to_do = geometry._replace(box=job.window)
+            format, row_of = PACKED_BYTES, None
+        out = output_for(job, format, row_of)
+        if declined := kernel.decode(data, how, self.order == "bgr", job, format, out):
+            return self._by_libraries(declined, sample, ctx, geometry)
+        _record_path(ctx, "")
+        del sample["data"]
+        return out, left_to_do
+
+    def _by_libraries(
+        self, reason: str, sample: Sample, ctx: Context, geometry: Geometry | GeometryRun
+    ) -> tuple[Array, Geometry]:
+        _record_path(ctx, reason)
+        file = Encoded(self, sample)
+        if isinstance(geometry, GeometryRun):
+            geometry = geometry.draw(file.height, file.width, ctx)
+        geometry = geometry.narrowed()
+        image = file.part(geometry.box, _shrink(geometry) if self.reduce else 1)
+        del sample["data"]
+        return image, geometry._replace(box=(0, 0, image.shape[0], image.shape[1]))
+
+
+def _record_path(ctx: Context | None, declined: str) -> None:
+    """For the statistics. A `Decode` draws nothing, so a caller may give it no context."""
+    if ctx is not None:
+        ctx._declined = declined
+
+
+def _shrink(geometry: Geometry) -> int:
+    """The most that the box can be reduced by, and still cover the output."""
+    sides = zip(geometry.box[2:], geometry.size, strict=True)
+    room = min(old // max(new, _LEAST_REDUCED_SIDE) for old, new in sides)
+    return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+
+
+def _colour(value: Any) -> Colour:
+    levels = list(value) if check.is_series(value) else [value] * 3
+    if len(levels) != 3 or not all(isinstance(n, Integral) and 0 <= int(n) < 256 for n in levels):
+        raise check.refuse("background", "a whole number from 0 to 255, or three of them", value)
+    return int(levels[0]), int(levels[1]), int(levels[2])
+
+
+class Encoded:
+    """A sample's file, past the checks that come before any decoding by the libraries.
+
+    `height` and `width` are those of the decoded image, and boxes are in its coordinates.
+    """
+
+    __slots__ = (
+        "_background",
+        "_bgr",
+        "_strict",
+        "data",
+        "header",
+        "height",
+        "orientation",
+        "partial",
+        "width",
+    )
+
+    def __init__(self, options: Decode, sample: Sample) -> None:
+        data = sample.get("data")
+        if type(data) is not bytes:
+            data = _as_bytes(sample)
+        self.header = header = _read_header(data, options.max_pixels)
+        height, width = header.height, header.width
+        check_pixels(height, width, options.max_pixels)
+        if "original" in sample:
+            check_original(sample["original"], (height, width), header.orientation, options.upright)
+        self.partial = False
+        if isinstance(header, JpegHeader):
+            data = jpeg.check_complete(data, header)
+            self.partial = header.components != 4 and not options.strict
+        self.data = data
+        self.orientation = header.orientation if options.upright else 1
+        self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
+        self._bgr = options.order == "bgr"
+        self._strict = options.strict
+        self._background = options.background
+
+    def whole(self) -> Array:
+        header = self.header
+        if isinstance(header, JpegHeader):
+            image = jpeg.decode_whole(self.data, header, self._bgr, self._strict)
+        else:
+            image = jpeg.in_order(header.pixels(self._strict, self._background), self._bgr)
+        return turn(image, TURNS[self.orientation])
+
+    def part(self, box: Box, shrink: int) -> Array:
+        """The pixels of `box`, perhaps at 1/shrink."""
+        header = self.header
+        if not self.partial or not isinstance(header, JpegHeader):
+            return cut(self.whole(), box)
+        box = self._stored(box, shrink)
+        top = jpeg.decode_top(self.data, header, self._bgr, box[0] + box[2], shrink)
+        return turn(cut(top, box), TURNS[self.orientation])
+
+    def _stored(self, box: Box, shrink: int) -> Box:
+        flip_rows, flip_columns, transpose = TURNS[self.orientation]
+        top, left, rows, columns = (box[1], box[0], box[3], box[2]) if transpose else box
+        if flip_rows:
+            top = self.header.height - top - rows
+        if flip_columns:
+            left = self.header.width - left - columns
+        edges = (top, left, top + rows, left + columns)
+        top, left, bottom, right = ((edge + shrink // 2) // shrink for edge in edges)
+        return top, left, bottom - top, right - left
+
+
+def _as_bytes(sample: Sample) -> bytes:
+    if "data" not in sample:
+        hint = "It is decoded already." if "image" in sample else 'Give its record a "path".'
+        raise SampleError(f'Decode needs "data", but the sample has {list(sample)}. {hint}')
+    try:
+        return bytes(memoryview(sample["data"]))
+    except TypeError:
+        kind = type(sample["data"]).__name__
+        raise SampleError(f'Decode needs a file\'s bytes in "data", not {kind}.') from None

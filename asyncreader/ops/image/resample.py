@@ -1,0 +1,91 @@
+"""Resizing, with OpenCV's filters or Pillow's. The native kernel has three of them too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from ...base.arrays import Array
+from ...base.errors import SampleError
+from ...codecs.image.pillow import from_picture, to_picture
+from ...data.context import Context
+from ...native import PACKED_BYTES, Filter, Geometry
+from ..base.arguments import is_series, one_of, refuse
+from ..base.builtin import below
+from .render import render
+
+Antialias: TypeAlias = bool | Literal["fast"]
+
+_OPENCV = {
+    "nearest": cv2.INTER_NEAREST,
+    "bilinear": cv2.INTER_LINEAR,
+    "bicubic": cv2.INTER_CUBIC,
+    "area": cv2.INTER_AREA,
+    "lanczos": cv2.INTER_LANCZOS4,
+}
+_PILLOW = {
+    "nearest": Image.Resampling.NEAREST,
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "box": Image.Resampling.BOX,
+    "hamming": Image.Resampling.HAMMING,
+    "lanczos": Image.Resampling.LANCZOS,
+}
+
+
+class Resampler:
+    """One library's filter, or a choice among several for each sample."""
+
+    def __init__(self, interpolation: str | Sequence[str], antialias: Antialias) -> None:
+        if antialias not in (False, True, "fast"):
+            raise refuse("antialias", 'False, True or "fast"', antialias)
+        names: Any = interpolation if is_series(interpolation) else [interpolation]
+        if not len(names):
+            raise refuse("interpolation", "a filter's name, or several", interpolation)
+        label = f"With antialias={antialias!r}, interpolation"
+        known = _PILLOW if antialias else _OPENCV
+        # "fast" once named an approximation, which the exact filters have overtaken.
+        self.filters = [(one_of(label, name, known), bool(antialias)) for name in names]
+
+    def pick(self, ctx: Context) -> Filter:
+        filters = self.filters
+        return filters[0] if len(filters) == 1 else filters[below(ctx.rng, len(filters))]
+
+
+def resize(image: Array, size: tuple[int, int], filter: Filter) -> Array:
+    if image.shape[:2] == size:
+        return image
+    geometry = Geometry.whole(image.shape[0], image.shape[1], size, filter)
+    resized = render(image, geometry, PACKED_BYTES)
+    if resized is not None:
+        return resized
+    name, antialias = filter
+    return (_pillow if antialias else _opencv)(image, *size, name)
+
+
+def _opencv(image: Array, height: int, width: int, name: str) -> Array:
+    try:
+        resized: Array = cv2.resize(image, (width, height), interpolation=_OPENCV[name])
+    except cv2.error as error:
+        raise SampleError(
+            f"OpenCV cannot resize {image.dtype} of shape {image.shape} to "
+            f"{(height, width)}: {error.err}"
+        ) from None
+    return resized if resized.ndim == image.ndim else resized[..., None]
+
+
+def _pillow(image: Array, height: int, width: int, name: str) -> Array:
+    if image.dtype not in (np.uint8, np.float32):
+        raise SampleError(f"An antialiased resize takes uint8 or float32, not {image.dtype}.")
+    if image.shape[2:] == (3,) and image.dtype == np.uint8:
+        return from_picture(to_picture(image).resize((width, height), _PILLOW[name]))
+    if image.ndim == 2:
+        plane = Image.fromarray(np.ascontiguousarray(image))
+        return np.array(plane.resize((width, height), _PILLOW[name]))
+    # Plane by plane, since Pillow has no float RGB and would take a fourth channel for alpha.
+    planes = [_pillow(image[..., c], height, width, name) for c in range(image.shape[2])]
+    return np.stack(planes, axis=2)

@@ -1,0 +1,1 @@
+"""Sources with a length and an index: lists, folders and annotation files."""

@@ -1,0 +1,98 @@
+"""Images with their objects, from a COCO instance file."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+from collections.abc import Sequence
+from typing import Any, overload
+
+from ...base.errors import ConfigError
+from ...base.text import AnyPath, as_path, excerpt
+from ...data.context import Sample
+from ...data.ragged import Rows
+from ...ops.internal import Original
+from ...storage.root import Root
+from ...storage.urls import is_url
+from .coco_file import CocoFile, annotation_name
+from .coco_masks import CocoMasks
+from .roots import choose_root
+
+
+class Coco(Sequence[Sample]):
+    """A record for each image: "path", "image_id", "boxes", "labels", "crowd" and "original".
+
+    With `masks=True` there are "masks" too. A label is a place in `classes` and `category_ids`,
+    which are in the order of the ids. Names start from `root`, a folder or a URL: by default the
+    file's folder, or the working directory if the images are there. `upright=True` says that the
+    images were annotated as viewers show them, with their EXIF orientation applied.
+    """
+
+    def __init__(
+        self,
+        path: AnyPath,
+        root: AnyPath | None = None,
+        *,
+        masks: bool = False,
+        upright: bool = False,
+        encoding: str | None = None,
+        check_root: bool = True,
+    ) -> None:
+        self.path = as_path(path, "An annotation file")
+        if is_url(self.path):
+            raise ConfigError("The annotations must be a local file; only `root` may be a URL.")
+        if masks and importlib.util.find_spec("pycocotools") is None:
+            raise ConfigError("masks=True needs pycocotools: install asyncreader's `coco` extra.")
+        self._upright = bool(upright)
+        self._file = file = CocoFile(self.path, encoding, bool(masks))
+        self.classes, self.category_ids = file.classes, file.category_ids
+        folders = [os.path.dirname(self.path), ""] if root is None else [as_path(root, "`root`")]
+        roots = list(map(Root, folders))
+        self._root = choose_root(roots, file.names, self.path, self.locate(0), check=check_root)
+        self.root = self._root.name
+
+    def __len__(self) -> int:
+        return len(self._file.names)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+    def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        if isinstance(index := range(len(self))[index], range):
+            return [self[each] for each in index]
+        file = self._file
+        objects, size = slice(*file.starts[index : index + 2]), tuple(file.sizes[index].tolist())
+        record = {
+            "path": self._root.join(file.names.get(index)),
+            "image_id": file.image_ids.item(index),
+            "boxes": file.boxes[objects].copy().view(Rows),
+            "labels": file.labels[objects].copy().view(Rows),
+            "crowd": file.crowd[objects].copy().view(Rows),
+            "original": Original(size, None, self._upright, ("labels", "crowd"), ("masks",)),
+        }
+        if file.masks is not None:
+            packed = [file.masks[row] for row in file.rows[objects].tolist()]
+            record["masks"] = CocoMasks(packed, self._object_names(index), size)
+        return record
+
+    def _object_names(self, index: int) -> list[str]:
+        """How messages refer to each of an image's annotations."""
+        file = self._file
+        rows = file.rows[file.starts[index] : file.starts[index + 1]]
+        return [annotation_name(file.ids, row) for row in rows.tolist()]
+
+    def __repr__(self) -> str:
+        return f"<Coco of {len(self):,} images and {len(self._file.rows):,} objects>"
+
+    def locate(self, index: int) -> str:
+        """The file, and the image's id in it."""
+        return f"{self.path}, image {excerpt(self._file.image_ids.item(index))}"
+
+    def fingerprint(self) -> str:
+        """Follows from the names and the objects, and not from the root or `masks`."""
+        file, digest = self._file, hashlib.blake2b(digest_size=16)
+        for column in (file.names.blob, file.starts, file.boxes, file.labels, file.crowd):
+            digest.update(bytes(column))
+        return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Streams over many files, and the formats of those files."""

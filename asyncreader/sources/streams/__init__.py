@@ -1,0 +1,1 @@
+"""Streams that are made of other sources, and their positions."""
