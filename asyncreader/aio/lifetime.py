@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import math
 import os
 import threading
 import weakref
@@ -17,6 +16,7 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar
 import anyio
 
 from ..base.errors import ReaderError, first_error
+from .thread_cache import threads_of
 from .threads import Loop, Notifier, in_thread, start_thread
 
 T = TypeVar("T")
@@ -31,6 +31,10 @@ class _EngineLoop(asyncio.SelectorEventLoop):
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         """For aiofiles: asyncio's own threads are joined at exit, even if a read is stuck."""
         return self.create_task(in_thread(func, *args))
+
+    def close(self) -> None:
+        super().close()
+        threads_of(self).close()
 
 
 class Lifetime(Generic[T]):
@@ -140,13 +144,8 @@ class Lifetime(Generic[T]):
         self._changed.notify()
 
     def _run_loop(self) -> None:
-        async def main() -> None:
-            # Whoever uses threads sets its own limit, such as `read_concurrency`.
-            anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
-            await self._hold()
-
         try:
-            anyio.run(main, backend_options={"loop_factory": _EngineLoop})
+            anyio.run(self._hold, backend_options={"loop_factory": _EngineLoop})
         except Exception as error:
             self._error = error
         finally:

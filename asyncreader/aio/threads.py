@@ -23,6 +23,7 @@ import anyio
 import anyio._backends._asyncio  # anyio would import it on first use, and stall the user's loop.
 
 from ..base.errors import ReaderError, as_exception
+from .thread_cache import threads_of
 
 T = TypeVar("T")
 
@@ -263,24 +264,27 @@ async def close_thread(own: OwnThread, seconds: float) -> None:
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
-    """Run blocking work on one of anyio's threads. Cancelling abandons the thread.
+    """Run blocking work on one of this asyncio loop's threads. Cancelling abandons the thread."""
 
-    Only for an engine loop, whose threads inherit being daemons.
-    """
-
-    def run() -> tuple[Any, Exception | None]:
+    def run() -> list[Any]:
         try:
-            return function(*args), None
+            return [function(*args), None]
         except BaseException as error:
-            return None, as_exception(error, "A call")
+            return [None, as_exception(error, "A call")]
 
-    hop = functools.partial(anyio.to_thread.run_sync, run, abandon_on_cancel=True)
+    async def hop() -> list[Any]:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[list[Any]] = loop.create_future()
+        threads_of(loop).submit(run, future)
+        return await future
+
     try:
-        outcome: list[Any] = list(await despite_shortage(hop))
+        outcome = await despite_shortage(hop)
     except RuntimeError:
         if threading.main_thread().is_alive():
             raise
-        outcome = list(run())  # No thread can start in an exiting program.
+        outcome = run()  # No thread can start in an exiting program.
     if outcome[1] is not None:
         raise outcome.pop()  # Not through a local, which would make a cycle with the traceback.
     result: T = outcome[0]

@@ -228,7 +228,7 @@ def test_the_fallbacks_of_other_platforms(absent, monkeypatch, clean):
 
 
 HANG = """
-    ar._host.LINUX = {linux}
+    ar.base.host.LINUX = {linux}
     def hang(sample, ctx):
         open(str(os.getpid()), "w").close()
         ctypes.PyDLL(None).sleep(30) if {linux} else time.sleep(30)
@@ -347,7 +347,7 @@ def test_a_fork_of_the_host_harms_neither_the_reader_nor_its_batches(tmp_path):
 def test_a_full_disk_is_a_clear_error_not_a_bus_error(tmp_path, linux):
     body = f"""
         import resource, numpy as np
-        ar._host.LINUX = {linux}
+        ar.base.host.LINUX = {linux}
         resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, 4 << 20))
         large = lambda sample, ctx: {{"x": np.ones(1 << 17)}}
         try:

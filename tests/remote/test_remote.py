@@ -163,7 +163,8 @@ def test_a_forked_child_reads_or_says_why_not(server):
     script = f"""
 import os
 import asyncreader as ar
-from asyncreader.sources import Storage, TarShards, buckets
+from asyncreader.sources import Storage, TarShards
+from asyncreader.storage import buckets
 from tests.remote.clients import reach
 
 def read(route):
