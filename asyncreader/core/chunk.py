@@ -12,6 +12,7 @@ import numpy as np
 
 from ..data.values import Sealed
 from ..order import Planned
+from .chunk_state import TRANSITIONS, ChunkState
 from .columns import Buffers, Columns, Numbers, Places, select
 from .failure import Failure, Loss
 
@@ -83,16 +84,19 @@ class Chunk:
     step: OpenStep
     rows: Numbers  # In the step, ascending.
     indices: Numbers  # In the source.
+    state: ChunkState = ChunkState.PLANNED  # Only `become` changes it.
 
     # The read stage fills these.
     records: Columns | list[dict[str, Any]] | None = None
     paths: list[str | None] | None = None
     spans: Numbers | None = None  # Offset and length in the arena: of a file, or a cache entry.
-    # The work stage fills one of these.
+    # Each of these goes with one state, and is None in the others.
+    asks_for: list[Any] | None = None  # Indices, or records that name files.
     fields: Columns | None = None
     failures: list[Failure] | None = None
-    losses: list[Loss | None] | None = None  # What became of the samples first planned here.
+    error: Exception | None = None
 
+    losses: list[Loss | None] | None = None  # What became of the samples first planned here.
     holds: tuple[Hold, ...] = ()
     attempt: int = 0  # How often these rows have been given to replacements.
     read_retries: int = 0
@@ -100,9 +104,7 @@ class Chunk:
     suspect: bool = False  # One of its rows killed a worker, so each runs alone.
     cached: bool = False
     fallback: bool = False  # A device could not take it, so the workers do all the work.
-    asks_for: list[Any] | None = None  # What its one row's transforms want to have read.
-    late_reads: tuple[list[Chunk], ...] = ()  # What they have been given so far.
-    error: Exception | None = None  # No sample is to blame, and the pass ends in its turn.
+    late_reads: tuple[list[Chunk], ...] = ()  # What it has asked for and been given so far.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -114,7 +116,23 @@ class Chunk:
 
     @property
     def is_good(self) -> bool:
-        return self.fields is not None and self.error is None
+        return self.state is ChunkState.GOOD
+
+    def become(
+        self,
+        state: ChunkState,
+        *,
+        asks_for: list[Any] | None = None,
+        fields: Columns | None = None,
+        failures: list[Failure] | None = None,
+        error: Exception | None = None,
+    ) -> Chunk:
+        """Changes this chunk's state, given what goes with the new one. Returns the chunk."""
+        if (self.state, state) not in TRANSITIONS:
+            raise RuntimeError(f"A chunk cannot go from {self.state.name} to {state.name}.")
+        self.state, self.asks_for, self.fields = state, asks_for, fields
+        self.failures, self.error = failures, error
+        return self
 
     def take(self, places: Places, **changes: Any) -> Chunk:
         """Some of its rows. Each row must go on in exactly one chunk."""
@@ -141,7 +159,8 @@ class Chunk:
     def failing(self, failures: dict[int, Failure]) -> list[Chunk]:
         """Those rows with their failures, if there are any."""
         places = sorted(failures)
-        return [self.take(places, failures=[failures[place] for place in places])] if places else []
+        in_order = [failures[place] for place in places]
+        return [self.take(places).become(ChunkState.FAILED, failures=in_order)] if places else []
 
     def runs(self) -> Iterator[Chunk]:
         """Its stretches of consecutive rows."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base.errors import ReaderError
 from .chunk import Chunk, single_out
+from .chunk_state import ChunkState
 from .failure import Failure, Loss
 
 MOST_DEATHS = 4  # A worker may die for reasons of its own, but hardly this often on one sample.
@@ -37,7 +38,7 @@ def retry_reads(failed: Chunk) -> tuple[Chunk | None, float, Chunk | None]:
         ]
         return None, 0.0, failed
     places = [place for place, failure in enumerate(failed.failures) if failure.transient]
-    again = failed.take(places, failures=None, read_retries=tries) if places else None
+    again = failed.take(places, read_retries=tries).become(ChunkState.PLANNED) if places else None
     return again, _READ_PAUSES[tries - 1], next(iter(failed.without(places)), None)
 
 
@@ -79,5 +80,5 @@ def after_death(job: Sequence[Chunk], lost: WorkerLost) -> list[Chunk]:
     if lost.timed_out or blamed.deaths >= MOST_DEATHS:
         how = "" if lost.timed_out else f" died on each of {MOST_DEATHS} tries; the last"
         failure = Failure(f"its worker{how} {lost.reason}", "transform", None, lost.stack or None)
-        blamed.failures = [failure]
+        blamed.become(ChunkState.FAILED, failures=[failure])
     return [blamed, *others]

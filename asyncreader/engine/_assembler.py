@@ -10,6 +10,7 @@ from typing import Any
 from ..base.errors import SampleError
 from ..core.batch_rows import BatchRows
 from ..core.chunk import Chunk, Hold
+from ..core.chunk_state import ChunkState
 from ..core.columns import Stored, has_large, views_of
 from ..core.failure import Failure
 from ..core.retries import MOST_DEATHS, WorkerLost
@@ -122,7 +123,7 @@ class Assembler:
             if len(result.rows) != 1:
                 raise self._blame(rows, result.failure, result.rows)
             culprit, others = rows.single_out(result.rows[0])  # As when a value fits no slot.
-            raise Redo([culprit.take([0], fields=None, failures=[result.failure]), *others])
+            raise Redo([*culprit.failing({0: result.failure}), *others])
         self._spilled_bytes = max(int(self._spilled_bytes * 0.9), result.spilled_bytes)
         self._meter.worker_seconds += result.seconds
         self._meter.count("mix", count if finisher.mix else 0)
@@ -140,7 +141,7 @@ class Assembler:
         except NotTaken as declined:
             singles = [rows.single_out(row)[0] for row in range(len(rows))]
             for row in declined.rows:
-                singles[row].fallback, singles[row].fields = True, None
+                singles[row].become(ChunkState.READ).fallback = True
             raise Redo(singles) from None
         self._meter.count("device", len(rows))
         return fields
@@ -161,7 +162,7 @@ def _batch(fields: dict[str, Any], rows: BatchRows) -> Batch:
 
 
 def _undone(chunks: list[Chunk]) -> list[Chunk]:
-    return [chunk.take(slice(None), fields=None) for chunk in chunks]
+    return [chunk.take(slice(None)).become(ChunkState.READ) for chunk in chunks]
 
 
 def _exported(fields: dict[str, Any], leases: list[Lease]) -> dict[str, Any]:

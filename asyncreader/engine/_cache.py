@@ -11,6 +11,7 @@ import numpy as np
 
 from ..aio.threads import in_thread
 from ..core.chunk import Chunk
+from ..core.chunk_state import ChunkState
 from ..core.columns import Space
 from ..memory import Arena, Lease, size_class
 from ..worker import Transformed, read_cache_entry
@@ -35,7 +36,8 @@ class Cache:
         if not (places := np.flatnonzero(lengths).tolist()):
             return [chunk]
         spans = np.stack([self._offsets[chunk.indices[places]], lengths[places]], 1)
-        return [chunk.take(places, spans=spans, cached=True), *chunk.without(places)]
+        cached = chunk.take(places, spans=spans, cached=True).become(ChunkState.READ)
+        return [cached, *chunk.without(places)]
 
     def path(self, chunk: Chunk, place: int) -> str | None:
         assert chunk.spans is not None

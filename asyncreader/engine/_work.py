@@ -13,6 +13,7 @@ import anyio
 
 from ..aio.threads import Notifier
 from ..core.chunk import Chunk, OpenStep, single_out
+from ..core.chunk_state import ChunkState
 from ..core.job_queue import JobQueue
 from ..core.limits import FirstReads, nothing_read
 from ..core.retries import note_losses, replacement
@@ -21,6 +22,8 @@ from ..pool import Job
 from ._pipeline import Inbox, Outlet, put
 from ._transformer import Transformer
 from .reading.stage import Producers, Reads
+
+_FINAL = ChunkState.GOOD, ChunkState.FAILED, ChunkState.BROKEN
 
 
 class WorkStage:
@@ -76,20 +79,19 @@ class WorkStage:
         self._changed.notify()
 
     async def _after_read(self, chunk: Chunk) -> None:
-        if (reads := self.first_reads) is not None and chunk.error is None:
-            reads.any_worked |= chunk.failures is None
+        if (reads := self.first_reads) is not None:
+            reads.any_worked |= chunk.state is ChunkState.READ
             reads.failed += len(chunk.failures or ())
             # A slow stream says nothing about its files.
             if chunk.failures and reads.is_hopeless(
                 time.monotonic() - self._started if self._resources.source.size else 0
             ):
-                chunk.error = nothing_read(
-                    reads.failed, self._resources.blame(chunk, chunk.failures[0])
-                )
+                first = self._resources.blame(chunk, chunk.failures[0])
+                chunk.become(ChunkState.BROKEN, error=nothing_read(reads.failed, first))
         await self._route(chunk)
 
     async def _route(self, chunk: Chunk) -> None:
-        if chunk.failures is not None and chunk.error is None:
+        if chunk.state is ChunkState.FAILED:
             note_losses(chunk, self._resources.path)
             try:
                 if self._options.on_error == "replace" and (
@@ -100,11 +102,11 @@ class WorkStage:
                     )
                     return
             except Exception as error:
-                chunk.error = error
-        if chunk.fields is not None or chunk.failures or chunk.error or chunk.step.withdrawn:
+                chunk.become(ChunkState.BROKEN, error=error)
+        if chunk.state in _FINAL or chunk.step.withdrawn:
             await put(self._outlet, chunk)
             self._rows -= len(chunk)
-        elif chunk.asks_for is not None:
+        elif chunk.state is ChunkState.ASKING:
             self._tasks.start_soon(self._read_late, chunk)
         else:
             self._queue.add(chunk)
@@ -151,12 +153,11 @@ class WorkStage:
     async def _route_all(self, chunks: list[Chunk], error: Exception | None) -> None:
         self._changed.notify()
         for chunk in chunks:
-            chunk.error = error
-            await self._route(chunk)
+            await self._route(chunk.become(ChunkState.BROKEN, error=error) if error else chunk)
 
     async def _read_late(self, chunk: Chunk) -> None:
         """Reads what its one row's transforms have asked for. They then run again."""
-        keys, chunk.asks_for = chunk.asks_for or [], None
+        keys = chunk.asks_for or []
         by_index = type(keys[0]) is int
         plan = Planned.of(keys if by_index else [int(chunk.indices[0])] * len(keys), len(keys))
         asked = OpenStep(
@@ -166,14 +167,16 @@ class WorkStage:
 
         async def keep(part: Chunk) -> None:
             parts.append(part)
-            chunk.error = chunk.error or part.error
             chunk.hold(part.held())
             part.release()
 
         async with anyio.create_task_group() as reads:
             await Reads(self._producers, reads, keep).start_anew(asked.chunk())
         chunk.late_reads += (parts,)
-        await self._route(chunk)
+        error = next((part.error for part in parts if part.error), None)
+        await self._route(
+            chunk.become(ChunkState.BROKEN if error else ChunkState.READ, error=error)
+        )
 
 
 def _only(parts: list[Chunk], row: Chunk) -> Chunk:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.batch_rows import BatchRows
 from ..core.chunk import Chunk
+from ..core.chunk_state import ChunkState
 from ..core.columns import Buffers, Columns, Forms, Numbers, Space, has_large, join, select
 from ..core.failure import Failure
 from ..data.context import Context
@@ -110,12 +111,17 @@ class ChunkOutput:
     def split(self, chunk: Chunk) -> list[Chunk]:
         """The chunk that this answers, in a part for each outcome."""
         if self.good and len(self.good[0][0]) == len(chunk):
-            chunk.fields = self.good[0][1]
-            return [chunk]
+            return [chunk.become(ChunkState.GOOD, fields=self.good[0][1])]
         good = [place for places, _ in self.good for place in places]
         return [
-            *(chunk.take(places, fields=fields) for places, fields in self.good),
-            *(chunk.take([place], asks_for=keys) for place, keys in self.late_reads.items()),
+            *(
+                chunk.take(places).become(ChunkState.GOOD, fields=fields)
+                for places, fields in self.good
+            ),
+            *(
+                chunk.take([place]).become(ChunkState.ASKING, asks_for=keys)
+                for place, keys in self.late_reads.items()
+            ),
             *chunk.failing(self.failures),
             *chunk.without([*good, *self.late_reads, *self.failures]),
         ]

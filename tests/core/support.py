@@ -1,6 +1,7 @@
 import numpy as np
 
 from asyncreader.core.chunk import Holds, OpenStep
+from asyncreader.core.chunk_state import ChunkState
 from asyncreader.core.failure import Failure
 from asyncreader.order import Planned
 
@@ -15,16 +16,18 @@ def chunk_of(rows, first=0, capacity=None, holds=None, **plan):
     return OpenStep(planned, Holds() if holds is None else holds, 0, first).chunk()
 
 
+def read(chunk):
+    return chunk.become(ChunkState.READ)
+
+
 def good(chunk, places=slice(None)):
-    part = chunk.take(places)
-    part.fields = {"n": np.array(part.indices)}
-    return part
+    part = read(chunk.take(places))
+    return part.become(ChunkState.GOOD, fields={"n": np.array(part.indices)})
 
 
 def failed(chunk, places=slice(None), failure=BAD):
     part = chunk.take(places)
-    part.failures = [failure] * len(part)
-    return part
+    return part.become(ChunkState.FAILED, failures=[failure] * len(part))
 
 
 def indices(chunks):

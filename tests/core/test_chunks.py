@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncreader.core.chunk import Holds
+from asyncreader.core.chunk_state import TRANSITIONS, ChunkState
 from asyncreader.core.columns import InBuffer, Stored, join, value_at
 from asyncreader.core.credits import Credits
 from asyncreader.core.job_queue import JobQueue
 
-from .support import chunk_of, indices
+from .support import BAD, chunk_of, good, indices
 
 
 def test_taking_rows_takes_them_from_every_column():
@@ -26,6 +27,18 @@ def test_taking_rows_takes_them_from_every_column():
     assert part.fields["x"].tolist() == [2, 6]
     assert value_at(part.fields["big"], 1) == Stored(64 + 7 * 8, (2,), np.dtype("f4"))
     assert [run.paths for run in chunk.without([2])[0].runs()] == [["a", "b"], ["d"]]
+
+
+def test_a_new_state_drops_what_went_with_the_old_one():
+    chunk = good(chunk_of(1)).become(ChunkState.FAILED, failures=[BAD])
+    assert (chunk.is_good, chunk.fields, chunk.failures) == (False, None, [BAD])
+    assert chunk.become(ChunkState.PLANNED).failures is None
+
+
+def test_a_chunk_cannot_skip_the_read_or_recover_from_breaking():
+    with pytest.raises(RuntimeError, match="from PLANNED to GOOD"):
+        chunk_of(1).become(ChunkState.GOOD, fields={})
+    assert {old for old, _ in TRANSITIONS} == set(ChunkState) - {ChunkState.BROKEN}
 
 
 def test_joining_columns_changes_no_value():

@@ -18,7 +18,7 @@ def test_only_transient_reads_are_retried_and_only_four_times():
     stale, denied = (
         Failure.of(OSError(code, "x"), "read") for code in (errno.ESTALE, errno.EACCES)
     )
-    again, seconds, final = retry_reads(chunk.take(slice(None), failures=[stale, denied]))
+    again, seconds, final = retry_reads(*chunk.failing({0: stale, 1: denied}))
     assert indices([final]) == [1]
     while again is not None:
         assert (indices([again]), again.failures) == ([0], None)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...aio.threads import in_thread
 from ...base.errors import SampleError
 from ...core.chunk import Chunk, Hold
+from ...core.chunk_state import ChunkState
 from ...core.columns import Numbers
 from ...core.failure import Failure
 from ...core.stalls import Stall
@@ -41,7 +42,7 @@ class Downloader:
         spans = chunk.spans = (
             np.zeros((len(chunk), 2), np.int64) if chunk.spans is None else chunk.spans
         )
-        hold, failures = chunk.hold(()), dict[int, Failure]()
+        hold, failures, errors = chunk.hold(()), dict[int, Failure](), list[Exception]()
 
         async def fetch_row(place: int, path: str, span: Numbers) -> None:
             def look(stall: Stall, now: float) -> str:
@@ -62,11 +63,13 @@ class Downloader:
             except (SampleError, OSError) as error:
                 failures[place] = Failure.of(error, "read")._replace(path=None)
             except Exception as error:
-                chunk.error = error
+                errors.append(error)
 
         async with anyio.create_task_group() as rows:
             for place, path in enumerate(chunk.paths or ()):
                 rows.start_soon(fetch_row, place, str(path), spans[place])
+        if errors:
+            return [chunk.become(ChunkState.BROKEN, error=errors.pop())]
         return chunk.without(failures) + chunk.failing(failures)
 
     async def close(self) -> None:

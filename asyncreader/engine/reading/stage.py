@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from ...aio.threads import in_thread
 from ...core.chunk import Chunk
+from ...core.chunk_state import ChunkState
 from ...core.retries import retry_reads
 from ...core.sizing import ReadSizer
 from ...core.stalls import Stall
@@ -20,7 +21,7 @@ from ...worker import RecordPacker
 from .._pipeline import Inbox, Outlet, put
 from .._resources import Resources
 from .downloads import Downloader
-from .thread_reads import FileRead, Needs, RecordRead, ThreadRead
+from .thread_reads import FileRead, ReadNeed, RecordRead, ThreadRead
 from .watchdog import Watchdog
 
 _DOWNLOAD_ROWS = 32
@@ -62,7 +63,9 @@ class Reads:
     async def start(self, chunk: Chunk) -> None:
         """Reads only what is neither read nor cached, nor for the workers to index."""
         source, cache = self._resources.source, self._resources.cache
-        if chunk.records is not None or chunk.cached or source.in_workers:
+        if source.in_workers and chunk.state is ChunkState.PLANNED:
+            chunk.become(ChunkState.READ)
+        if chunk.state is not ChunkState.PLANNED:
             await self._then(chunk)
             return
         for part in [chunk] if cache is None else cache.split(chunk):
@@ -120,35 +123,39 @@ class Reads:
                 with meter.busy("read"), watchdog.watch(look) as watch:
                     await in_thread(read.run)
             if not here and watch.cancelled_caught:
-                results = [(Needs.RETRY, chunk.take([start], failures=[watchdog.failure]))]
+                results = [
+                    (ReadNeed.RETRY, part) for part in chunk.failing({start: watchdog.failure})
+                ]
             else:
                 meter.add_read_cpu(read.cpu_seconds or 0)
                 results = read.results(start, min(stop, read.done))
                 if read.done < stop:  # It saw the stop just before it began that row.
                     self._tasks.start_soon(self._spread, kind, chunk.take([start]))
         except Exception as error:
-            results = [(Needs.NOTHING, chunk.take(slice(start, stop), error=error))]
+            broken = chunk.take(slice(start, stop)).become(ChunkState.BROKEN, error=error)
+            results = [(ReadNeed.NOTHING, broken)]
         finally:
             progress.stop, read.leases = True, None
             self._producers.slots.release()
         await self._pass_on(kind, results)
 
-    async def _pass_on(self, kind: _Kind, results: list[tuple[Needs, Chunk]]) -> None:
+    async def _pass_on(self, kind: _Kind, results: list[tuple[ReadNeed, Chunk]]) -> None:
         for need, chunk in results:
             rest: Chunk | None = chunk
-            if need is Needs.FILE:
+            if need is ReadNeed.FILE:
                 await self._spread(self._producers.files, chunk)
                 continue
-            while need is Needs.DOWNLOAD and rest is not None:
+            while need is ReadNeed.DOWNLOAD and rest is not None:
                 run, rest = rest.split(1 if self._options.by_arrival else _DOWNLOAD_ROWS)
                 self._tasks.start_soon(self._download, run)
-            if need is Needs.RETRY:
+            if need is ReadNeed.RETRY:
                 again, seconds, rest = retry_reads(chunk)
                 if again is not None:
                     self._tasks.start_soon(self._retry, kind, again, seconds)
             if rest is not None:
                 self._resources.meter.count("read", len(rest))
-                await self._then(rest)
+                is_read = rest.state is ChunkState.PLANNED
+                await self._then(rest.become(ChunkState.READ) if is_read else rest)
 
     async def _retry(self, kind: _Kind, chunk: Chunk, seconds: float) -> None:
         with self._resources.meter.busy("read"):
@@ -159,5 +166,5 @@ class Reads:
         with self._resources.meter.busy("read"):
             parts = await self._producers.downloader.fetch(chunk)
         # Only a long file's failure is ever transient: a URL has been retried already.
-        results = [(Needs.RETRY if part.failures else Needs.NOTHING, part) for part in parts]
+        results = [(ReadNeed.RETRY if part.failures else ReadNeed.NOTHING, part) for part in parts]
         await self._pass_on(self._producers.files, results)

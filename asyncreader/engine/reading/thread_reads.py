@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ... import native
 from ...base.errors import SampleError
 from ...core.chunk import Chunk
+from ...core.chunk_state import ChunkState
 from ...core.failure import Failure
 from ...core.sizing import ReadSizer
 from ...memory import Lease, OutOfMemory, Packer
@@ -28,7 +29,7 @@ LONG_FILE_BYTES = 16 << 20
 _QUICK_ROWS, _QUICK_BYTES = 64, 1 << 20
 
 
-class Needs(enum.IntEnum):
+class ReadNeed(enum.IntEnum):
     """What is left to do for a row."""
 
     NOTHING = 0
@@ -69,7 +70,7 @@ class ThreadRead(abc.ABC):
     @abc.abstractmethod
     def _failure(self, place: int) -> Failure: ...
 
-    def results(self, start: int, stop: int) -> list[tuple[Needs, Chunk]]:
+    def results(self, start: int, stop: int) -> list[tuple[ReadNeed, Chunk]]:
         """Those rows, which are done, in a chunk for each need."""
         needs, results = self._needs(slice(start, stop)), []
         for need in sorted(kinds := set(needs)):
@@ -78,10 +79,11 @@ class ThreadRead(abc.ABC):
                 if len(kinds) > 1
                 else None
             )
-            results.append((Needs(need), part := self.chunk.take(places or slice(start, stop))))
+            results.append((ReadNeed(need), part := self.chunk.take(places or slice(start, stop))))
             part.hold(self.leases or ())
-            if need == Needs.RETRY:
-                part.failures = list(map(self._failure, places or range(start, stop)))
+            if need == ReadNeed.RETRY:
+                failures = list(map(self._failure, places or range(start, stop)))
+                part.become(ChunkState.FAILED, failures=failures)
         return results
 
     def _room(self, nbytes: int) -> tuple[int, NDArray[np.uint8]]:
@@ -100,7 +102,7 @@ class RecordRead(ThreadRead):
         self._paths: list[str | None] = [None] * len(chunk)
         super().__init__(chunk.take(slice(None), records=self._records, paths=self._paths), *args)
         self._packing = packing
-        self._outcomes: list[Needs | Failure] = []
+        self._outcomes: list[ReadNeed | Failure] = []
 
     def is_quick(self) -> bool:
         records, keys = self.chunk.step.records, self.chunk.rows
@@ -131,7 +133,7 @@ class RecordRead(ThreadRead):
             self.done = place + 1
         progress.nanoseconds += time.perf_counter_ns() - started
 
-    def _read_row(self, place: int, key: int) -> Needs:
+    def _read_row(self, place: int, key: int) -> ReadNeed:
         source, brought = self._resources.source, self.chunk.step.records
         if brought is not None or source.thread_safe:
             record = self._pack(place, (brought or source.given)[key])
@@ -143,13 +145,13 @@ class RecordRead(ThreadRead):
                 record = self._pack(place, source.given[key])  # Before it can be filled again.
         self._packing.read_values(record, self._room)
         if (path := self._paths[place]) is None or "data" in record:
-            return Needs.NOTHING
+            return ReadNeed.NOTHING
         if is_url(path):
             record["path"] = redact(path)  # Batches are logged, and URLs may hold keys.
-            return Needs.DOWNLOAD
+            return ReadNeed.DOWNLOAD
         if b"\0" in os.fsencode(path):
             raise SampleError("its path holds a NUL character")
-        return Needs.FILE
+        return ReadNeed.FILE
 
     def _pack(self, place: int, record: Any) -> dict[str, Any]:
         self._paths[place] = self._packing.path_of(record)
@@ -157,7 +159,9 @@ class RecordRead(ThreadRead):
         return self._records[place]
 
     def _needs(self, rows: slice) -> list[int]:
-        return [one if isinstance(one, Needs) else Needs.RETRY for one in self._outcomes[rows]]
+        return [
+            one if isinstance(one, ReadNeed) else ReadNeed.RETRY for one in self._outcomes[rows]
+        ]
 
     def _failure(self, place: int) -> Failure:
         failure = self._outcomes[place]
@@ -187,9 +191,11 @@ class FileRead(ThreadRead):
 
     def _needs(self, rows: slice) -> list[int]:
         if not (status := self._files.status[rows]).any():
-            return [Needs.NOTHING] * len(status)
+            return [ReadNeed.NOTHING] * len(status)
         long = (status == native.TOO_LARGE) & (self._files.spans[rows, 1] <= self._limit)
-        needs: list[int] = np.select([long, status != 0], [Needs.DOWNLOAD, Needs.RETRY]).tolist()
+        needs: list[int] = np.select(
+            [long, status != 0], [ReadNeed.DOWNLOAD, ReadNeed.RETRY]
+        ).tolist()
         return needs
 
     def _failure(self, place: int) -> Failure:

@@ -1,0 +1,41 @@
+"""Where a chunk's rows stand, and where they may go from there."""
+
+import enum
+
+
+class ChunkState(enum.Enum):
+    PLANNED = enum.auto()
+    """Its records or its files are still to be read."""
+
+    READ = enum.auto()
+    """A worker can take it."""
+
+    ASKING = enum.auto()
+    """Its one row's transforms want more to be read, and then run again. It has `asks_for`."""
+
+    GOOD = enum.auto()
+    """It has `fields`."""
+
+    FAILED = enum.auto()
+    """It has `failures`, one for each row."""
+
+    BROKEN = enum.auto()
+    """It has an `error` for which no sample is to blame. The pass ends in its turn."""
+
+
+TRANSITIONS: dict[tuple[ChunkState, ChunkState], str] = {
+    (ChunkState.PLANNED, ChunkState.READ): "it was read, or is cached, or the workers read it",
+    (ChunkState.PLANNED, ChunkState.FAILED): "a read failed",
+    (ChunkState.PLANNED, ChunkState.BROKEN): "memory ran out, or storage is set up wrongly",
+    (ChunkState.READ, ChunkState.GOOD): "the transforms gave a sample",
+    (ChunkState.READ, ChunkState.ASKING): "a transform called `ctx.read` or `ctx.fetch`",
+    (ChunkState.READ, ChunkState.FAILED): "a transform raised, rejected, crashed or hung",
+    (ChunkState.READ, ChunkState.BROKEN): "memory ran out, or the pool failed",
+    (ChunkState.ASKING, ChunkState.READ): "what it asked for was read, or failed",
+    (ChunkState.ASKING, ChunkState.BROKEN): "reading what it asked for broke",
+    (ChunkState.GOOD, ChunkState.READ): "a worker died while mixing, or a device declined it",
+    (ChunkState.GOOD, ChunkState.FAILED): "its sample fits no batch",
+    (ChunkState.FAILED, ChunkState.PLANNED): "its read is tried again, or it is replaced",
+    (ChunkState.FAILED, ChunkState.BROKEN): "nothing can be read, or no replacement works",
+}
+"""Each change of state that may happen, with its cause."""
