@@ -3,7 +3,7 @@
 from ._build import FOLDER
 from ._files import NOT_A_FILE, TOO_LARGE, FileRun, ReadProgress
 from ._job import PACKED_BYTES, PLANAR_BYTES, Filter, Format, Geometry
-from ._kernel import FILTERS, Kernel, Needs, Turn, kernel, why_absent
+from ._kernel import FILTERS, DeviceNeeds, Kernel, Turn, kernel, why_absent
 from ._library import library
 
 __all__ = [
@@ -13,12 +13,12 @@ __all__ = [
     "PACKED_BYTES",
     "PLANAR_BYTES",
     "TOO_LARGE",
+    "DeviceNeeds",
     "FileRun",
     "Filter",
     "Format",
     "Geometry",
     "Kernel",
-    "Needs",
     "ReadProgress",
     "Turn",
     "kernel",

@@ -96,6 +96,7 @@ class Format:
         return (
             (out.shape, out.dtype) == (self.shape(geometry), self.dtype)
             and out.strides[-len(within_row) :] == within_row
+            and min(out.strides) >= 0
             and out.flags.aligned
         )
 

@@ -19,7 +19,7 @@ from ._library import TURNED_OFF, UNAVAILABLE, load
 Turn: TypeAlias = tuple[bool, bool, bool]
 """What makes a stored image upright: reverse its rows, reverse its columns, then transpose."""
 
-# For each `Outcome` of jpeg.h.
+# For each `Outcome` of base.h but the last, which is an error.
 _REASONS = (
     "",
     "not a JPEG",
@@ -30,11 +30,13 @@ _REASONS = (
     "irregular header",
     "irregular or damaged data",
     "too large",
+    "no memory",
 )
 # `Filter` of resize.h.
 _FILTERS = {None: 0, ("bilinear", False): 1, ("bilinear", True): 2, ("bicubic", True): 3}
-_JOB = struct.Struct("<3q26i")  # `Job` of work.h.
+_JOB = struct.Struct("<4q26i")  # `Job` of work.h.
 _WARP = struct.Struct("<6dq6i")  # `Warp` of warp.c.
+_NEEDS = struct.Struct("<4q")  # `Needs` of packed.h.
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # `Step` of jitter.c.
 _NO_TURN = (False, False, False)
 _UINT8 = np.dtype(np.uint8)
@@ -42,16 +44,13 @@ _UINT8 = np.dtype(np.uint8)
 FILTERS = tuple(filter for filter in _FILTERS if filter is not None)
 
 
-class Needs(NamedTuple):
+class DeviceNeeds(NamedTuple):
     """What a packed image asks of a device: `Needs` of packed.h."""
 
     nbytes: int
     scratch_bytes: int
     entry_points: int
     between: int
-
-
-_RawNeeds = c_int64 * len(Needs._fields)
 
 
 class Kernel:
@@ -103,21 +102,22 @@ class Kernel:
     ) -> str:
         """Fills `out` and returns "", or says why not. Ask `can_do` first."""
         job = self._job(geometry, format, out, 0, turn, bgr)
-        return _REASONS[self._decode(data, len(data), job, format.packed, _address(out))]
+        return _reason(self._decode(data, len(data), job, format.packed, _address(out)), geometry)
 
     def pack(
         self, data: bytes, turn: Turn, bgr: bool, geometry: Geometry, known: bytes, out: memoryview
-    ) -> Needs | str:
+    ) -> DeviceNeeds | str:
         """Writes to `out` what a device needs to do the work of `decode`, or says why not.
 
         `known` is the file's `entry_points`, or empty. If `nbytes` is over the size of `out`,
         nothing is written, and that many will do. Ask `can_do` first.
         """
-        job, needs = self._packed_job(geometry, (0, 0, 0), turn, bgr), _RawNeeds()
+        job = self._packed_job(geometry, (0, 0, 0, 0), turn, bgr)
+        needs = (c_int64 * len(DeviceNeeds._fields))()
         room = len(out)
         to = _address(out) if room else None
         outcome = self._pack(data, len(data), job, known, len(known), to, room, needs)
-        return _REASONS[outcome] or Needs(*needs[:])
+        return _reason(outcome, geometry) or DeviceNeeds(*_NEEDS.unpack(needs))
 
     def entry_points(self, data: bytes) -> bytes:
         """The places all through a file where a device can begin to decode. Empty if declined."""
@@ -127,8 +127,9 @@ class Kernel:
         return out[: self._entry_points(data, len(data), self.avx2, _address(out))].tobytes()
 
     def takes(self, image: NDArray[Any]) -> bool:
-        """Whether it is uint8 with three channels, and its rows are packed."""
-        return image.strides[1:] == (3, 1) and image.shape[2] == 3 and image.dtype == _UINT8
+        """Whether it is uint8 with three channels, is not empty, and its rows are packed."""
+        packed = image.strides[1:] == (3, 1) and image.shape[2] == 3
+        return packed and image.dtype == _UINT8 and image.size > 0
 
     def transform(
         self,
@@ -138,11 +139,12 @@ class Kernel:
         out: NDArray[Any],
         order: OrderRule | None = None,
     ) -> bool:
-        """Fills `out`, unless a size is too large. Ask `takes` and `can_do` first."""
+        """Fills `out`, unless it is too large for the kernel. Ask `takes` and `can_do` first."""
         height, width, _ = image.shape
         job = self._job(geometry, format, out, image.strides[0], _NO_TURN, False, order)
         pixels = image.ctypes.data
-        return not self._transform(pixels, height, width, job, format.packed, _address(out))
+        outcome = self._transform(pixels, height, width, job, format.packed, _address(out))
+        return not _reason(outcome, geometry)
 
     def warp(
         self, image: NDArray[Any], matrix: Sequence[float], fill: Sequence[int]
@@ -176,12 +178,14 @@ class Kernel:
             channel_pitch, pitch, _ = out.strides
         else:
             pitch, _, channel_pitch = out.strides
-        return self._packed_job(geometry, (source_pitch, pitch, channel_pitch), turn, bgr, order)
+        size = out.nbytes if out.flags.c_contiguous else _extent(out)
+        layout = source_pitch, pitch, channel_pitch, size
+        return self._packed_job(geometry, layout, turn, bgr, order)
 
     def _packed_job(
         self,
         geometry: Geometry,
-        pitches: tuple[int, int, int],
+        layout: tuple[int, int, int, int],
         turn: Turn,
         bgr: bool,
         order: OrderRule | None = None,
@@ -191,7 +195,7 @@ class Kernel:
         if filter is not None:
             order = order or self._orders[filter]
         return _JOB.pack(
-            *pitches,
+            *layout,
             *box,
             *size,
             *kept,
@@ -210,6 +214,18 @@ class Kernel:
         out = np.zeros(PACKED_BYTES.shape(geometry), _UINT8)
         self.transform(image, geometry, PACKED_BYTES, out, order)
         return out
+
+
+def _reason(outcome: int, geometry: Geometry) -> str:
+    if outcome < len(_REASONS):
+        return _REASONS[outcome]
+    raise RuntimeError(f"{geometry} does not fit its image or output: a bug in asyncreader.")
+
+
+def _extent(array: NDArray[Any]) -> int:
+    """The bytes from its first to its last."""
+    steps = zip(array.shape, array.strides, strict=True)
+    return array.itemsize + sum((count - 1) * stride for count, stride in steps)
 
 
 def _address(out: Any) -> int:

@@ -45,7 +45,7 @@ enum {
 #define DCT_VALUE int
 #endif
 
-// Transforms eight 16-bit values in place.
+// Transforms eight 16-bit values in place. idct.c shows that no sum overflows.
 ARITHMETIC void inverse_dct_line(DCT_VALUE x[8], int shift) {
     const int weights[4][4] = {{DCT_ODD_0}, {DCT_ODD_1}, {DCT_ODD_2}, {DCT_ODD_3}};
     const DCT_VALUE sum = (x[0] + x[4]) * DCT_ONE + (1 << (shift - 1));
@@ -112,6 +112,7 @@ ARITHMETIC int linear_down(int a, int b, int weight_a, int weight_b) {
 
 // ---- Pillow's antialiased resize: each pass rounds to bytes ----
 
+// A sum of bytes fits an int while its weights' sizes add up to less than 2.
 enum { FILTER_BITS = 22 };
 
 // Both filters take a distance that is not negative.

@@ -35,6 +35,25 @@
 #define CHOOSE(avx2, f) ((void)(avx2), f)
 #endif
 
+// For a struct that Python packs. A test compares `format` with Python's, and `size` with both.
+#define MIRRORED(type, format, size) \
+    _Static_assert(sizeof(type) == size, #type " is not what Python packs as " format)
+
+// _kernel.py words these, in this order.
+typedef enum {
+    DONE,
+    NOT_JPEG,
+    PROGRESSIVE,
+    UNUSUAL_CODING,
+    UNUSUAL_COLOURS,
+    UNUSUAL_SUBSAMPLING,
+    IRREGULAR_HEADER,
+    IRREGULAR_DATA,
+    TOO_LARGE,
+    NO_MEMORY,
+    INVALID_JOB,  // The caller's fault, not the file's. Python raises an error.
+} Outcome;
+
 // libjpeg's limit. It also keeps every offset within a row far from overflowing.
 enum { LONGEST_SIDE = 65500 };
 
@@ -50,8 +69,7 @@ typedef struct {
 // What one call works with. Nothing outlives it.
 typedef struct {
     bool avx2;
-    int allocations;
-    void *allocated[48];
+    void **latest;  // Each allocation begins with the address of the one before it.
 } Call;
 
 // Uninitialised memory, aligned to 64 bytes, that lasts until `release`. NULL if there is none.

@@ -62,7 +62,7 @@ Outcome decode_samples(Call *call, const Frame *frame, Box box, Samples *samples
     if (outcome) return outcome;
     // In one piece, which the allocator keeps from call to call more readily than three.
     uint8_t *memory = allocate(call, (size_t)64 * decoded * blocks_in_mcu(frame) + SLACK);
-    if (!memory) return TOO_LARGE;
+    if (!memory) return NO_MEMORY;
     for (int c = 0; c < frame->components; ++c) {
         samples->plane[c] = memory;
         samples->pitch[c] = 8 * mcus.width * (c ? 1 : frame->h);

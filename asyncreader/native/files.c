@@ -14,7 +14,7 @@
 #include "base.h"
 
 // A file's status is 0, an errno, or one of these. `_files.py` has the same numbers.
-enum { NOT_A_FILE = -1, TOO_LARGE = -2, NO_ROOM = -3 };
+enum { NOT_A_FILE = -1, FILE_TOO_LARGE = -2, NO_ROOM = -3 };
 
 typedef struct {
     int64_t status;
@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     _Atomic int64_t begun;  // The file being read, which is how a stuck one gets its name.
     _Atomic int64_t stop;
-    int64_t nanoseconds;    // Timed here, so that waiting for the GIL does not count.
+    int64_t nanoseconds;  // Timed here, so that waiting for the GIL does not count.
 } Progress;
 
 static int64_t now(void) {
@@ -39,14 +39,16 @@ static File read_open_file(int fd, uint8_t *into, int64_t room, int64_t largest)
     struct stat facts;
     if (fstat(fd, &facts) != 0) return (File){.status = errno};
     if (!S_ISREG(facts.st_mode)) return (File){.status = NOT_A_FILE, .size = facts.st_mode};
-    if (facts.st_size > largest) return (File){.status = TOO_LARGE, .size = facts.st_size};
+    if (facts.st_size > largest) return (File){.status = FILE_TOO_LARGE, .size = facts.st_size};
     if (facts.st_size > room) return (File){.status = NO_ROOM, .size = facts.st_size};
     int64_t filled = 0;
     while (filled < facts.st_size) {
         ssize_t count = read(fd, into + filled, (size_t)(facts.st_size - filled));
         if (count == 0) break;
-        if (count > 0) filled += count;
-        else if (errno != EINTR) return (File){.status = errno};
+        if (count > 0)
+            filled += count;
+        else if (errno != EINTR)
+            return (File){.status = errno};
     }
     return (File){.size = filled};
 }

@@ -63,6 +63,11 @@ INLINE Step step_or(const Walk *walk, Step otherwise) {
 }
 
 // Each of `next`, or 0 where it cannot be one step with `first`: for its bits, or for a block.
+//
+// A sum of over 63 coefficients sets the bit 64 << 8. Adding 127 - LONGEST_STEP makes a sum of
+// over LONGEST_STEP bits set the bit 128. For example, `first` is 0x0209: 2 coefficients in 9 bits.
+// - With 0x0108 the sum is 0x0311 + 110 = 0x037F. Neither bit is set, so they join.
+// - With 0x0109 it is 0x0380, for 18 bits. With 0x3E04 it is 0x407B, for 64 coefficients.
 INLINE Entries joinable(Step first, Entries next) {
     const Entries carries = (next + (Step)(first + 127 - LONGEST_STEP)) & (64 << 8 | 128);
     return next & (Entries)(carries == 0);

@@ -12,6 +12,17 @@ typedef uint16_t Eight __attribute__((vector_size(16)));
 #define DCT_VALUE Four
 #include "arithmetic.h"
 
+// A line's inputs have 16 bits, and the weights of one output add up to at most 61,213 in size.
+// With the bias that comes to 95 % of what an int holds, so there is no room for another bit.
+#define SIZE(weight) ((weight) < 0 ? -(weight) : (weight))
+#define SIZES(a, b, c, d) (SIZE(a) + SIZE(b) + SIZE(c) + SIZE(d))
+#define FITS(...)                                                                       \
+    (32768LL * (SIZES(DCT_ONE, DCT_ONE, DCT_EVEN_B, DCT_EVEN_C) + SIZES(__VA_ARGS__)) + \
+         (129 << ROW_SHIFT) <=                                                          \
+     INT32_MAX)
+_Static_assert(FITS(DCT_ODD_0) && FITS(DCT_ODD_1) && FITS(DCT_ODD_2) && FITS(DCT_ODD_3),
+               "The inverse DCT may overflow.");
+
 const uint8_t PLACES[64] = {ZIGZAG_PLACES};
 
 INLINE void transpose(const Four in[4], Four out[4]) {

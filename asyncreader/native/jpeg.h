@@ -7,19 +7,6 @@
 #include "packed.h"
 #include "rows.h"
 
-// _kernel.py words these, in this order.
-typedef enum {
-    DONE,
-    NOT_JPEG,
-    PROGRESSIVE,
-    UNUSUAL_CODING,
-    UNUSUAL_COLOURS,
-    UNUSUAL_SUBSAMPLING,
-    IRREGULAR_HEADER,
-    IRREGULAR_DATA,
-    TOO_LARGE,
-} Outcome;
-
 enum { MOST_BLOCKS_IN_MCU = 6 };
 
 // Tables point into the file.

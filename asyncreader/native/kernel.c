@@ -9,23 +9,37 @@ static bool lies_in(Box box, int height, int width) {
            box.height <= height - box.top && box.width <= width - box.left;
 }
 
+static bool is_too_large(const Job *job, int height, int width) {
+    return larger(larger(larger(height, width), larger(job->height, job->width)),
+                  larger(job->window.height, job->window.width)) > LONGEST_SIDE;
+}
+
 static bool is_sound(const Job *job, int height, int width) {
-    const int longest = larger(larger(larger(height, width), larger(job->height, job->width)),
-                               larger(job->window.height, job->window.width));
     const bool same_size = job->height == job->box.height && job->width == job->box.width;
-    return longest <= LONGEST_SIDE && !is_empty(job->box) && lies_in(job->box, height, width) &&
-           (same_size || job->filter != NO_FILTER) && lies_in(job->kept, job->height, job->width) &&
+    return !is_empty(job->box) && lies_in(job->box, height, width) && job->window.height > 0 &&
+           job->window.width > 0 && (same_size || job->filter != NO_FILTER) &&
+           lies_in(job->kept, job->height, job->width) &&
            (is_empty(job->kept) ||
             lies_in(place_of_kept(job), job->window.height, job->window.width));
 }
 
+static bool fits_output(const Job *job, const Format *format) {
+    const int64_t row = (int64_t)job->window.width * format->item_size;
+    const int64_t channels =
+        format->planar ? (format->channels - 1) * job->channel_pitch + row : format->channels * row;
+    return job->pitch >= 0 && job->channel_pitch >= 0 &&
+           (format->planar || job->channel_pitch == format->item_size) &&
+           (job->window.height - 1) * job->pitch + channels <= job->out_size;
+}
+
 // Works out the taps, and with them the part of the source that is needed.
-static bool plan(Work *work, int height, int width) {
+static Outcome plan(Work *work, int height, int width) {
     const Job *job = &work->job;
     const Box box = job->box, kept = job->kept;
-    if (!is_sound(job, height, width)) return false;
+    if (is_too_large(job, height, width)) return TOO_LARGE;
+    if (!is_sound(job, height, width)) return INVALID_JOB;
     work->needed = (Box){box.top, box.left, 1, 1};
-    if (is_empty(kept)) return true;
+    if (is_empty(kept)) return DONE;
     // Pillow leaves out a pass that would change nothing. OpenCV's two belong together.
     const bool both =
         job->filter == LINEAR && (job->height != box.height || job->width != box.width);
@@ -35,10 +49,10 @@ static bool plan(Work *work, int height, int width) {
     if (!make_taps(call, &work->down, down, true, box.height, job->height, kept.top, kept.height) ||
         !make_taps(call, &work->across, across, false, box.width, job->width, kept.left,
                    kept.width))
-        return false;
+        return NO_MEMORY;
     work->needed = (Box){box.top + work->down.start, box.left + work->across.start,
                          work->down.inputs, work->across.inputs};
-    return true;
+    return DONE;
 }
 
 static Rows *resized(Work *work, Rows *rows) {
@@ -53,6 +67,7 @@ static Rows *resized(Work *work, Rows *rows) {
 static Outcome finish(Work *work, Rows *rows, uint8_t *out) {
     Call *call = &work->call;
     const Job *job = &work->job;
+    if (!fits_output(job, &work->format)) return INVALID_JOB;
     const Box window = job->window;
     const Box place = is_empty(job->kept) ? (Box){0} : place_of_kept(job);
     if (!is_empty(place)) rows = resized(work, rows);
@@ -64,17 +79,18 @@ static Outcome finish(Work *work, Rows *rows, uint8_t *out) {
         output.start += (window.height - 1) * output.pitch;
         output.pitch = -output.pitch;
     }
-    return write_rows(call, rows, &work->format, output) ? DONE : TOO_LARGE;
+    return write_rows(call, rows, &work->format, output) ? DONE : NO_MEMORY;
 }
 
 // Reads the header, and finds the box of the stored image that is needed.
 static Outcome plan_file(Work *work, const uint8_t *data, size_t size, Frame *frame, Box *needed) {
     const Job *job = &work->job;
-    const Outcome outcome = read_frame(frame, data, size);
+    Outcome outcome = read_frame(frame, data, size);
     if (outcome) return outcome;
     const bool turns = job->transposed;
-    if (!plan(work, turns ? frame->width : frame->height, turns ? frame->height : frame->width))
-        return TOO_LARGE;
+    outcome =
+        plan(work, turns ? frame->width : frame->height, turns ? frame->height : frame->width);
+    if (outcome) return outcome;
     Box box = work->needed;
     if (turns) box = (Box){box.left, box.top, box.width, box.height};
     if (job->reversed_rows) box.top = frame->height - box.top - box.height;
@@ -127,8 +143,8 @@ EXPORT Outcome ar_transform(const uint8_t *pixels, int height, int width, const 
                             const void *format, uint8_t *out) {
     Work work;
     begin(&work, job, format);
-    Outcome outcome = TOO_LARGE;
-    if (plan(&work, height, width))
+    Outcome outcome = plan(&work, height, width);
+    if (!outcome)
         outcome =
             finish(&work, array_rows(&work.call, pixels, work.job.source_pitch, work.needed), out);
     release(&work.call);

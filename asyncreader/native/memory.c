@@ -6,13 +6,14 @@
 enum { ALIGNMENT = 64 };
 
 void *allocate(Call *call, size_t size) {
-    if (call->allocations == sizeof call->allocated / sizeof *call->allocated) return NULL;
-    char *memory = malloc(size + ALIGNMENT - 1);
-    if (!memory) return NULL;
-    call->allocated[call->allocations++] = memory;
+    void **link = malloc(sizeof *link + size + ALIGNMENT - 1);
+    if (!link) return NULL;
+    *link = call->latest;
+    call->latest = link;
+    char *memory = (char *)(link + 1);
     return memory + -(uintptr_t)memory % ALIGNMENT;
 }
 
 void release(Call *call) {
-    while (call->allocations) free(call->allocated[--call->allocations]);
+    for (void **link; (link = call->latest); free(link)) call->latest = *link;
 }

@@ -59,6 +59,8 @@ Outcome find_entry_points(Call *call, const Frame *frame, uint8_t *out) {
 
 // ---- The packed image ----
 
+MIRRORED(Needs, "<4q", 32);
+
 // The arrays that follow a `Packed`. Each is a multiple of four bytes long.
 typedef struct {
     Bytes parts[12];
@@ -162,7 +164,7 @@ Outcome pack(Work *work, const Frame *frame, Box box, Bytes known, Bytes out, Ne
     const Outcome outcome = open_scan(&work->call, frame, 0, is_known ? 0 : reached, &scan);
     if (outcome) return outcome;
     EntryPoint *points = allocate(&work->call, points_size + sizeof *points);
-    if (!points) return TOO_LARGE;
+    if (!points) return NO_MEMORY;
     if (is_known) {
         pick_entry_points(known.start, frame, mcus, points);
     } else if (!note_entry_points(scan, frame, mcus, points)) {

@@ -51,6 +51,7 @@ typedef struct {
         float floats[4][256];
     };
 } Format;
+MIRRORED(Format, "<3i7f4096s", 4136);
 
 typedef struct {
     uint8_t *start;

@@ -7,9 +7,13 @@
 enum {
     RST0 = 0xD0,
     EOI = 0xD9,
-    // Zeros after the data. The place is checked after each block, which takes fewer bytes.
+    // Zeros after the data. The reader's place is checked only after each block.
     PADDING = 512,
+    // A DC value and 63 others, each with a code of 16 bits.
+    MOST_BLOCK_BYTES = (16 + 11 + 63 * (16 + 10) + 7) / 8,
 };
+// A block may begin 8 bytes past the end. The reader runs 8 ahead of it, and loads 8 from there.
+_Static_assert(8 + MOST_BLOCK_BYTES + 8 + 8 <= PADDING, "A block may be read past the padding.");
 
 // `state` has the form of a Step: the coefficients left in the block << 8 | the bits left. So one
 // subtraction takes a step, and tells whether it fits the block.
@@ -98,6 +102,16 @@ INLINE void apply(Reader *r, uint32_t step, const Pairs *pairs, size_t index, Bl
 
 // Three steps fit a refill, and leave enough for the next index. That is taken before the refill,
 // which then delays nothing. The DC value counts as the first step.
+//
+// For example, with 5 coefficients and 40 bits left, `state` is 0x0528.
+// - A step of 3 coefficients in 9 bits is 0x0309. It leaves 0x021F, and the loop goes on.
+// - One coefficient and an end of block, in 7 bits, is ENDS | 0x0207. Subtracting that borrows, as
+//   any step with ENDS does. With ENDS added back it leaves 0x0321, so it fits, and the block ends.
+// - A step of 6 coefficients, 0x060C, borrows and has no ENDS: the table has read on into the next
+//   block. So it is undone, and one symbol is taken alone. NO_STEP goes that way too.
+_Static_assert(3 * LONGEST_STEP <= 56 && 3 * LONGEST_STEP + MOST_SKIP_BITS <= 64 &&
+                   MOST_PAIR_BITS <= MOST_SKIP_BITS,
+               "Three steps and an index do not fit a refill.");
 INLINE bool read_ac(Reader *r, const Tables *tables, int shift, Block *block) {
     const Step *steps = block ? tables->pairs.steps : tables->skips.steps;
     for (;;) {
@@ -275,7 +289,7 @@ Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan
     Scan *scan = *opened = allocate(call, sizeof *scan);
     uint8_t *data = allocate(call, size + PADDING);
     uint32_t *starts = allocate(call, sizeof *starts * (intervals + 1));
-    if (!scan || !data || !starts) return TOO_LARGE;
+    if (!scan || !data || !starts) return NO_MEMORY;
     if (!unstuff(frame, data, starts, intervals)) return IRREGULAR_DATA;
     scan->avx2 = call->avx2;
     scan->mcu = 0;
@@ -286,5 +300,5 @@ Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan
     scan->data = data;
     scan->starts = starts;
     scan->size = starts[intervals];
-    return make_tables(call, scan, frame) ? DONE : TOO_LARGE;
+    return make_tables(call, scan, frame) ? DONE : NO_MEMORY;
 }

@@ -13,6 +13,7 @@ typedef struct {
     int64_t pitch;
     int32_t height, width, fill[3], avx2;
 } Warp;
+MIRRORED(Warp, "<6dq6i", 80);
 
 // Interpolates between the 4 x 4 pixels around `centre`, which is the second of the second row.
 typedef void Sampler(const uint8_t *centre, ptrdiff_t pitch, double dx, double dy, uint8_t *out);

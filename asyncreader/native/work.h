@@ -7,6 +7,7 @@
 // _kernel.py packs it, and `Geometry` in _job.py explains the boxes.
 typedef struct {
     int64_t source_pitch, pitch, channel_pitch;
+    int64_t out_size;  // From the output's first byte to its last.
     Box box;
     int32_t height, width;
     Box kept, window;
@@ -17,6 +18,7 @@ typedef struct {
     int32_t reversed_rows, reversed_columns, transposed;
     int32_t bgr, avx2;
 } Job;
+MIRRORED(Job, "<4q26i", 136);
 
 typedef struct {
     Call call;

@@ -2,8 +2,8 @@
 
     .ci/native fuzz 1800
 
-That builds both with coverage and AddressSanitizer, and runs this under libFuzzer for so many
-seconds. An input is a byte for the chain, a byte for its draws, and then the file.
+That builds both with coverage, AddressSanitizer and UBSan, and runs this under libFuzzer for so
+many seconds. An input is a byte for the chain, a byte for its draws, and then the file.
 """
 
 import functools

@@ -4,6 +4,10 @@ import io
 import os
 import platform
 import random
+import re
+import struct
+import subprocess
+import sys
 from collections import Counter
 
 import cv2
@@ -252,8 +256,50 @@ def test_a_small_file_that_claims_a_huge_image_is_declined_before_any_allocation
 )
 def test_a_geometry_that_leaves_the_image_is_refused(change):
     geometry, out = native.Geometry.whole(8, 8)._replace(**change), np.zeros((8, 8, 3), np.uint8)
-    assert not native.kernel().transform(noise(8, 8), geometry, native.PACKED_BYTES, out)
+    with pytest.raises(RuntimeError, match="a bug in asyncreader"):
+        native.kernel().transform(noise(8, 8), geometry, native.PACKED_BYTES, out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("format", [native.PACKED_BYTES, native.PLANAR_BYTES])
+@pytest.mark.parametrize("axis", range(3))
+def test_an_output_that_is_too_small_is_refused(format, axis):
+    kernel, geometry = native.kernel(), native.Geometry.whole(64, 64)
+    whole = np.zeros(format.shape(geometry), np.uint8)
+    out = whole[(slice(None),) * axis + (slice(-1),)]
+    with pytest.raises(RuntimeError, match="a bug in asyncreader"):
+        kernel.decode(PLAIN, (0, 0, 0), False, geometry, format, out)
+    with pytest.raises(RuntimeError, match="a bug in asyncreader"):
+        kernel.transform(noise(64, 64), geometry, format, out)
+    assert not whole.any()
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer reserves its own memory")
+def test_a_lack_of_memory_is_told_from_a_size_past_the_limit():
+    script = """
+import resource, sys, numpy as np, psutil
+from asyncreader import native
+kernel, data, out = native.kernel(), sys.stdin.buffer.read(), np.empty((1, 1, 3), np.uint8)
+kernel.has_filter(("bilinear", True))
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (4 << 20),) * 2)
+for size in (1, 1), (1, 70_000):
+    geometry = native.Geometry.whole(4000, 4000, size, ("bilinear", True))
+    print(kernel.decode(data, (0, 0, 0), False, geometry, native.PACKED_BYTES, out))
+"""
+    data = jpeg(np.zeros((4000, 4000, 3), np.uint8))
+    done = subprocess.run([sys.executable, "-c", script], input=data, capture_output=True)
+    assert done.stdout.decode().splitlines() == ["no memory", "too large"], done.stderr
+
+
+def test_python_packs_the_structs_that_the_c_asserts():
+    sources = "".join(path.read_text() for path in native.FOLDER.glob("*.[ch]"))
+    asserted = {
+        form: int(size) for form, size in re.findall(r'MIRRORED\(\w+, "(.+)", (\d+)', sources)
+    }
+    sources = "".join(path.read_text() for path in native.FOLDER.glob("*.py"))
+    packed = re.findall(r'Struct\("(.+)"\)  # `\w+` of', sources)
+    assert len(packed) >= 4
+    assert asserted == {form: struct.calcsize(form) for form in packed}
 
 
 @pytest.mark.parametrize("ending", [ending for ending in cases.ENDINGS if ending], ids=repr)

@@ -14,18 +14,18 @@ import numpy as np
 from ... import native
 from ...base.errors import ConfigError
 from ...data.context import Context, Sample
-from ...native import Geometry, Needs, Turn
+from ...native import DeviceNeeds, Geometry, Turn
 from ...ops import Decode, Operator, Resize
 from ...ops.internal import TURNS, Encoded, group_geometry, stock, uses_globals
 from .._stage import NotTaken
 
 # Fields that no sample has.
 ENTRY_POINTS, SPILLED = "\0entry points", "\0spilled"
-COLUMNS = ("offset", *Needs._fields, "height", "width")
+COLUMNS = ("offset", *DeviceNeeds._fields, "height", "width")
 """The numbers that stand for a packed image. At an offset of -1, it is in the field `SPILLED`."""
 
 
-class Planned(NamedTuple):
+class PlannedImage(NamedTuple):
     """The arguments of `Kernel.pack`."""
 
     data: bytes
@@ -70,7 +70,9 @@ class Plan(Operator):
         if not kernel.can_do(geometry) or (decode.reduce and _halves(geometry)):
             raise NotTaken
         known = sample.get(ENTRY_POINTS, b"")
-        sample["image"] = Planned(sample.pop("data"), turn, decode.order == "bgr", geometry, known)
+        sample["image"] = PlannedImage(
+            sample.pop("data"), turn, decode.order == "bgr", geometry, known
+        )
         ctx._declined = ""
         return sample
 
@@ -96,14 +98,14 @@ class Plan(Operator):
 def pack(sample: Sample, room: memoryview, offset: int) -> int:
     """Moves "image" to `room`, at `offset` of the arena, if it fits. Returns its size."""
     image, spilled = sample["image"], None
-    if type(image) is Planned:
+    if type(image) is PlannedImage:
         size, needs = image.geometry.window[2:], _pack_file(image, room)
         if needs.nbytes > len(room):
             spare = np.empty(needs.nbytes, np.uint8).data
             needs = _pack_file(image, spare)
             spilled = bytes(spare[: needs.nbytes])
     else:
-        size, needs = image.shape[:2], Needs(image.nbytes, 0, 0, 0)
+        size, needs = image.shape[:2], DeviceNeeds(image.nbytes, 0, 0, 0)
         if needs.nbytes > len(room):
             spilled = image.tobytes()
         else:
@@ -114,7 +116,7 @@ def pack(sample: Sample, room: memoryview, offset: int) -> int:
     return needs.nbytes
 
 
-def _pack_file(image: Planned, room: memoryview) -> Needs:
+def _pack_file(image: PlannedImage, room: memoryview) -> DeviceNeeds:
     kernel = native.kernel()
     assert kernel is not None
     if isinstance(needs := kernel.pack(*image, room), str):
