@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from ._blocks import Block
-
-if TYPE_CHECKING:
-    from ._device import Device
+from ._fences import Fences
 
 _DL_CUDA, _DL_BFLOAT = 2, 4
 
@@ -39,10 +37,20 @@ def stand_in(dtype: str) -> np.dtype[Any]:
     return np.dtype("uint16" if dtype == "bfloat16" else dtype)
 
 
+class BlockOwner(Protocol):
+    """What an array needs of its `Device`."""
+
+    fences: Fences
+
+    def release(self, block: Block, was_exported: bool) -> None: ...
+
+    def duplicate(self, array: DeviceArray, address: int) -> DeviceArray: ...
+
+
 class Claim:
     """Keeps a block. Every export refers to it, so it ends when the last of them does."""
 
-    def __init__(self, block: Block, device: Device) -> None:
+    def __init__(self, block: Block, device: BlockOwner) -> None:
         self.block, self.device = block, device
         self.was_exported = False
 

@@ -17,7 +17,7 @@ from ...data.stack import check_shapes
 from ...memory import Lease, aligned
 from .._stage import NotTaken
 from ._device import Transfer
-from ._finish import Pixels
+from ._finish import DevicePixels
 from ._kernels import IMAGES, SOURCE, pack
 from ._pack import COLUMNS
 
@@ -38,7 +38,7 @@ class PackedBatch:
             check_shapes("image", [(*size, 3) for size in rows[["height", "width"]].tolist()])
         self.decoded_by_workers = int((rows["entry_points"] == 0).sum())
 
-    def decode(self, transfer: Transfer) -> Pixels:
+    def decode(self, transfer: Transfer) -> DevicePixels:
         """Queues the work. The pixels count only if `check` then passes."""
         rows, (height, width) = self._rows, self._size
         room = -(-rows["scratch_bytes"] // 64) * 64
@@ -66,7 +66,7 @@ class PackedBatch:
             if between := int(rows["between"][start:stop].max()):
                 transfer.launch("first_pass", job, min(between, _MOST_THREADS))
             transfer.launch("last_pass", job, min(height * width, _MOST_THREADS))
-        return Pixels(out, (len(rows), height, width, 3), "uint8")
+        return DevicePixels(out, (len(rows), height, width, 3), "uint8")
 
     def check(self, transfer: Transfer) -> None:
         """Waits for the kernels. Only they see coefficients that overflow the libraries."""

@@ -23,7 +23,7 @@ _UNCHANGED = Normalize(0, 1, scale=1)
 _PAIRS = "\0pairs"  # A field that no sample has.
 
 
-class Pixels(NamedTuple):
+class DevicePixels(NamedTuple):
     """A batch on the device: (rows, height, width), with or without channels after."""
 
     address: int
@@ -93,7 +93,7 @@ class Ending:
     def run(
         self,
         transfer: Transfer,
-        pixels: Pixels,
+        pixels: DevicePixels,
         fields: dict[str, Any],
         valid: NDArray[np.bool_],
         ctx: Context,

@@ -20,7 +20,7 @@ from .._stage import DeviceStage, Packing
 from ._decode import PackedBatch
 from ._device import Device, Transfer
 from ._driver import CudaError
-from ._finish import Ending, HandOver, Pixels, can_mix, statistics
+from ._finish import DevicePixels, Ending, HandOver, can_mix, statistics
 from ._pack import SPILLED, FindEntryPoints, Plan, pack, refuse_decoding
 
 logger = logging.getLogger("asyncreader")
@@ -72,7 +72,7 @@ class Copying:
         with self._device.transfer() as transfer:
             if self._ending is not None:
                 image = fields["image"]
-                pixels = Pixels(transfer.send(image), image.shape, image.dtype.name)
+                pixels = DevicePixels(transfer.send(image), image.shape, image.dtype.name)
                 fields = self._ending.run(transfer, pixels, fields, valid, ctx)
             elif self._dtype is not None:
                 fields = fields | {"image": _convert(transfer, fields, self._dtype, ctx)}
@@ -91,7 +91,7 @@ def _convert(transfer: Transfer, fields: Fields, dtype: str, ctx: Context) -> An
     if image.dtype != np.uint8:
         image = image.astype(np.float32, copy=False)
     flat = (*(image.shape[:1] or (1,)), 1, math.prod(image.shape[1:]))
-    pixels = Pixels(transfer.send(image), flat, image.dtype.name)
+    pixels = DevicePixels(transfer.send(image), flat, image.dtype.name)
     converted = Ending(dtype).run(transfer, pixels, {}, np.ones(flat[0], bool), ctx)["image"]
     converted.shape = image.shape
     return converted
