@@ -11,8 +11,8 @@ import numpy as np
 from asyncreader import ConfigError, Pool
 from asyncreader.pool import Listener, Worker
 
+from ._actor_count import ActorCount
 from ._connection import connected_ray
-from ._crew import Crew
 from ._worker import RayWorker
 
 # The supervisor replaces actors and runs their jobs again, and relies on answers in order.
@@ -56,13 +56,13 @@ class RayPool(Pool):
         super().__init__(workers)
         self._options = _complete({} if actor_options is None else actor_options)
         self._start_timeout = float(start_timeout)
-        self._opening: tuple[asyncio.AbstractEventLoop, Crew] | None = None
+        self._opening: tuple[asyncio.AbstractEventLoop, ActorCount] | None = None
 
     def start_worker(self, listener: Listener) -> Worker:
         connected_ray()
         loop = asyncio.get_running_loop()  # A pool gets a new one each time that it is opened.
         if self._opening is None or self._opening[0] is not loop:
-            self._opening = loop, Crew(self.workers, self._start_timeout)
+            self._opening = loop, ActorCount(self.workers, self._start_timeout)
         return RayWorker(listener, self._options, self._opening[1])
 
 

@@ -18,8 +18,8 @@ from typing import Any
 from asyncreader.pool import IDLE, INSTALLING, JobError, Listener, Memory, Progress, Worker
 
 from ._actor import Address, Packed, ReaderWorker, look_at, pack, unpack, versions
+from ._actor_count import ActorCount
 from ._connection import connected_ray
-from ._crew import Crew
 
 _PLACEMENT_CHECK_SECONDS = 0.25
 _LOOK_AGAIN_SECONDS = 0.5
@@ -29,10 +29,10 @@ _Handler = Callable[[Any], None]
 
 
 class RayWorker(Worker):
-    start_seconds = math.inf  # The crew decides: a replacement may have to wait for a new node.
+    start_seconds = math.inf  # `ActorCount` decides: a replacement may have to wait for a new node.
 
-    def __init__(self, listener: Listener, options: Mapping[str, Any], crew: Crew) -> None:
-        self._listener, self._options, self._crew = listener, options, crew
+    def __init__(self, listener: Listener, options: Mapping[str, Any], actors: ActorCount) -> None:
+        self._listener, self._options, self._actors = listener, options, actors
         self._loop = asyncio.get_running_loop()
         self._actor: Any = None
         self._address: Address | None = None
@@ -103,7 +103,7 @@ class RayWorker(Worker):
     def _check_placement(self, since: float) -> None:
         if self._over or self._address is not None:
             return
-        if reason := self._crew.reason_to_give_up(since, self._loop.time()):
+        if reason := self._actors.reason_to_give_up(since, self._loop.time()):
             self._end(reason, hopeless=True)
         else:
             self._loop.call_later(_PLACEMENT_CHECK_SECONDS, self._check_placement, since)
@@ -123,7 +123,7 @@ class RayWorker(Worker):
             )
             return
         self._address = address
-        self._crew.joined()
+        self._actors.joined()
         self._listener.ready()
 
     def _advance(self, _: None) -> None:
@@ -149,7 +149,7 @@ class RayWorker(Worker):
         self._calls.put(None)
         self._looked.set()
         if self._address is not None:
-            self._crew.left(self._loop.time())
+            self._actors.left(self._loop.time())
         # An actor cannot write to this process, so its death need not be waited for.
         self._loop.call_soon(lambda: self._listener.lost(reason, stack=stack, hopeless=hopeless))
 

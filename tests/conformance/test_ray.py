@@ -20,7 +20,7 @@ import asyncreader as ar
 from asyncreader import ops, sources
 from asyncreader.pool import Worker
 from asyncreader_ray import RayPool, _worker
-from asyncreader_ray._crew import Crew
+from asyncreader_ray._actor_count import ActorCount
 from tests.conformance import ROOT
 from tests.engine.support import epoch_of, indices_of, paint, records, snapshot, wait_for
 
@@ -342,13 +342,13 @@ def test_bad_arguments(arguments, message):
 
 
 def test_all_must_start_and_then_one_is_enough():
-    crew = Crew(2, patience_seconds=10)
-    crew.joined()
-    assert crew.reason_to_give_up(0, now=9) is None
-    assert "1 of 2 actors running" in crew.reason_to_give_up(0, now=11)
-    crew.joined()
-    crew.left(now=20)
-    assert crew.reason_to_give_up(20, now=1000) is None
-    crew.left(now=1000)
-    assert crew.reason_to_give_up(20, now=1009) is None
-    assert "0 of 2 actors running" in crew.reason_to_give_up(20, now=1011)
+    actors = ActorCount(2, patience_seconds=10)
+    actors.joined()
+    assert actors.reason_to_give_up(0, now=9) is None
+    assert "1 of 2 actors running" in actors.reason_to_give_up(0, now=11)
+    actors.joined()
+    actors.left(now=20)
+    assert actors.reason_to_give_up(20, now=1000) is None
+    actors.left(now=1000)
+    assert actors.reason_to_give_up(20, now=1009) is None
+    assert "0 of 2 actors running" in actors.reason_to_give_up(20, now=1011)

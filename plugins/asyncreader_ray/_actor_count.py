@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 
-class Crew:
-    """The actors of one open pool. All must start; after that, one at work is enough."""
+class ActorCount:
+    """How many actors of one open pool run. All must start; after that, one at work is enough."""
 
     def __init__(self, size: int, patience_seconds: float) -> None:
         self._size, self._patience_seconds = size, patience_seconds
