@@ -1,6 +1,6 @@
 """CPU microseconds per image for common chains on one core: on the libraries, and natively.
 
-    python benchmarks/kernels.py LIST [--root FOLDER] [--errors]
+    python benchmarks/kernels.py LIST [--root FOLDER]
 
 Files are read beforehand, and results go round a batch-sized array as they do in a reader.
 """
@@ -31,12 +31,12 @@ class RowContext(Context):
         return np.empty(shape, dtype)
 
 
-def recipe(reduce=False, **resize):
-    return [ops.Decode(reduce=reduce), ops.RandomResizedCrop(224, **resize), ops.RandomFlip()]
+def recipe(**resize):
+    return [ops.Decode(), ops.RandomResizedCrop(224, **resize), ops.RandomFlip()]
 
 
-def evaluation(reduce=False, **resize):
-    return [ops.Decode(reduce=reduce), ops.Resize(short=256, **resize), ops.CenterCrop(224)]
+def evaluation(**resize):
+    return [ops.Decode(), ops.Resize(short=256, **resize), ops.CenterCrop(224)]
 
 
 def run(chain, sample, index):
@@ -82,7 +82,6 @@ def print_times(photos, images, large, rounds):
         "evaluation, antialias=True": (evaluation(antialias=True) + end, photos),
         "32 x 32: pad, crop, flip": ([ops.Decode(), *small], resaved(images, (32, 32))),
         "12 megapixels": (recipe() + end, large),
-        "12 megapixels, reduce=True": (recipe(reduce=True) + end, large),
     }
     kernels = [None, native.Kernel(native.library(), avx2=False), native.kernel()]
     print(f"{'chain':32}{'libraries':>10}{'portable':>10}{'native':>10}{'ratio':>8}")
@@ -95,37 +94,12 @@ def print_times(photos, images, large, rounds):
         print(f"{name:32}{columns}{medians[0] / medians[-1]:8.2f}", flush=True)
 
 
-def print_errors(photos):
-    """How far reduced decoding is from the exact chain, in levels of 255."""
-    cases = {}
-    for antialias in (False, True):
-        for size in (224, 64):
-            crop = ops.RandomResizedCrop(size, antialias=antialias)
-            name = f"reduce=True, to {size}, antialias={antialias}"
-            cases[name] = [ops.Decode(), crop], [ops.Decode(reduce=True), crop]
-    print(f"{'mode':44}{'images changed':>16}{'mean':>8}{'99 %':>8}{'most':>8}")
-    for name, (exact, inexact) in cases.items():
-        counts, changed = np.zeros(256, np.int64), 0
-        for index, sample in enumerate(photos):
-            error = cv2.absdiff(run(exact, sample, index), run(fuse(inexact), sample, index))
-            if error.any():
-                changed += 1
-                counts += np.bincount(error.ravel(), minlength=256)
-        if changed:
-            shares = counts / counts.sum()
-            mean, high = shares @ np.arange(256), np.searchsorted(shares.cumsum(), 0.99)
-            print(f"{name:44}{changed:16}{mean:8.2f}{high:8}{counts.nonzero()[0][-1]:8}")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("list", help="an image list: a path and a label on each line")
     parser.add_argument("--root", help="where its paths start (default: the list's folder)")
     parser.add_argument("--images", type=int, default=250)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--errors", action="store_true", help="measure reduce=True's errors instead"
-    )
     options = parser.parse_args()
     if native.library() is None:
         parser.error("the native kernel is missing or turned off")
@@ -134,11 +108,8 @@ def main():
     paths = [source[index]["path"] for index in range(min(len(source), options.images))]
     photos = [{"data": data} for data in Context().read(paths)]
     print(f"{len(photos)} images, AVX2 {'on' if native.kernel().avx2 else 'off'}")
-    if options.errors:
-        print_errors(photos)
-    else:
-        images = [run([ops.Decode()], photo, 0) for photo in photos]
-        print_times(photos, images, resaved(images[:8], (4000, 3000)), options.rounds)
+    images = [run([ops.Decode()], photo, 0) for photo in photos]
+    print_times(photos, images, resaved(images[:8], (4000, 3000)), options.rounds)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from .base.operator import is_deterministic
 from .image.fused import Fused, runs_of, stock
 from .image.render import render
 from .image.tensor import Normalize, ToCHW, planes_of
-from .targets.joint import Joint, widen_joints
+from .targets.joint import widen_joints
 
 
 def fuse(transforms: Sequence[Transform]) -> list[Transform]:
@@ -35,13 +35,7 @@ def split_head(transforms: Sequence[Transform]) -> tuple[list[Transform], list[T
         if not is_deterministic(op) or isinstance(op, Normalize | ToCHW):
             break
         count += 1
-    if _reduces(transforms) != _reduces(transforms[:count]):
-        count = 0  # Parted from its resize, the decode would give other pixels.
     return list(transforms[:count]), list(transforms[count:])
-
-
-def _reduces(transforms: Sequence[Transform]) -> int:
-    return sum(isinstance(step, Fused | Joint) and step._reduces for step in fuse(transforms))
 
 
 @dataclass(frozen=True)

@@ -279,7 +279,7 @@ class Checks:
     def test_decoding_for_a_data_set_with_other_large_fields(self, gpu):
         items = [(data, np.full(500, n, np.float32)) for n, data in enumerate(jpegs(12))]
         source = sources.Dataset(items, ("data", "target"))
-        compare_decoded(gpu, source, [ops.Decode(reduce=True), *GEOMETRY["antialiased"]])
+        compare_decoded(gpu, source, [ops.Decode(), *GEOMETRY["antialiased"]])
 
     @pytest.mark.parametrize("policy", ["skip", "replace"])
     def test_odd_files_fall_back_and_bad_ones_fail(self, gpu, tmp_path, caplog, policy):

@@ -235,8 +235,6 @@ def test_what_is_declined_and_why(path, data, reason):
 
 def test_options_that_need_the_libraries_say_so():
     assert declined([ops.Decode(strict=True)], PLAIN) == "strict decoding"
-    assert declined([ops.Decode(reduce=True), ops.Resize(16)], PLAIN) == "reduced decoding"
-    assert declined([ops.Decode(reduce=True), ops.Resize(40)], PLAIN) == ""
     assert declined([ops.Decode(), ops.Resize(9, interpolation="lanczos")], PLAIN) == ""
 
 

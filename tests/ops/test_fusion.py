@@ -23,7 +23,6 @@ from .images import (
     outcome,
     run,
     saved,
-    smooth,
 )
 
 END = [ops.Normalize(), ops.ToCHW()]
@@ -217,45 +216,6 @@ def test_a_tail_can_be_finished_elsewhere(ending):
     np.testing.assert_array_equal(looked_up, expected, strict=True)
 
 
-def test_a_cache_never_parts_a_reduced_decode_from_its_resize():
-    data, decode = jpeg(noise(200, 200)), ops.Decode(reduce=True)
-    for chain, cached in (RECIPE, 0), (EVALUATION, 3):
-        head, rest = split_head([decode, *chain[1:]])
-        assert len(head) == cached
-        assert outcome(fuse(head) + fuse(rest), data) == outcome(fuse(head + rest), data)
-
-
 def test_chains_without_a_tail():
     for chain in [], RECIPE[:3], [*RECIPE, ops.Apply(abs)], [ops.Normalize(layout="chw")]:
         assert split_tail(chain) == (chain, None)
-
-
-@each_decoder
-@pytest.mark.parametrize("orientation", [1, 2, 6, 7])
-@pytest.mark.parametrize("size", [16, 40, 90])
-def test_reduced_decoding_is_close(kernel, orientation, size):
-    data = jpeg(smooth(403, 509), orientation=orientation)
-    crop = ops.RandomResizedCrop(size, scale=(0.6, 1), antialias=True)
-    with using(kernel):
-        for rest in [crop], [ops.Resize(short=size, antialias=True), ops.CenterCrop(size // 2)]:
-            exact = run([ops.Decode(), *rest], data)
-            reduced = run(fuse([ops.Decode(reduce=True), *rest]), data)
-            assert 0 < np.abs(exact.astype(int) - reduced).mean() < 2.5
-
-
-@settings(max_examples=150)
-@given(
-    st.builds(noise, st.integers(30, 200), st.integers(30, 200)),
-    st.sampled_from([*SAMPLINGS, "grey"]),
-    st.integers(1, 8),
-    st.integers(0, 999),
-)
-def test_reduced_decoding_is_the_same_with_either_decoder(image, sampling, orientation, seed):
-    data = jpeg(image, sampling, orientation=orientation)
-    crop = ops.RandomResizedCrop(12, scale=(0.2, 1))
-    for rest in [crop], [ops.Resize(15, interpolation="lanczos"), AnyBox(1)]:
-        chain = fuse([ops.Decode(reduce=True), *rest])
-        with using("avx2"):
-            expected = outcome(chain, data, seed)
-        with using("libraries"):
-            assert outcome(chain, data, seed) == expected

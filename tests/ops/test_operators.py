@@ -63,6 +63,7 @@ def test_contract(text):
         ("Resize(8, interpolation='box')", "'area'.*not 'box'"),
         ("Resize(8, interpolation=[])", "interpolation"),
         ("Resize(8, antialias='yes')", "antialias"),
+        ("Resize(8, antialias='fast')", "antialias"),
         ("CenterCrop(0)", "size"),
         ("CenterCrop(2.5)", "size"),
         ("CenterCrop((1, 2, 3))", "size"),
@@ -130,16 +131,6 @@ def test_pillow_filters(name):
     same(run([resize], IMAGE), expected)
     same(run([resize], IMAGE[..., [0, 1, 2, 0]]), expected[..., [0, 1, 2, 0]])
     assert np.abs(run([resize], IMAGE.astype("f")) - expected).mean() < 1
-
-
-@pytest.mark.parametrize("name", ["bilinear", "bicubic", "box", "lanczos", "hamming"])
-def test_fast_antialiasing_is_the_exact_one(name):
-    fast, exact = (
-        run([ops.Resize((9, 13), interpolation=name, antialias=mode)], IMAGE[1:, 2:])
-        for mode in ("fast", True)
-    )
-    same(fast, exact)
-    assert fast.flags.writeable
 
 
 def test_a_filter_is_drawn_for_each_sample():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from asyncreader import ConfigError, Context, SampleError, ops
-from asyncreader.ops._plan import fuse, split_head
+from asyncreader.ops._plan import fuse
 from tests.native.support import using
 from tests.ops.images import jpeg, noise, outcome
 
@@ -129,10 +129,6 @@ def test_the_recipe_is_one_call_of_the_kernel():
     recipe = [ops.ScaleJitter(64), ops.RandomCropOrPad(64), ops.RandomFlip()]
     [joint] = fuse([ops.Decode(), ops.Joint(recipe), *END])
     assert [step._one_call for step in joint._steps] == [True]
-
-
-def test_a_reduced_decode_is_not_parted_from_its_joint():
-    assert split_head([ops.Decode(reduce=True), ops.Joint([ops.ScaleJitter(16)])])[0] == []
 
 
 def test_predictions_map_back():

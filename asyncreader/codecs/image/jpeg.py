@@ -1,4 +1,4 @@
-"""JPEG decoding by the libraries: the whole image, or its top, perhaps at a reduced size."""
+"""JPEG decoding by the libraries: the whole image, or its top."""
 
 from __future__ import annotations
 
@@ -52,15 +52,12 @@ def decode_whole(data: bytes, header: JpegHeader, bgr: bool, strict: bool = Fals
     return in_order(np.array(picture.convert("RGB")), bgr)
 
 
-def _decode_into(
-    out: Array, data: bytes, order: str, reduced: bool = False, strict: bool = False
-) -> None:
+def _decode_into(out: Array, data: bytes, order: str, strict: bool = False) -> None:
     # TurboJPEG reports a fatal error that follows a warning as a warning, and leaves the memory
     # as it was. So the last pixel is marked: it must have been overwritten.
     last = out.data.cast("B")[-3:]
     last[:] = _UNWRITTEN
-    height, width = out.shape[:2] if reduced else (0, 0)
-    image = simplejpeg.decode_jpeg(data, order, False, False, height, width, 1, out, strict)
+    image = simplejpeg.decode_jpeg(data, order, False, False, 0, 0, 1, out, strict)
     if image.shape != out.shape or (not strict and last == _UNWRITTEN):
         raise ValueError("it does not decode to the size in its header")
 
@@ -69,22 +66,18 @@ def in_order(rgb: Array, bgr: bool) -> Array:
     return cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR) if bgr else rgb
 
 
-def decode_top(data: bytes, header: JpegHeader, bgr: bool, rows: int, shrink: int) -> Array:
-    """At least the first `rows` of the image at 1/shrink."""
-    height, width = -(-header.height // shrink), -(-header.width // shrink)
+def decode_top(data: bytes, header: JpegHeader, bgr: bool, rows: int) -> Array:
+    """At least the first `rows` of the image."""
     # Two more, since chroma is interpolated from its neighbours.
-    stored_rows = min(header.height, (rows + 2) * shrink) if header.single_scan else header.height
+    stored_rows = min(header.height, rows + 2) if header.single_scan else header.height
     short = data
     if stored_rows < header.height:
         # Told that the image ends sooner, any decoder stops there.
         at, view = header.height_at, memoryview(data)
         short = b"".join((view[:at], stored_rows.to_bytes(2, "big"), view[at + 2 :]))
-    top = np.empty((-(-stored_rows // shrink), width, 3), np.uint8)
+    top = np.empty((stored_rows, header.width, 3), np.uint8)
     try:
-        _decode_into(top, short, "BGR" if bgr else "RGB", shrink > 1)
-        return top
+        _decode_into(top, short, "BGR" if bgr else "RGB")
     except ValueError:
-        whole = decode_whole(data, header, bgr)
-    if shrink == 1:
-        return whole
-    return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)
+        return decode_whole(data, header, bgr)
+    return top

@@ -67,7 +67,7 @@ class Plan(Operator):
         if has_metadata or "original" in sample:
             orientation = Encoded(decode, sample).orientation
         turn, geometry = self._draw(TURNS[orientation], height, width, ctx)
-        if not kernel.can_do(geometry) or (decode.reduce and _halves(geometry)):
+        if not kernel.can_do(geometry):
             raise NotTaken
         known = sample.get(ENTRY_POINTS, b"")
         sample["image"] = PlannedImage(
@@ -122,11 +122,6 @@ def _pack_file(image: PlannedImage, room: memoryview) -> DeviceNeeds:
     if isinstance(needs := kernel.pack(*image, room), str):
         raise NotTaken
     return needs
-
-
-def _halves(geometry: Geometry) -> bool:
-    """Whether `Decode(reduce=True)` might decode at a smaller size."""
-    return all(old >= 2 * new for old, new in zip(geometry.box[2:], geometry.size, strict=True))
 
 
 def _check(head: Sequence[Any]) -> None:

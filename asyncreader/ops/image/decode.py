@@ -36,7 +36,6 @@ TURNS = {
     8: (False, True, True),
 }
 _WHOLE = GeometryRun()
-_LEAST_REDUCED_SIDE = 16
 
 
 class Probe(NamedTuple):
@@ -66,8 +65,7 @@ class Decode(BuiltIn):
     """Turns the bytes in "data" into "image": uint8, (height, width, 3).
 
     `order` is "rgb" or "bgr". `upright=False` ignores the file's orientation. `strict=True` refuses
-    damage that viewers pass over. `reduce=True` lets a fused chain decode a JPEG at 1/2, 1/4 or
-    1/8 of its size where the next resize needs no more, which changes the pixels slightly.
+    damage that viewers pass over.
     `background` is the grey level or (red, green, blue) that shows through transparent pixels.
     Without it, alpha is dropped.
     """
@@ -81,14 +79,12 @@ class Decode(BuiltIn):
         upright: bool = True,
         max_pixels: int = MAX_PIXELS,
         strict: bool = False,
-        reduce: bool = False,
         background: int | Sequence[int] | None = None,
     ) -> None:
         self.order = check.one_of("order", order, ("rgb", "bgr"))
         self.upright = upright
         self.max_pixels = check.whole("max_pixels", max_pixels)
         self.strict = strict
-        self.reduce = reduce
         self.background = None if background is None else _colour(background)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
@@ -118,8 +114,6 @@ class Decode(BuiltIn):
             check_original(sample["original"], (height, width), orientation, self.upright)
         how = TURNS[orientation if self.upright else 1]
         geometry = run.draw(width, height, ctx) if how[2] else run.draw(height, width, ctx)
-        if self.reduce and _shrink(geometry) > 1:
-            return self._by_libraries("reduced decoding", sample, ctx, geometry)
         job, left_to_do = geometry, None
         if not kernel.can_do(geometry):
             job = Geometry.whole(*geometry.box[2:])._replace(box=geometry.box)
@@ -140,7 +134,7 @@ class Decode(BuiltIn):
         if isinstance(geometry, GeometryRun):
             geometry = geometry.draw(file.height, file.width, ctx)
         geometry = geometry.narrowed()
-        image = file.part(geometry.box, _shrink(geometry) if self.reduce else 1)
+        image = file.part(geometry.box)
         del sample["data"]
         return image, geometry._replace(box=(0, 0, image.shape[0], image.shape[1]))
 
@@ -149,13 +143,6 @@ def _record_path(ctx: Context | None, declined: str) -> None:
     """For the statistics. A `Decode` draws nothing, so a caller may give it no context."""
     if ctx is not None:
         ctx._declined = declined
-
-
-def _shrink(geometry: Geometry) -> int:
-    """The most that the box can be reduced by, and still cover the output."""
-    sides = zip(geometry.box[2:], geometry.size, strict=True)
-    room = min(old // max(new, _LEAST_REDUCED_SIDE) for old, new in sides)
-    return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
 
 
 def _colour(value: Any) -> Colour:
@@ -211,25 +198,22 @@ class Encoded:
             image = jpeg.in_order(header.pixels(self._strict, self._background), self._bgr)
         return turn(image, TURNS[self.orientation])
 
-    def part(self, box: Box, shrink: int) -> Array:
-        """The pixels of `box`, perhaps at 1/shrink."""
+    def part(self, box: Box) -> Array:
         header = self.header
         if not self.partial or not isinstance(header, JpegHeader):
             return cut(self.whole(), box)
-        box = self._stored(box, shrink)
-        top = jpeg.decode_top(self.data, header, self._bgr, box[0] + box[2], shrink)
+        box = self._stored(box)
+        top = jpeg.decode_top(self.data, header, self._bgr, box[0] + box[2])
         return turn(cut(top, box), TURNS[self.orientation])
 
-    def _stored(self, box: Box, shrink: int) -> Box:
+    def _stored(self, box: Box) -> Box:
         flip_rows, flip_columns, transpose = TURNS[self.orientation]
         top, left, rows, columns = (box[1], box[0], box[3], box[2]) if transpose else box
         if flip_rows:
             top = self.header.height - top - rows
         if flip_columns:
             left = self.header.width - left - columns
-        edges = (top, left, top + rows, left + columns)
-        top, left, bottom, right = ((edge + shrink // 2) // shrink for edge in edges)
-        return top, left, bottom - top, right - left
+        return top, left, rows, columns
 
 
 def _as_bytes(sample: Sample) -> bytes:

@@ -54,11 +54,6 @@ class Fused(Operator):
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.operators))
 
-    @property
-    def _reduces(self) -> bool:
-        """Whether it may decode at a reduced size, and so differ from its parts."""
-        return self._decode is not None and self._decode.reduce and self._first.resizes
-
     def _take_run(self, end: int) -> GeometryRun:
         found = self._middle and isinstance(self._middle[end], GeometryRun)
         return self._middle.pop(end) if found else GeometryRun()

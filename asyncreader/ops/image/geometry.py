@@ -17,7 +17,7 @@ from ...native import Filter, Turn
 from ..base import arguments as check
 from ..base.arguments import Box, Setting, SizeLike, current
 from ..base.builtin import ImageOperator, channel_values, fill_values
-from .resample import Antialias, Resampler, resize
+from .resample import Resampler, resize
 
 
 class Resize(ImageOperator):
@@ -37,7 +37,7 @@ class Resize(ImageOperator):
         short: int | Setting | None = None,
         long: int | None = None,
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: Antialias = False,
+        antialias: bool = False,
     ) -> None:
         if long is not None:
             self._long = check.whole("long", long)
@@ -139,7 +139,7 @@ class RandomResizedCrop(Crop):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: Antialias = False,
+        antialias: bool = False,
     ) -> None:
         super().__init__(size)
         self.scale = check.span("scale", scale)

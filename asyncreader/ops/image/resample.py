@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,8 +17,6 @@ from ...native import PACKED_BYTES, Filter, Geometry
 from ..base.arguments import is_series, one_of, refuse
 from ..base.builtin import below
 from .render import render
-
-Antialias: TypeAlias = bool | Literal["fast"]
 
 _OPENCV = {
     "nearest": cv2.INTER_NEAREST,
@@ -40,15 +38,14 @@ _PILLOW = {
 class Resampler:
     """One library's filter, or a choice among several for each sample."""
 
-    def __init__(self, interpolation: str | Sequence[str], antialias: Antialias) -> None:
-        if antialias not in (False, True, "fast"):
-            raise refuse("antialias", 'False, True or "fast"', antialias)
+    def __init__(self, interpolation: str | Sequence[str], antialias: bool) -> None:
+        if antialias not in (False, True):
+            raise refuse("antialias", "True or False", antialias)
         names: Any = interpolation if is_series(interpolation) else [interpolation]
         if not len(names):
             raise refuse("interpolation", "a filter's name, or several", interpolation)
         label = f"With antialias={antialias!r}, interpolation"
         known = _PILLOW if antialias else _OPENCV
-        # "fast" once named an approximation, which the exact filters have overtaken.
         self.filters = [(one_of(label, name, known), bool(antialias)) for name in names]
 
     def pick(self, ctx: Context) -> Filter:

@@ -14,7 +14,6 @@ from ..base.arguments import Box, SizeLike, current
 from ..base.builtin import ImageOperator, below, between
 from ..image.geometry import Crop, Pad, Padded, Resize, anywhere, turn
 from ..image.placement import Placement
-from ..image.resample import Antialias
 
 _MOST_OVERLAPS_TRIED = 50
 # Anticlockwise by one, two and three quarters.
@@ -40,7 +39,7 @@ class Letterbox(Padded):
         position: str = "center",
         fill: float | Sequence[float] = 114,
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: Antialias = False,
+        antialias: bool = False,
     ) -> None:
         fit = _Fit(size, interpolation=interpolation, antialias=antialias)
         self._parts = fit, Pad(size, position=position, fill=fill)
@@ -58,7 +57,7 @@ class ScaleJitter(Resize):
         *,
         scale: Sequence[float] = (0.1, 2.0),
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: Antialias = False,
+        antialias: bool = False,
     ) -> None:
         super().__init__(size, interpolation=interpolation, antialias=antialias)
         self.scale = check.span("scale", scale)

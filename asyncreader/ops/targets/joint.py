@@ -73,10 +73,6 @@ class Joint(BuiltIn):
         self.uses_globals = any(map(uses_globals, operators))
         self._steps = _steps(operators)
 
-    @property
-    def _reduces(self) -> bool:
-        return any(isinstance(step, Fused) and step._reduces for step in self._steps)
-
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         ctx._follower = follower = Follower(self._fields, sample)
         try:
