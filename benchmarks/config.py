@@ -36,7 +36,7 @@ def readers(config_path, list_path, root, **options):
     normalize = steps["NormalizeImage"]
     chain = [
         ops.Decode(),
-        ops.RandomResizedCrop(steps["RandCropImage"]["size"]),
+        ops.RandomResizedCrop(steps["RandCropImage"]["size"], antialias=False),
         ops.RandomFlip(),
         ops.Normalize(
             dtype="float16" if normalize.get("output_fp16") else "float32",

@@ -2,7 +2,7 @@
 
 Every work ends in normalised float32 NCHW batches:
 
-- recipe: random resized crop to 224 and flip, with each loader's usual bilinear filter
+- recipe: random resized crop to 224 and flip, bilinear; only torchvision and Pillow antialias
 - evaluation: short side to 256, centre crop to 224
 - antialiased: the recipe, with every loader antialiasing
 - timm: bicubic antialiased crop, flip, RandAugment, random erasing, then Mixup or Cutmix
@@ -51,11 +51,11 @@ def our_chain(work):
 
     decode, crop, flip, *tail = recipe()
     if work == "evaluation":
-        return [decode, ops.Resize(short=256), ops.CenterCrop(224), *tail]
+        return [decode, ops.Resize(short=256, antialias=False), ops.CenterCrop(224), *tail]
     if work == "antialiased":
-        crop = ops.RandomResizedCrop(224, antialias=True)
+        crop = ops.RandomResizedCrop(224)
     if work == "timm":
-        crop = ops.RandomResizedCrop(224, interpolation="bicubic", antialias=True)
+        crop = ops.RandomResizedCrop(224, interpolation="bicubic")
         erase = ops.RandomErasing(0.25, mode="pixel")
         policy = ops.RandAugment(2, 9, variant="timm-increasing", magnitude_std=0.5)
         return [decode, crop, flip, policy, tail[0], erase, tail[1]]

@@ -69,17 +69,17 @@ def print_times(photos, images, large, rounds):
     end = [ops.Normalize(), ops.ToCHW()]
     small = [ops.Pad(margins=4), ops.RandomCrop(32), ops.RandomFlip(), *end]
     erase = [ops.Normalize(), ops.RandomErasing(0.25, mode="pixel"), ops.ToCHW()]
-    bicubic = recipe(antialias=True, interpolation="bicubic")
+    bicubic = recipe(interpolation="bicubic")
     policy = ops.RandAugment(2, 9, variant="timm-increasing", magnitude_std=0.5)
     rows = {
         "decoding alone": ([ops.Decode()], photos),
         "recipe": (recipe() + end, photos),
         "recipe, already decoded": (recipe()[1:] + end, [{"image": x} for x in images]),
         "recipe with erasing": (recipe() + erase, photos),
-        "recipe, antialias=True": (recipe(antialias=True) + end, photos),
+        "recipe, antialias=False": (recipe(antialias=False) + end, photos),
         "timm, without mixing": ([*bicubic, policy, *erase], photos),
         "evaluation": (evaluation() + end, photos),
-        "evaluation, antialias=True": (evaluation(antialias=True) + end, photos),
+        "evaluation, antialias=False": (evaluation(antialias=False) + end, photos),
         "32 x 32: pad, crop, flip": ([ops.Decode(), *small], resaved(images, (32, 32))),
         "12 megapixels": (recipe() + end, large),
     }

@@ -73,13 +73,13 @@ def write_annotations(path, photos, images, objects):
 def ours(work, annotations):
     end = [ops.Normalize(), ops.ToCHW()]
     source = sources.Coco(annotations, masks=work == "masks", upright=True)
-    moves = [ops.ScaleJitter(SIZE, antialias=True), ops.RandomCropOrPad(SIZE), ops.RandomFlip()]
+    moves = [ops.ScaleJitter(SIZE), ops.RandomCropOrPad(SIZE), ops.RandomFlip()]
     chain = [ops.Decode(), ops.Joint(moves), *end]
     if work == "views":
         source, views = [{"path": record["path"]} for record in source], {}
         for name, (count, side, scale, blur, solarize) in VIEWS.items():
             steps = [
-                ops.RandomResizedCrop(side, scale=scale, interpolation="bicubic", antialias=True),
+                ops.RandomResizedCrop(side, scale=scale, interpolation="bicubic"),
                 ops.RandomFlip(),
                 ops.ColorJitter(**JITTER, p=0.8),
                 ops.RandomGrayscale(0.2),

@@ -22,7 +22,7 @@ def recipe():
 
     return [
         ops.Decode(),
-        ops.RandomResizedCrop(224),
+        ops.RandomResizedCrop(224, antialias=False),
         ops.RandomFlip(),
         ops.Normalize(),
         ops.ToCHW(),

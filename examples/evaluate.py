@@ -33,8 +33,8 @@ def timm_model(name):
     scaled = int(side / config["crop_pct"])
     size = {"size": scaled} if config["crop_mode"] == "squash" else {"short": scaled}
     transforms = [
-        ops.Decode(upright=False),  # timm ignores the EXIF orientation.
-        ops.Resize(**size, interpolation=config["interpolation"], antialias=True),
+        ops.Decode(upright=False, background=None),  # timm ignores orientation and alpha.
+        ops.Resize(**size, interpolation=config["interpolation"]),
         ops.CenterCrop(side),
         ops.Normalize(config["mean"], config["std"]),
         ops.ToCHW(),

@@ -56,6 +56,7 @@ def run(
     masks: p.Masks = False,
     upright: p.Upright = False,
     max_pixels: p.MaxPixels = None,
+    background: p.Background = None,
     dialect: p.Dialect = None,
 ) -> int:
     """Stream your data, and report the speed and the bottleneck.
@@ -96,6 +97,7 @@ def check(
     masks: p.Masks = False,
     upright: p.Upright = False,
     max_pixels: p.MaxPixels = None,
+    background: p.Background = None,
     dialect: p.Dialect = None,
 ) -> int:
     """Decode everything, and list each bad sample with its cause.
@@ -135,6 +137,7 @@ def preview(
     masks: p.Masks = False,
     upright: p.Upright = False,
     max_pixels: p.MaxPixels = None,
+    background: p.Background = None,
     dialect: p.Dialect = None,
 ) -> int:
     """Save a PNG of a batch as the model would see it, with labels.

@@ -49,4 +49,4 @@ def doubts(found: Survey, names: Sequence[str], *, labelled: bool) -> Iterator[s
     for name in filter(_ODD_NAME.search, names):
         yield f"The class {excerpt(name)} may be a missing value, or several labels."
     for finding in found.only_alpha:
-        yield f"{finding.name}: {finding.reason}, which only Decode(background=) keeps."
+        yield f"{finding.name}: {finding.reason}, which this way of decoding drops."

@@ -19,6 +19,13 @@ class Mixes(enum.StrEnum):
     fmix = "fmix"
 
 
+class Backgrounds(enum.StrEnum):
+    white = "white"
+    grey = "grey"
+    black = "black"
+    none = "none"
+
+
 def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, **settings)
 
@@ -68,6 +75,10 @@ Delimiter = Annotated[
 ]
 IgnoreExtra = Annotated[
     bool, _of_images("Pass over a list's fields after the label.", None, "--ignore-extra")
+]
+Background = Annotated[
+    Backgrounds | None,
+    _of_images("Under transparent pixels: white (the default), grey, black or none.", "COLOUR"),
 ]
 MaxPixels = Annotated[
     int | None, _of_images("The largest image to decode; by default, 150 million.", "N", min=1)

@@ -6,6 +6,7 @@ long run of unreadable files. So each step here has one extra row that cannot fa
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections import Counter
@@ -116,7 +117,7 @@ class _Inspect(ops.Operator):
         except SampleError as error:
             note = " (a reader decodes it all the same)" if self._is_tolerated(file, ctx) else ""
             raise SampleError(error.reason + note, path=path) from None
-        only_alpha = _is_blank(pixels)
+        only_alpha = self._decode.background is None and _is_blank(pixels)
         if only_alpha:
             contrast = 0 if pixels[0, 0].max() > 127 else 255
             composite = ops.Decode(max_pixels=self._decode.max_pixels, background=contrast)
@@ -124,8 +125,10 @@ class _Inspect(ops.Operator):
         return _Image(*probe(data), len(data), path, only_alpha)
 
     def _is_tolerated(self, file: Sample, ctx: Context) -> bool:
+        lenient = copy.copy(self._decode)
+        lenient.strict = False
         try:
-            ops.Decode(max_pixels=self._decode.max_pixels)(dict(file), ctx)
+            lenient(dict(file), ctx)
         except SampleError:
             return False
         return True

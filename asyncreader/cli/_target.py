@@ -26,7 +26,7 @@ _IMAGES = ("list", "folder")
 _APPLIES_TO = {
     **dict.fromkeys(("delimiter", "ignore_extra"), ("list",)),
     **dict.fromkeys(("mix", "views"), _IMAGES),
-    **dict.fromkeys(("size", "max_pixels"), (*_IMAGES, _COCO)),
+    **dict.fromkeys(("size", "max_pixels", "background"), (*_IMAGES, _COCO)),
     **dict.fromkeys(("override", "dialect"), ("config",)),
     **dict.fromkeys(("masks", "upright"), (_COCO,)),
     "root": ("list", _COCO),
@@ -34,6 +34,7 @@ _APPLIES_TO = {
     "encoding": ("list", "config", _COCO),
 }
 _MIXES = {"mixup": ops.Mixup, "cutmix": ops.Cutmix, "fmix": ops.FMix}
+_BACKGROUNDS = {"white": 255, "grey": 128, "black": 0, "none": None}
 _SIZE = 224
 _BATCH_SIZE = 64
 _DETECTION_SIZE = 640
@@ -54,6 +55,7 @@ class Target:
     size: int | None = None
     mix: str | None = None
     max_pixels: int | None = None
+    background: str | None = None
     override: Sequence[str] | None = None
     dialect: str | None = None
     masks: bool = False
@@ -119,8 +121,10 @@ class Target:
         return Reader(source, self._recipe(), **implied | options)
 
     def decoder(self, *, strict: bool = False) -> ops.Decode:
-        given: dict[str, Any] = {"strict": strict, "max_pixels": self.max_pixels}
-        return ops.Decode(**{name: value for name, value in given.items() if value})
+        """Configs decode as their upstream does, which drops alpha."""
+        limit: dict[str, Any] = {"max_pixels": self.max_pixels} if self.max_pixels else {}
+        background = None if self.kind == "config" else _BACKGROUNDS[self.background or "white"]
+        return ops.Decode(strict=strict, background=background, **limit)
 
     def class_names(self, reader: Reader) -> Sequence[str]:
         return getattr(reader.source, "classes", None) or self._given_classes() or ()
@@ -164,7 +168,7 @@ def _views(size: int) -> ops.Views:
 
     def chain(side: int, scale: tuple[float, float], solarize: float) -> list[Any]:
         return [
-            ops.RandomResizedCrop(side, scale=scale, interpolation="bicubic", antialias=True),
+            ops.RandomResizedCrop(side, scale=scale, interpolation="bicubic"),
             ops.RandomFlip(),
             ops.ColorJitter(brightness=0.4, contrast=0.4, saturation=0.2, hue=0.1, p=0.8),
             ops.RandomGrayscale(0.2),

@@ -86,8 +86,10 @@ class Chain:
         self.target_transform = target_transform
         self._direct = tail is not None and not between
         steps = [*head, ops.ToCHW()] if self._direct else list(head)
-        # torchvision's loader ignores a file's orientation.
-        self._from_file = fuse([ops.Decode(upright=False), *steps]) if steps else []
+        # torchvision's loader ignores a file's orientation and its alpha.
+        self._from_file = (
+            fuse([ops.Decode(upright=False, background=None), *steps]) if steps else []
+        )
         self._from_pixels = fuse(steps)
 
     @property

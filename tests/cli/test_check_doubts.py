@@ -10,10 +10,15 @@ def test_content_only_in_the_alpha_channel(cli, photos):
         picture.putpixel((1, 1), (*colour, 255))
         picture.save(photos / f"red/{name}.png")
     Image.new("RGBA", (8, 8), (0, 0, 0, 90)).save(photos / "red/blank.png")
-    result = cli("check", photos, "--json")
+    result = cli("check", photos, "--json", "--background", "none", "--workers", 0)
     dark, light = result.report["warnings"]
-    assert "dark.png" in dark and "light.png" in light and "background=" in dark
+    assert "dark.png" in dark and "light.png" in light and "alpha channel" in dark
     assert (result.status, result.report["good"]) == (0, 9)
+    for options, vanishes in ((), "light.png"), (("--background", "black"), "dark.png"):
+        result = cli("check", photos, "--json", "--workers", 0, *options)
+        [bad] = result.report["bad"]
+        assert bad["path"].endswith(vanishes) and "vanishes" in bad["reason"]
+        assert (result.status, result.report["warnings"]) == (1, [])
 
 
 @pytest.mark.parametrize(

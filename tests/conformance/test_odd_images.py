@@ -32,7 +32,7 @@ def test_odd_images(reference, kernel, capfd):
                 assert all(case["error"] in result for result in results), case
                 continue
             assert all(result[0] == (3, 224, 224) for result in results), case
-            image = run([ops.Decode()], data)
+            image = run([ops.Decode(background=None)], data)
             with Image.open(folder / case["expected"]) as picture:
                 expected = np.array(picture.convert("RGB"))
             assert (image.shape, image.dtype) == (expected.shape, np.uint8), case

@@ -48,7 +48,7 @@ def test_bad_options(options):
         ([ops.Decode(), ops.Pad(8, dtype="float32")], {}, "no dtype="),
         ([ops.Decode(), ops.Normalize(), ops.RandomFlip()], {}, "Normalize.* cannot run"),
         ([ops.Decode(), ops.Resize(9), ops.RandomResizedCrop(8)], {}, "resizes once"),
-        ([ops.Decode(), ops.Resize(8, interpolation="bicubic")], {}, "bilinear"),
+        ([ops.Decode(), ops.Resize(8, interpolation="lanczos")], {}, "bilinear"),
         ([ops.Decode(), ops.Normalize([0, 1], 1)], {}, "values for 2 channels"),
         ([ops.Decode()], {"collate": dict}, "collate="),
         ([ops.Decode()], {"mix": [ops.Mixup(), ops.Cutmix()]}, "mix must be one"),

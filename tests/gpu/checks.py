@@ -96,11 +96,11 @@ MIXES = {
     "own pixels": [Blackout()],
 }
 GEOMETRY = {
-    "train": [ops.RandomResizedCrop((40, 48)), ops.RandomFlip()],
-    "evaluate": [ops.Resize(short=56), ops.CenterCrop(48)],
+    "train": [ops.RandomResizedCrop((40, 48), antialias=False), ops.RandomFlip()],
+    "evaluate": [ops.Resize(short=56, antialias=False), ops.CenterCrop(48)],
     "antialiased": [ops.RandomResizedCrop(24, antialias=True)],
     "antialiased, then cut": [ops.Resize(short=40, antialias=True), ops.RandomCrop(17)],
-    "enlarged": [ops.RandomCrop(9), ops.Resize((50, 33))],
+    "enlarged": [ops.RandomCrop(9), ops.Resize((50, 33), antialias=False)],
     "bicubic": [ops.RandomResizedCrop(30, antialias=True, interpolation="bicubic")],
     "padded": [ops.Resize(long=40), ops.Pad(44, fill=(1, 2, 3)), ops.RandomFlip()],
     "cut alone": [ops.RandomCrop((33, 50))],

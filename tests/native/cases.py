@@ -11,7 +11,7 @@ from asyncreader import ops
 from tests.ops.images import SAMPLINGS, encoded, exif, noise, segment, smooth
 
 FILTERS = [
-    {},
+    {"antialias": False},
     {"antialias": True},
     {"antialias": True, "interpolation": "bicubic"},
 ]

@@ -17,7 +17,7 @@ if __name__ == "__main__":
     assert "site-packages" in ar.__file__
     image = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
     data = cv2.imencode(".jpg", image)[1].tobytes()
-    chain = [ops.Decode(order="bgr"), ops.Resize(40)]
+    chain = [ops.Decode(order="bgr"), ops.Resize(40, antialias=False)]
     with ar.Reader([{"data": data}] * 4, chain, batch_size=4, workers=2) as reader:
         [images] = [batch["image"].copy() for batch in reader]
     expected = cv2.resize(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR), (40, 40))

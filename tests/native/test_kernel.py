@@ -139,7 +139,10 @@ def test_a_library_that_rounds_otherwise_keeps_the_resize(monkeypatch):
     monkeypatch.setattr(cv2, "resize", lambda *args, **options: resize(*args, **options) | 1)
     kernel = native.Kernel(native.library(), avx2=False)
     monkeypatch.setattr(native, "kernel", lambda: kernel)
-    chain, data = [ops.Decode(), ops.RandomResizedCrop(20), ops.ToCHW()], jpeg(noise(50, 60))
+    chain, data = (
+        [ops.Decode(), ops.RandomResizedCrop(20, antialias=False), ops.ToCHW()],
+        jpeg(noise(50, 60)),
+    )
     assert_fusion_is_exact(chain, data)
     assert (run(fuse(chain), data) & 1).all()
     assert declined(chain, data) == ""

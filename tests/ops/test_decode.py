@@ -90,10 +90,10 @@ def test_png_colour_types(colour_type, samples, depth):
     values = np.random.default_rng(0).integers(0, 2**depth, (5, 7, samples))
     colours = values[..., :3] if samples > 2 else values[..., [0, 0, 0]]
     expected = colours >> 8 if depth == 16 else colours * 255 // (2**depth - 1)
-    assert np.array_equal(decode(png(values, colour_type, depth)), expected)
+    assert np.array_equal(decode(png(values, colour_type, depth), background=None), expected)
     if samples in (1, 3):
         keyed = png(values, colour_type, depth, [(b"tRNS", b"\0\1" * samples)])
-        assert np.array_equal(decode(keyed), expected)
+        assert np.array_equal(decode(keyed, background=None), expected)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 4, 8])
@@ -102,7 +102,7 @@ def test_png_palettes(depth):
     values = np.random.default_rng(0).integers(0, 2**depth, (5, 7, 1))
     for extra in [], [(b"tRNS", b"\x10\x80")]:
         data = png(values, 3, depth, [(b"PLTE", palette.tobytes()), *extra])
-        assert np.array_equal(decode(data), palette[values[..., 0]])
+        assert np.array_equal(decode(data, background=None), palette[values[..., 0]])
 
 
 def test_deep_grey_tiffs_scale_to_eight_bits():

@@ -47,7 +47,10 @@ files = st.builds(
     st.none() | st.integers(1, 8),
 )
 filters = st.sampled_from(
-    [{"interpolation": name} for name in ("nearest", "bilinear", "bicubic", "area", "lanczos")]
+    [
+        {"interpolation": name, "antialias": False}
+        for name in ("nearest", "bilinear", "bicubic", "area", "lanczos")
+    ]
     + [{"interpolation": name, "antialias": True} for name in ("bilinear", "box", "lanczos")]
     + [{"interpolation": ["bilinear", "bicubic"], "antialias": flag} for flag in (False, True)]
 )

@@ -150,8 +150,8 @@ COVERED = [[0, 100, 250], [10, 20, 30], [40, 100, 200]]
 def test_background_shows_through_alpha(data):
     assert decode(data, background=(0, 100, 250))[0].tolist() == COVERED
     assert decode(data, background=(0, 100, 250), order="bgr")[0, :, ::-1].tolist() == COVERED
-    assert decode(data)[0, 1:].tolist() == RGBA[0, 1:, :3].tolist()
-    assert_fusion_is_exact([ops.Decode(background=255), ops.Resize(4)], data)
+    assert decode(data, background=None)[0, 1:].tolist() == RGBA[0, 1:, :3].tolist()
+    assert_fusion_is_exact([ops.Decode(), ops.Resize(4)], data)
 
 
 @pytest.mark.parametrize(
@@ -161,10 +161,31 @@ def test_background_replaces_a_transparent_colour(samples, depth):
     top = 2**depth - 1
     values = np.dstack([[[top, top - 1]]] * samples)
     data = png(values, samples - 1, depth, [(b"tRNS", struct.pack(">H", top) * samples)])
-    assert decode(data, background=(1, 2, 3))[0].tolist() == [
-        [1, 2, 3],
-        decode(data)[0, 1].tolist(),
+    assert decode(data, background=(1, 2, 99))[0].tolist() == [
+        [1, 2, 99],
+        decode(data, background=None)[0, 1].tolist(),
     ]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        saved(np.dstack([IMAGE, IMAGE[..., 0] * 0]), "TGA"),
+        png(np.array([[[65535, 0], [65535, 65535]]]), 4, 16),
+        png(np.array([[[9], [65535]]]), 0, 16, [(b"tRNS", b"\0\x09")]),
+        saved(np.uint8([[0, 255]]), "GIF", transparency=0),
+        opencv(".tiff", np.float32([[[1, 1, 1, 0], [1, 1, 1, 1]]])),
+    ],
+    ids=["a photo whose alpha is unused", "png16", "keyed", "gif", "float"],
+)
+def test_content_that_vanishes_on_white(data):
+    with pytest.raises(SampleError, match=r"vanishes.*background=None"):
+        decode(data)
+
+
+def test_a_blank_picture_has_nothing_to_lose():
+    for pixel in (0, 0, 0, 0), (255, 255, 255, 255), (255, 255, 255, 100):
+        assert decode(saved(np.full((4, 4, 4), pixel, np.uint8), "PNG")).min() == 255
 
 
 def test_background_in_a_gif_and_in_an_opaque_file():

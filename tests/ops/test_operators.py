@@ -60,7 +60,7 @@ def test_contract(text):
         ("Resize()", "either"),
         ("Resize(8, short=8)", "either"),
         ("Resize(short=(8, 8))", "short"),
-        ("Resize(8, interpolation='box')", "'area'.*not 'box'"),
+        ("Resize(8, interpolation='box', antialias=False)", "'area'.*not 'box'"),
         ("Resize(8, interpolation=[])", "interpolation"),
         ("Resize(8, antialias='yes')", "antialias"),
         ("Resize(8, antialias='fast')", "antialias"),
@@ -121,16 +121,37 @@ def test_bad_samples(text, image, message):
 )
 def test_opencv_filters(name, flag):
     expected = cv2.resize(IMAGE, (13, 9), interpolation=flag)
-    same(run([ops.Resize((9, 13), interpolation=name)], IMAGE), expected)
+    same(run([ops.Resize((9, 13), interpolation=name, antialias=False)], IMAGE), expected)
 
 
 @pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"])
 def test_pillow_filters(name):
-    resize = ops.Resize((9, 13), interpolation=name, antialias=True)
+    resize = ops.Resize((9, 13), interpolation=name)
     expected = np.array(Image.fromarray(IMAGE).resize((13, 9), Image.Resampling[name.upper()]))
     same(run([resize], IMAGE), expected)
     same(run([resize], IMAGE[..., [0, 1, 2, 0]]), expected[..., [0, 1, 2, 0]])
     assert np.abs(run([resize], IMAGE.astype("f")) - expected).mean() < 1
+
+
+def test_the_area_filter_needs_no_other_argument():
+    expected = cv2.resize(IMAGE, (13, 9), interpolation=cv2.INTER_AREA)
+    same(run([ops.Resize((9, 13), interpolation="area")], IMAGE), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "float16", "float64"])
+@pytest.mark.parametrize("name", ["nearest", "bilinear"])
+def test_other_types_are_antialiased_too(dtype, name):
+    resize = ops.Resize((9, 13), interpolation=name)
+    found = run([resize], IMAGE.astype(dtype) * 64)
+    assert found.dtype == dtype
+    assert np.abs(found / 64 - run([resize], IMAGE)).max() <= (name != "nearest") * 1.2
+
+
+def test_overshoot_does_not_wrap_around_and_large_numbers_stay_exact():
+    edge = np.repeat(np.uint16([[0, 65535]]), 8, axis=1)
+    assert (np.diff(run([ops.Resize((1, 9), interpolation="lanczos")], edge)[0, 3:6]) > 0).all()
+    ids = np.int64([[1, 2**40 + 1]])
+    same(run([ops.Resize((1, 4), interpolation="nearest")], ids), ids.repeat(2, axis=1))
 
 
 def test_a_filter_is_drawn_for_each_sample():

@@ -1,5 +1,6 @@
 """Mirrored, joined, rare and costly videos: the right frames, or the true cause."""
 
+import io
 import struct
 import zlib
 
@@ -190,3 +191,16 @@ def test_the_limits_on_a_compressed_header(tmp_path):
     struct.pack_into(">II", data, data.index(b"stsz") + 8, 1, 3_000_000)
     with pytest.raises(SampleError, match=r"lists 3,000,000 frames.*16 for each byte"):
         Video(with_compressed_header(data))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "GIF"])
+def test_transparent_frames_are_laid_on_the_background(kind):
+    frames = [Image.new("RGBA", (8, 8)) for _ in range(3)]
+    for number, frame in enumerate(frames):
+        frame.putpixel((number, 0), (0, 0, 0, 255))
+    frames[0].save(file := io.BytesIO(), kind, save_all=True, append_images=frames[1:])
+    for options, ground in ({}, 255), ({"background": 90}, 90):
+        clip = ops.DecodeClip(3, **options)({"data": file.getvalue()}, Context(0))["image"]
+        assert (clip[0, 0, 0].max(), np.unique(clip[:, 1:]).tolist()) == (0, [ground])
+    with pytest.raises(SampleError, match="vanishes"):
+        ops.DecodeClip(3, background=0)({"data": file.getvalue()}, Context(0))

@@ -4,22 +4,44 @@ from __future__ import annotations
 
 import functools
 import logging
-from typing import TypeAlias
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...base.arrays import Array
-from ...base.errors import SampleError
+from ...base.errors import ConfigError, SampleError
 
 Colour: TypeAlias = tuple[int, int, int]
+Background: TypeAlias = int | Sequence[int] | None
 
 NEARLY_BLACK = 16
 _OVERSHOOT = 1.5  # Resampling and sharpening leave floats somewhat above white.
+_FAINT, _PLAIN = 8, 32  # Differences of level that are hardly seen, and plainly.
 _log = logging.getLogger("asyncreader")
 
 
-def to_rgb(samples: Array, background: Colour | None, white: int | None = None) -> Array:
-    """`samples` are grey or RGB, perhaps with alpha last. `white` is what the file says it is."""
+def background_colour(given: Any) -> Colour | None:
+    """From the argument `background`."""
+    if given is None:
+        return None
+    levels = list(given) if isinstance(given, list | tuple | np.ndarray) else [given] * 3
+    if len(levels) != 3 or not all(isinstance(n, Integral) and 0 <= int(n) < 256 for n in levels):
+        raise ConfigError(
+            "background must be a whole number from 0 to 255, three of them, or None, "
+            f"not {given!r}."
+        )
+    return int(levels[0]), int(levels[1]), int(levels[2])
+
+
+def to_rgb(
+    samples: Array, background: Colour | None, white: int | None = None, *, may_fade: bool = False
+) -> Array:
+    """`samples` are grey or RGB, perhaps with alpha last. `white` is what the file says it is.
+
+    A video's frame `may_fade` out altogether, whatever colours it stores.
+    """
     samples = np.atleast_3d(samples)
     has_alpha = samples.shape[2] in (2, 4)
     colours = samples[..., :-1] if has_alpha else samples
@@ -31,7 +53,29 @@ def to_rgb(samples: Array, background: Colour | None, white: int | None = None) 
     opaque = white or (1 if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max)
     alpha = np.clip(np.nan_to_num(samples[..., -1:].astype(np.float32)) / opaque, 0, 1)
     blend = rgb * alpha + np.asarray(background, np.float32) * (1 - alpha)
-    return np.asarray(np.rint(blend), np.uint8)
+    laid = np.asarray(np.rint(blend), np.uint8)
+    if is_only(laid, background):
+        check_nothing_vanished(background, alpha * 255, *([] if may_fade else [rgb]))
+    return laid
+
+
+def is_only(image: Array, colour: Colour) -> bool:
+    """Whether nothing else is to be seen. The middle row settles it for nearly every picture."""
+    return all(
+        (np.abs(extreme.astype(int) - colour) <= _FAINT).all()
+        for part in (image[len(image) // 2][None], image)
+        for extreme in (part.min(0).min(0), part.max(0).max(0))
+    )
+
+
+def check_nothing_vanished(background: Colour, *layers: Array) -> None:
+    """For a picture that shows only the background: its `layers` must be as blank."""
+    if any(np.ptp(layer, axis=(0, 1)).max() >= _PLAIN for layer in layers):
+        other = 0 if sum(background) > 382 else 255
+        raise SampleError(
+            f"the picture is transparent, and its content vanishes on the background {background}. "
+            f"Decode it with background={other}, or with background=None for the stored colours"
+        )
 
 
 def _eight_bits(values: Array, white: int | None) -> Array:

@@ -22,7 +22,7 @@ from PIL import Image
 from ...base.arrays import Array
 from ...base.errors import SampleError
 from . import limits, png
-from .depth import NEARLY_BLACK, Colour, to_rgb
+from .depth import NEARLY_BLACK, Colour, check_nothing_vanished, is_only, to_rgb
 from .formats import corrupt, format_of, pillow_plugin, unsupported
 from .headers import exif_orientation, truncated, xmp_orientation
 from .jpeg2000_limits import check_jpeg2000
@@ -179,8 +179,9 @@ class PillowFile:
             picture.info.pop("transparency", None)
         elif self.format == "PNG" and picture.mode in ("1", "L"):  # Pillow scales only the pixels.
             picture.info["transparency"] = min(255, key * 255 // (2**bits - 1))
+        layer = None
         if background and picture.has_transparency_data:
-            layer = picture.convert("RGBA")
+            layer = picture if picture.mode == "RGBA" else picture.convert("RGBA")
             picture = Image.new("RGB", layer.size, background)
             picture.paste(layer, mask=layer)
         image = from_picture(picture if picture.mode == "RGB" else picture.convert("RGB"))
@@ -191,7 +192,9 @@ class PillowFile:
         if deep and (key or image.max() < NEARLY_BLACK):
             samples = opencv_samples(self._bare)
             if samples is not None and samples.dtype == np.uint16:
-                return to_rgb(samples, background)
+                return to_rgb(samples, None if layer is None else background)
+        if background and layer is not None and is_only(image, background):
+            check_nothing_vanished(background, np.asarray(layer))
         return image
 
     def _bits(self) -> int:
@@ -218,8 +221,10 @@ class PillowFile:
                 white = white or int(np.iinfo(grey.dtype).max)
                 grey = white - grey
         image = to_rgb(grey, None, white)
-        if key is not None:
+        if background and key is not None:
             image[grey == key] = background
+            if is_only(image, background):
+                check_nothing_vanished(background, (grey == key) * 255)
         return image
 
     @contextlib.contextmanager

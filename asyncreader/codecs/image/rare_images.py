@@ -85,6 +85,7 @@ class RareTiff:
             self._layout = f"{tags.get(277, 1)} × {bits} bits a pixel and compression {compression}"
             # OpenCV misreads separate planes and other colour models, and hides errors in 8 bits.
             self._plain = bits > 8 and tags.get(284, 1) == 1 and tags.get(262) in (1, 2)
+            self._has_alpha = tags.get(338) != (0,)  # That is another band, such as infrared.
             strips = zip(tags.get(273, ()), tags.get(279, ()), strict=False)
             if any(start + length > len(data) for start, length in strips):
                 raise truncated("TIFF")
@@ -95,7 +96,7 @@ class RareTiff:
             samples = as_stored(samples, self.orientation)
         if samples is None or samples.shape[:2] != (self.height, self.width):
             raise unsupported(f"this kind of TIFF, with {self._layout},")
-        return to_rgb(samples, background)
+        return to_rgb(samples, background if self._has_alpha else None)
 
 
 def as_stored(upright: Array, orientation: int) -> Array:

@@ -24,6 +24,7 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...base.errors import ConfigError, SampleError
+from ..image.depth import Background, background_colour
 from .containers import breaks_are_joins, check_complete
 from .frame_table import REORDER, BrokenPacket, FrameTable, from_decoding, from_packets, whole
 from .video_stream import VideoStream
@@ -45,14 +46,21 @@ class Video:
 
     `len(video)` is the true number of frames, and `header_frames` what the file claims, or 0.
     `fps` is the average rate. `duration` is in units of `time_base` seconds, or None.
-    `upright=False` ignores the rotation or mirroring that the file states.
+    `upright=False` ignores the rotation or mirroring that the file states. `background` shows
+    through transparent pixels, as for `Decode`.
     """
 
-    def __init__(self, file: str | os.PathLike[str] | bytes, *, upright: bool = True) -> None:
+    def __init__(
+        self,
+        file: str | os.PathLike[str] | bytes,
+        *,
+        upright: bool = True,
+        background: Background = 255,
+    ) -> None:
         self.require()
         self._av: Any = importlib.import_module("av")
         self._file = file if isinstance(file, bytes) else os.fspath(file)
-        self._upright = upright
+        self._upright, self._background = upright, background_colour(background)
         self._opened: VideoStream | None = None
         try:
             with self._blame():
@@ -141,7 +149,7 @@ class Video:
 
     def _open(self) -> VideoStream:
         self.close()
-        self._opened = VideoStream(self._file, self._size, self._upright)
+        self._opened = VideoStream(self._file, self._size, self._upright, self._background)
         return self._opened
 
     def _find_table(self) -> FrameTable:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...base.errors import SampleError
+from ..image.depth import Colour, to_rgb
 
 # A fixed list, since FFmpeg also opens playlists, which name other files and servers, and text.
 _FORMATS = """
@@ -36,11 +37,13 @@ _AS_STORED = (1, 0, 0, 1)
 class VideoStream:
     """At the start of the file. `stream` and `decoder` are PyAV's."""
 
-    def __init__(self, file: str | bytes, size: int, upright: bool) -> None:
+    def __init__(
+        self, file: str | bytes, size: int, upright: bool, background: Colour | None
+    ) -> None:
         self._av: Any = importlib.import_module("av")
         self._upright, self._matrix = upright, _AS_STORED
         self._allowed = _PIXELS_ALWAYS_ALLOWED + _PIXELS_PER_BYTE * size
-        self._decoded = 0
+        self._decoded, self._background = 0, background
         self._converter = self._av.video.reformatter.VideoReformatter()
         self.container = self._open(file)
         try:
@@ -121,8 +124,7 @@ class VideoStream:
 
     def pixels(self, frame: Any) -> Array:
         """Of the frame that `decode` has just given."""
-        size = self._width or None, self._height or None
-        image: Array = self._converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
+        image = self._rgb(frame)
         matrix = (self._display_matrix(frame) or self._matrix) if self._upright else _AS_STORED
         a, b, c, d = matrix
         if abs(b) > abs(a):
@@ -130,6 +132,15 @@ class VideoStream:
         elif a >= 0 and d >= 0:
             return image
         return np.ascontiguousarray(image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+    def _rgb(self, frame: Any) -> Array:
+        size, form = (self._width or None, self._height or None), frame.format
+        if self._background and (form.has_palette or any(c.is_alpha for c in form.components)):
+            rgba = self._converter.reformat(frame, *size, "rgba", threads=1).to_ndarray()
+            if rgba[..., 3].min() < 255:
+                return to_rgb(rgba, self._background, may_fade=True)
+        image: Array = self._converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
+        return image
 
     def _display_matrix(self, frame: Any) -> tuple[int, int, int, int] | None:
         """(a, b, c, d): the pixel at (x, y) is shown at (ax + cy, bx + dy)."""

@@ -137,7 +137,7 @@ def _check(head: Sequence[Any]) -> None:
             )
         resize = op if isinstance(op, Resize) else getattr(op, "_resize", None)
         if resize is not None and not set(resize._resampler.filters) <= set(native.FILTERS):
-            raise refuse_decoding("the filter must be bilinear, or bicubic with antialias=True")
+            raise refuse_decoding("the filter must be bilinear, or bicubic with antialiasing")
     runs = group_geometry(head[1:])
     if any(run.resizes or run._pad is not None for run in runs[:-1]):
         raise refuse_decoding("the device resizes once, and pads once, after that")

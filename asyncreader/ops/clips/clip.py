@@ -10,6 +10,7 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...base.errors import SampleError
+from ...codecs.image.depth import Background, background_colour
 from ...codecs.video.video import Video, within
 from ...data.context import Context, Sample
 from ..base import arguments as check
@@ -39,9 +40,10 @@ class FrameFolder:
         count: int | None = None,
         pattern: str = "img_{:05}.jpg",
         upright: bool = True,
+        background: Background = 255,
     ) -> None:
         self._path, self._ctx, self._pattern = os.fspath(path), ctx, pattern
-        self._decode = Decode(upright=upright)
+        self._decode = Decode(upright=upright, background=background)
         self._names = _list_images(self._path) if count is None else []
         self._count = len(self._names) if count is None else count
         if self._count < 1:
@@ -98,12 +100,19 @@ class DecodeClip(BuiltIn):
     deterministic = True
 
     def __init__(
-        self, frames: int, *, stride: int | None = None, random: bool = False, upright: bool = True
+        self,
+        frames: int,
+        *,
+        stride: int | None = None,
+        random: bool = False,
+        upright: bool = True,
+        background: Background = 255,
     ) -> None:
         self.frames = check.whole("frames", frames)
         self.stride = None if stride is None else check.whole("stride", stride)
         self.random = bool(random)
         self.upright = upright
+        self.background = background_colour(background)
         self.deterministic = not random
 
     def choose(self, count: int, ctx: Context) -> Sequence[int]:
@@ -123,11 +132,13 @@ class DecodeClip(BuiltIn):
         if data is None and path is None:
             raise SampleError(f'{self!r} needs "path" or "data", but got {list(sample)}.')
         if data is None and os.path.isdir(sample["path"]):
-            folder = FrameFolder(sample["path"], ctx, upright=self.upright)
+            folder = FrameFolder(
+                sample["path"], ctx, upright=self.upright, background=self.background
+            )
             frames = folder.read(self.choose(len(folder), ctx))
         else:
             file = sample["path"] if data is None else bytes(memoryview(data))
-            with Video(file, upright=self.upright) as video:
+            with Video(file, upright=self.upright, background=self.background) as video:
                 frames = video.read(self.choose(len(video), ctx))
         sample["image"] = np.stack(frames)
         return sample

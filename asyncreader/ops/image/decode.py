@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ... import native
 from ...base.arrays import Array
 from ...base.errors import SampleError
 from ...codecs.image import jpeg
-from ...codecs.image.depth import Colour
+from ...codecs.image.depth import Background, background_colour
 from ...codecs.image.headers import JPEG_START, JpegHeader, read_jpeg_header
 from ...codecs.image.limits import MAX_PIXELS, check_pixels
 from ...codecs.image.pillow import ImageFile, open_image
@@ -65,9 +63,8 @@ class Decode(BuiltIn):
     """Turns the bytes in "data" into "image": uint8, (height, width, 3).
 
     `order` is "rgb" or "bgr". `upright=False` ignores the file's orientation. `strict=True` refuses
-    damage that viewers pass over.
-    `background` is the grey level or (red, green, blue) that shows through transparent pixels.
-    Without it, alpha is dropped.
+    damage that viewers pass over. `background` is the grey level or (red, green, blue) that shows
+    through transparent pixels. With None, alpha is dropped and the stored colours show.
     """
 
     deterministic = True
@@ -79,13 +76,13 @@ class Decode(BuiltIn):
         upright: bool = True,
         max_pixels: int = MAX_PIXELS,
         strict: bool = False,
-        background: int | Sequence[int] | None = None,
+        background: Background = 255,
     ) -> None:
         self.order = check.one_of("order", order, ("rgb", "bgr"))
         self.upright = upright
         self.max_pixels = check.whole("max_pixels", max_pixels)
         self.strict = strict
-        self.background = None if background is None else _colour(background)
+        self.background = background_colour(background)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         sample["image"], _ = self._read(sample, ctx, _WHOLE, PACKED_BYTES, None)
@@ -143,13 +140,6 @@ def _record_path(ctx: Context | None, declined: str) -> None:
     """For the statistics. A `Decode` draws nothing, so a caller may give it no context."""
     if ctx is not None:
         ctx._declined = declined
-
-
-def _colour(value: Any) -> Colour:
-    levels = list(value) if check.is_series(value) else [value] * 3
-    if len(levels) != 3 or not all(isinstance(n, Integral) and 0 <= int(n) < 256 for n in levels):
-        raise check.refuse("background", "a whole number from 0 to 255, or three of them", value)
-    return int(levels[0]), int(levels[1]), int(levels[2])
 
 
 class Encoded:

@@ -23,7 +23,7 @@ from .resample import Resampler, resize
 class Resize(ImageOperator):
     """Resizes to `size`, or so that the shorter side is `short` and the longer at most `long`.
 
-    The filters are OpenCV's, or Pillow's with `antialias=True`. Given several, each sample
+    The filters are Pillow's, or OpenCV's with `antialias=False`. Given several, each sample
     draws one. A subclass may override `output_size`.
     """
 
@@ -37,7 +37,7 @@ class Resize(ImageOperator):
         short: int | Setting | None = None,
         long: int | None = None,
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: bool = False,
+        antialias: bool = True,
     ) -> None:
         if long is not None:
             self._long = check.whole("long", long)
@@ -139,7 +139,7 @@ class RandomResizedCrop(Crop):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: bool = False,
+        antialias: bool = True,
     ) -> None:
         super().__init__(size)
         self.scale = check.span("scale", scale)

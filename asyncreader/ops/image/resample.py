@@ -1,4 +1,4 @@
-"""Resizing, with OpenCV's filters or Pillow's. The native kernel has three of them too."""
+"""Resizing, with Pillow's filters or OpenCV's. The native kernel has three of them too."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ...codecs.image.pillow import from_picture, to_picture
 from ...data.context import Context
 from ...native import PACKED_BYTES, Filter, Geometry
 from ..base.arguments import is_series, one_of, refuse
-from ..base.builtin import below
+from ..base.builtin import below, fill_values
 from .render import render
 
 _OPENCV = {
@@ -45,8 +45,11 @@ class Resampler:
         if not len(names):
             raise refuse("interpolation", "a filter's name, or several", interpolation)
         label = f"With antialias={antialias!r}, interpolation"
-        known = _PILLOW if antialias else _OPENCV
-        self.filters = [(one_of(label, name, known), bool(antialias)) for name in names]
+        known = [*_PILLOW, "area"] if antialias else _OPENCV
+        # "area" is OpenCV's alone, and averages every pixel by its nature.
+        self.filters = [
+            (one_of(label, name, known), bool(antialias) and name != "area") for name in names
+        ]
 
     def pick(self, ctx: Context) -> Filter:
         filters = self.filters
@@ -77,7 +80,7 @@ def _opencv(image: Array, height: int, width: int, name: str) -> Array:
 
 def _pillow(image: Array, height: int, width: int, name: str) -> Array:
     if image.dtype not in (np.uint8, np.float32):
-        raise SampleError(f"An antialiased resize takes uint8 or float32, not {image.dtype}.")
+        return _pillow_for_other_types(image, height, width, name)
     if image.shape[2:] == (3,) and image.dtype == np.uint8:
         return from_picture(to_picture(image).resize((width, height), _PILLOW[name]))
     if image.ndim == 2:
@@ -86,3 +89,19 @@ def _pillow(image: Array, height: int, width: int, name: str) -> Array:
     # Plane by plane, since Pillow has no float RGB and would take a fourth channel for alpha.
     planes = [_pillow(image[..., c], height, width, name) for c in range(image.shape[2])]
     return np.stack(planes, axis=2)
+
+
+def _pillow_for_other_types(image: Array, height: int, width: int, name: str) -> Array:
+    if name == "nearest":
+        rows, columns = map(_nearest_places, image.shape[:2], (height, width))
+        return np.asarray(image[rows][:, columns])
+    if image.dtype.kind != "f" and image.dtype.itemsize > 2:
+        raise SampleError(
+            f"An image of {image.dtype} can be resized only with interpolation='nearest'."
+        )
+    return fill_values(_pillow(image.astype(np.float32), height, width, name), image.dtype)
+
+
+def _nearest_places(old: int, new: int) -> Array:
+    places = Image.fromarray(np.arange(old, dtype=np.int32)[None])
+    return np.asarray(np.asarray(places.resize((new, 1), _PILLOW["nearest"]))[0])

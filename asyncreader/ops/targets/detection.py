@@ -39,7 +39,7 @@ class Letterbox(Padded):
         position: str = "center",
         fill: float | Sequence[float] = 114,
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: bool = False,
+        antialias: bool = True,
     ) -> None:
         fit = _Fit(size, interpolation=interpolation, antialias=antialias)
         self._parts = fit, Pad(size, position=position, fill=fill)
@@ -57,7 +57,7 @@ class ScaleJitter(Resize):
         *,
         scale: Sequence[float] = (0.1, 2.0),
         interpolation: str | Sequence[str] = "bilinear",
-        antialias: bool = False,
+        antialias: bool = True,
     ) -> None:
         super().__init__(size, interpolation=interpolation, antialias=antialias)
         self.scale = check.span("scale", scale)

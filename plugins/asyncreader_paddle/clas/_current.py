@@ -134,7 +134,7 @@ def _transforms(dataset: Section) -> list[Any]:
             "MultiScaleDataset needs a RandCropImage, ResizeImage or CropImage with a size.",
             "transform_ops",
         )
-    return [*(transforms or [ops.Decode()]), ops.ToCHW()]
+    return [*(transforms or [ops.Decode(background=None)]), ops.ToCHW()]
 
 
 def _source(dataset: Section, multi_label: bool) -> Any:

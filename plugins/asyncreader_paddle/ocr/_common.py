@@ -24,6 +24,7 @@ class DecodeImage(DeterministicOp):
         self._decode = ops.Decode(
             order="rgb" if mode == "RGB" else "bgr",
             upright=not given.boolean("ignore_orientation", False),
+            background=None,
         )
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:

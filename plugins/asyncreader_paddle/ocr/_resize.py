@@ -120,7 +120,8 @@ class DetResizeForTest(DeterministicOp):
             image = np.pad(image, [*((0, max(0, 32 - side)) for side in source), (0, 0)])
         height, width = image.shape[:2]
         rows, columns = self._output_size(height, width)
-        sample["image"] = ops.Resize((rows, columns))({"image": image}, ctx)["image"]
+        resize = ops.Resize((rows, columns), antialias=False)
+        sample["image"] = resize({"image": image}, ctx)["image"]
         sample["shape"] = np.array([*source, rows / height, columns / width], np.float64)
         return sample
 

@@ -23,14 +23,20 @@ _DENSE_VIEWS = 10
 
 def _open(sample: Sample, *, upright: bool = True) -> ops.Video:
     data = sample.get("data")
-    return ops.Video(os.fspath(sample["path"]) if data is None else data, upright=upright)
+    file = os.fspath(sample["path"]) if data is None else data
+    return ops.Video(file, upright=upright, background=None)
 
 
 class FrameDecoder:
     def read(self, sampler: Sampler, sample: Sample, ctx: Context) -> Clip:
         pattern = sample.get("suffix", FRAME_PATTERN)
         folder = ops.FrameFolder(
-            sample["path"], ctx, count=sample["frames_len"], pattern=pattern, upright=False
+            sample["path"],
+            ctx,
+            count=sample["frames_len"],
+            pattern=pattern,
+            upright=False,
+            background=None,
         )
         return Clip(folder.read(sampler.choose(len(folder), ctx)))
 
