@@ -38,7 +38,7 @@ _JSON_ADVICE = _FENCE | {
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Loader(_SafeLoader):  # type: ignore[misc]
+class _YamlLoader(_SafeLoader):  # type: ignore[misc]
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             # One such as 1:2:3:… is in base 60, and takes time by the square of its length.
@@ -52,7 +52,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
 
 
 # `yaml.dump` writes tuples so, and they are only data.
-_Loader.add_constructor(
+_YamlLoader.add_constructor(
     "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, True)
 )
 
@@ -121,7 +121,7 @@ def parse_yaml(
 ) -> Any:
     try:
         _check_expansion(text, name, max_nodes, max_bytes)
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _YamlLoader)
     except yaml.MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
         line = mark.line + 1 if mark else 1
@@ -154,7 +154,7 @@ def _check_expansion(text: str, name: str, max_nodes: int, max_bytes: int) -> No
     unclosed: list[tuple[str | None, int, int]] = []
     heights, lines = [0], text.split("\n")
     count = characters = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, _YamlLoader):
         height = 0
         where = f"{name}:{event.start_mark.line + 1}" if event.start_mark else name
         if isinstance(event, yaml.AliasEvent):

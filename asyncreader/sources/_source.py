@@ -84,7 +84,7 @@ class Source:
     def columns(self, indices: NDArray[np.int64]) -> dict[str, Any] | None:
         """Many records at once, if the source is one of ours and they all name local files."""
         ours = type(self.given).__module__.startswith("asyncreader")
-        gather = getattr(self.given, "_columns", None) if ours else None
+        gather = getattr(self.given, "gather_columns", None) if ours else None
         if gather is None or (found := gather(indices)) is None:
             return None
         paths, others = found

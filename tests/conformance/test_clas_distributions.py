@@ -8,7 +8,7 @@ import pytest
 
 import asyncreader as ar
 from asyncreader.config import Section
-from asyncreader_paddle.clas._mixes import Mixes
+from asyncreader_paddle.clas._mixes import MixBuilder
 from tests.conformance.test_clas_golden import build, decoded, golden
 
 pytestmark = pytest.mark.usefixtures("reference")
@@ -61,7 +61,7 @@ def erasers(case):
 
 def mixes(case):
     given = case["input"]
-    builder = Mixes(legacy=case["dialect"] != "paddleclas", classes=given.get("class_num"))
+    builder = MixBuilder(legacy=case["dialect"] != "paddleclas", classes=given.get("class_num"))
     [op] = builder.build([Section(case["op"])])
     labels = np.arange(given["batch"])
     images = np.ones((1, 1, given["height"], given["width"]), "f") * labels[:, None, None, None]

@@ -12,7 +12,7 @@ from asyncreader.config import Section
 from asyncreader.ops._plan import fuse
 from asyncreader.ops.augment import recipes
 from asyncreader_paddle import clas
-from asyncreader_paddle.clas._transforms import Transforms
+from asyncreader_paddle.clas._transforms import TransformBuilder
 from tests.clas.configs import current, legacy, rows_of, steps_of, write_list
 from tests.conformance import REFERENCE
 
@@ -26,7 +26,7 @@ def golden(name):
 
 
 def build(entries, dialect="paddleclas", layout=None):
-    builder = Transforms(legacy=dialect == "paddleclas-2020", layout=layout)
+    builder = TransformBuilder(legacy=dialect == "paddleclas-2020", layout=layout)
     return builder.build(Section({"ops": entries}).sections("ops"))
 
 

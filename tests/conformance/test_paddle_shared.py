@@ -8,7 +8,7 @@ import pytest
 
 import asyncreader as ar
 from asyncreader import config, sources
-from asyncreader_paddle._shared import DistributedBatchSampler, Loader
+from asyncreader_paddle._shared import DistributedBatchSampler, PaddleLoader
 from tests.conformance import ROOT
 from tests.sources.test_image_list import touch
 
@@ -47,7 +47,9 @@ def test_tensors_share_the_batchs_memory_and_keep_it():
     paddle = pytest.importorskip("paddle")
     records = [{"image": np.full((64, 64), n, np.float32), "n": n, "name": "x"} for n in range(40)]
     reader = ar.Reader(records, [], batch_size=2, workers=1)
-    loader = Loader(reader, lambda b: [b["image"], b["n"][:, None], b["image"][:, ::-1], b["name"]])
+    loader = PaddleLoader(
+        reader, lambda b: [b["image"], b["n"][:, None], b["image"][:, ::-1], b["name"]]
+    )
     kept = []
     for image, label, flipped, names in loader:
         assert image.data_ptr() == loader.batch["image"].ctypes.data

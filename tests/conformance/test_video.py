@@ -14,7 +14,7 @@ from asyncreader_paddle import video
 from asyncreader_paddle._shared import DistributedBatchSampler
 from asyncreader_paddle.video._frames import DecodeSampler, Sampler, VideoDecoder
 from asyncreader_paddle.video._geometry import MultiScaleCrop
-from asyncreader_paddle.video._multigrid import MultigridSampler, Stage
+from asyncreader_paddle.video._multigrid import MultigridSampler, MultigridShape
 from asyncreader_paddle.video._pipeline import build_mix
 from tests.conformance import REFERENCE
 
@@ -90,7 +90,7 @@ def test_distributed_batch_sampler(cases):
         order = case["shuffle"], case["drop_last"]
         for sampler in (
             DistributedBatchSampler(case["batch_size"], *order),
-            MultigridSampler([Stage([case["batch_size"]], {})], *order),
+            MultigridSampler([MultigridShape([case["batch_size"]], {})], *order),
         ):
             steps = sampler.steps(case["n"], case["epoch"], 0, case["rank"], case["world"])
             assert [step.indices.tolist() for step in steps] == case["batches"]
@@ -98,7 +98,7 @@ def test_distributed_batch_sampler(cases):
 
 def test_short_sampler(cases):
     for case in cases["short_sampler"]:
-        sampler = MultigridSampler([Stage(case["batch_sizes"], {})])
+        sampler = MultigridSampler([MultigridShape(case["batch_sizes"], {})])
         steps = sampler.steps(case["n"], case["epoch"], 0, case["rank"], case["world"])
         assert [step.indices.tolist() for step in steps] == case["batches"]
         assert [step.settings["short_cycle_step"] for step in steps] == case["steps"]

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import asyncreader as ar
-from asyncreader_paddle._shared import Loader, reader_options
+from asyncreader_paddle._shared import PaddleLoader, reader_options
 
 
 def make_loader(*transforms, workers=0, tensors=False, **options):
@@ -17,7 +17,9 @@ def make_loader(*transforms, workers=0, tensors=False, **options):
     records = [{"n": n} for n in range(5)]
     options = reader_options(options, train=True, batch_size=2, workers=workers)
     reader = ar.Reader(records, [*transforms, stamp], **options)
-    return Loader(reader, lambda batch: (batch["n"], batch["epoch"], batch["pid"]), tensors=tensors)
+    return PaddleLoader(
+        reader, lambda batch: (batch["n"], batch["epoch"], batch["pid"]), tensors=tensors
+    )
 
 
 def column(batches, index):

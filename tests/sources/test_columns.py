@@ -10,7 +10,7 @@ from tests.sources.test_image_list import parse, touch
 
 def assert_equals_indexing(source):
     for indices in ([], [0], [2, 0, 2, 1, -1]):
-        paths, columns = source._columns(np.array(indices, np.int64))
+        paths, columns = source.gather_columns(np.array(indices, np.int64))
         records = [source[index] for index in indices]
         assert paths == [os.fsencode(record.pop("path")) for record in records]
         assert all(type(path) is bytes for path in paths)
@@ -51,6 +51,6 @@ def test_urls_and_subclasses_are_left_to_indexing(tmp_path):
 
     both = np.arange(2)
     mixed = parse(tmp_path, "a.jpg 1\ns3://bucket/b.jpg 2\n")
-    assert mixed._columns(both) is None and Relabelled(mixed)._columns(both) is None
-    assert ImageList(mixed.path, "s3://bucket")._columns(both[:1]) is None
-    assert Own(mixed.path, check_root=False)._columns(both[:1]) is None
+    assert mixed.gather_columns(both) is None and Relabelled(mixed).gather_columns(both) is None
+    assert ImageList(mixed.path, "s3://bucket").gather_columns(both[:1]) is None
+    assert Own(mixed.path, check_root=False).gather_columns(both[:1]) is None

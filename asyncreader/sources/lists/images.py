@@ -77,7 +77,7 @@ class Images(Sequence[Sample]):
             return {"path": path}
         return {"path": path, "label": self._labels[index]}
 
-    def _columns(self, indices: NDArray[np.int64]) -> Columns | None:
+    def gather_columns(self, indices: NDArray[np.int64]) -> Columns | None:
         """Many records at once: their encoded paths, and their other fields by column.
 
         None where only indexing gives the right records.

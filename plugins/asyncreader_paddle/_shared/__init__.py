@@ -7,22 +7,22 @@ from ._job import (
     reader_options,
     trainer_seed,
 )
-from ._loader import Loader
+from ._loader import PaddleLoader
 from ._operators import Array, Box, CropImage, DeterministicOp, KeepKeys, Op, Sample, run_operators
-from ._sampler import DistributedBatchSampler, Steps, derived_seed, permutation
+from ._sampler import CountedSteps, DistributedBatchSampler, derived_seed, permutation
 from .read import literal, with_literals
 
 __all__ = [
     "Array",
     "Box",
+    "CountedSteps",
     "CropImage",
     "DeterministicOp",
     "DistributedBatchSampler",
     "KeepKeys",
-    "Loader",
     "Op",
+    "PaddleLoader",
     "Sample",
-    "Steps",
     "TrainerSeededReader",
     "derived_seed",
     "environment_count",

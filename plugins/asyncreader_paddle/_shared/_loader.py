@@ -17,7 +17,7 @@ import asyncreader as ar
 _log = logging.getLogger("asyncreader.samples")
 
 
-class Loader:
+class PaddleLoader:
     """Gives a reader's batches as `layout` lists them. Each pass is the next epoch.
 
     Arrays become Paddle tensors on `place` (by default Paddle's current device) if the program
@@ -67,8 +67,8 @@ class Loader:
     def __len__(self) -> int:
         return len(self.reader)
 
-    def __iter__(self) -> _Pass:
-        return _Pass(self)
+    def __iter__(self) -> _LoaderPass:
+        return _LoaderPass(self)
 
     __aiter__ = __call__ = __iter__
 
@@ -95,10 +95,10 @@ class Loader:
         return [_to_tensor(paddle, field, self._place) for field in fields]
 
 
-class _Pass(Iterator[list[Any]], AsyncIterator[list[Any]]):
+class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
     """Starts at the first request, of either kind. A cancelled wait would end a generator."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: PaddleLoader) -> None:
         self._loader = loader
         self._batches: Any = None
 
@@ -126,7 +126,7 @@ class _Pass(Iterator[list[Any]], AsyncIterator[list[Any]]):
         return self._batches
 
     @contextlib.contextmanager
-    def _watched(self) -> Iterator[Loader]:
+    def _watched(self) -> Iterator[PaddleLoader]:
         if (loader := self._loader)._error is not None:
             raise loader._error
         try:

@@ -24,7 +24,7 @@ def permutation(size: int, seed: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Steps:
+class CountedSteps:
     """Steps whose number is known without working out their order."""
 
     count: int
@@ -48,7 +48,7 @@ class DistributedBatchSampler:
     shuffle: bool = False
     drop_last: bool = False
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         return self.deal(size, epoch, rank, world_size)
 
     def deal(
@@ -59,7 +59,7 @@ class DistributedBatchSampler:
         world_size: int,
         choose: Callable[[], Array] | None = None,
         settings: Sequence[Mapping[str, Any]] = (),
-    ) -> Steps:
+    ) -> CountedSteps:
         """Over the first `size` samples or those that `choose` gives, with each size's settings."""
         sizes, drop_last = np.ravel(self.batch_size).tolist(), self.drop_last
         share, block = -(-size // world_size), sum(sizes)
@@ -80,4 +80,4 @@ class DistributedBatchSampler:
                 rows = slice(*(done * block + edge for edge in spans[step]))
                 yield ar.Step(indices[rows], padding[rows], settings[step] if settings else None)
 
-        return Steps(count, make)
+        return CountedSteps(count, make)

@@ -10,7 +10,7 @@ import asyncreader as ar
 from asyncreader.config import Section, load
 
 from .._shared import KeepKeys
-from .._shared.proposals.annotations import Annotations
+from .._shared.proposals.annotations import ProposalAnnotations
 from .._shared.proposals.features import DecodeFeature, usual_channels
 from .._shared.proposals.labels import LABELS, ProposalLabels
 
@@ -33,7 +33,7 @@ def _arguments(config: Section, mode: str, options: Mapping[str, Any]) -> dict[s
     owner, key = (section, "filelist") if mode == "infer" else (model, "anno_file")
     path, subset = owner.string(key), None if mode == "infer" else section.string("subset")
     with owner.blame(key):
-        source = Annotations(path, subset, features, numbered=numbered)
+        source = ProposalAnnotations(path, subset, features, numbered=numbered)
     channels = usual_channels(source.some_paths(), model.integer("feat_dim", None))
     transforms: list[Any] = [DecodeFeature(tscale, channels), KeepKeys(_FIELDS[mode])]
     if mode != "infer":

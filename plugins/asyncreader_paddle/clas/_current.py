@@ -14,10 +14,10 @@ from asyncreader.config import Section
 
 from .._shared import TrainerSeededReader, rank_and_world_size, read, reader_options
 from ._errors import ModeException, SampleNumException
-from ._mixes import Mixes
+from ._mixes import MixBuilder
 from ._samplers import MultiScaleSampler, RASampler
 from ._sources import LooseImages, MultiLabelList, Relabelled, image_list
-from ._transforms import Transforms
+from ._transforms import TransformBuilder
 
 _MODES = ("Train", "Eval", "Test", "Gallery", "Query", "UnLabelTrain")
 
@@ -77,7 +77,9 @@ def infer_reader(config: Section, options: Mapping[str, Any]) -> ar.Reader:
     if config.get("Infer") is None:
         raise ModeException(f"{config.where('Infer')}: is missing, and the mode infer needs it.")
     section = config.section("Infer")
-    transforms = Transforms(legacy=False, layout="bytes").build(section.sections("transforms"))
+    transforms = TransformBuilder(legacy=False, layout="bytes").build(
+        section.sections("transforms")
+    )
     path, rows = section.string("infer_imgs"), section.integer("batch_size", 1, minimum=1)
     with section.blame("infer_imgs"):
         source = LooseImages(path)
@@ -104,7 +106,7 @@ def _mode_sections(loaders: Section) -> Iterator[Section]:
 
 def _parts(section: Section, classes: int | None) -> list[Any]:
     """The names of the data set and the sampler, the transforms and the mix. No file is read."""
-    dataset, mixes = section.section("dataset"), Mixes(legacy=False, classes=classes)
+    dataset, mixes = section.section("dataset"), MixBuilder(legacy=False, classes=classes)
     return read.together(
         lambda: dataset.choice("name", _DATASETS, unsupported=_OTHER_DATASETS),
         lambda: section.section("sampler").choice(
@@ -125,7 +127,7 @@ def _class_count(config: Section, loaders: Section) -> int | None:
 def _transforms(dataset: Section) -> list[Any]:
     name = str(dataset.get("name"))
     multi_scale, layout = name == "MultiScaleDataset", "bytes" if name in _DATASETS else None
-    builder = Transforms(legacy=False, layout=layout, multi_scale=multi_scale)
+    builder = TransformBuilder(legacy=False, layout=layout, multi_scale=multi_scale)
     transforms = builder.build(dataset.sections("transform_ops", required=False))
     if layout and builder.layout == "chw":
         raise dataset.error("must end in HWC, since the dataset transposes.", "transform_ops")

@@ -11,11 +11,11 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import Loader, run_operators, with_literals
+from .._shared import PaddleLoader, run_operators, with_literals
 from ._current import current_reader
 from ._legacy import legacy_reader
-from ._mixes import Mixes
-from ._transforms import Transforms
+from ._mixes import MixBuilder
+from ._transforms import TransformBuilder
 
 _DIALECTS = ("paddleclas", "paddleclas-2020")
 
@@ -28,7 +28,7 @@ def _rows(batch: Any) -> list[tuple[Any, ...]]:
     return list(zip(batch["image"], *columns, strict=True))
 
 
-class Reader(Loader):
+class Reader(PaddleLoader):
     """The 2020 reader. A batch is a list of (image, label), or (image, label_a, label_b, lam).
 
     `seed` takes the place of `shuffle_seed`. `options` go to `asyncreader.Reader`.
@@ -49,7 +49,7 @@ class Reader(Loader):
         return batches
 
 
-class DataLoader(Loader):
+class DataLoader(PaddleLoader):
     keeps_errors = True  # The training loop takes any error for the end of a pass, and restarts.
 
     def __init__(self, reader: ar.Reader, mix: Any, place: Any) -> None:
@@ -106,8 +106,8 @@ def create_operators(
     """
     given = Section({"params": params, "dialect": dialect})
     legacy = given.choice("dialect", _DIALECTS) == "paddleclas-2020"
-    transforms = Transforms(legacy=legacy, layout=None)
-    transforms.table |= Mixes(legacy=legacy, classes=class_num).table
+    transforms = TransformBuilder(legacy=legacy, layout=None)
+    transforms.table |= MixBuilder(legacy=legacy, classes=class_num).table
     shared = {} if class_num is None else {"class_num": class_num}
     return [_Entry(transforms.build([entry], shared)) for entry in given.sections("params")]
 

@@ -13,10 +13,10 @@ from asyncreader.config import Section
 
 from .._shared import environment_count, reader_options, trainer_seed
 from ._errors import ModeException, ShuffleSeedException
-from ._mixes import Mixes
+from ._mixes import MixBuilder
 from ._samplers import ShardSampler
 from ._sources import LooseImages, image_list
-from ._transforms import Transforms
+from ._transforms import TransformBuilder
 
 SECTIONS = ("TRAIN", "VALID", "TEST")
 
@@ -29,11 +29,11 @@ def legacy_reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.
         raise ModeException(f"{config.where(key)}: is missing, and the mode {mode} needs it.")
     section, train = config.section(key), key == "TRAIN"
 
-    builder = Transforms(legacy=True, layout="bytes")
+    builder = TransformBuilder(legacy=True, layout="bytes")
     transforms = builder.build(section.sections("transforms"))
     mix = []
     if train and config.boolean("use_mix", False):
-        mixes = Mixes(legacy=True, classes=None, channels_last=builder.layout == "hwc")
+        mixes = MixBuilder(legacy=True, classes=None, channels_last=builder.layout == "hwc")
         mix = mixes.build(section.sections("mix"))
 
     given = dict(options)

@@ -11,7 +11,7 @@ from asyncreader.config import Section
 from .._shared.read import build_all, typed
 
 
-class Mixes:
+class MixBuilder:
     """The 2020 dialect (`legacy`) gives pairs of labels, and the current one soft targets."""
 
     def __init__(self, *, legacy: bool, classes: int | None, channels_last: bool = False) -> None:
@@ -58,7 +58,7 @@ class Mixes:
         return ops.FMix(alpha, decay_power=decay_power, reformulate=reformulate, **options)
 
     def _sampler(self, class_num: int | None = None, **choices: Any) -> Any:
-        inner = Mixes(legacy=False, classes=class_num, channels_last=self._channels_last)
+        inner = MixBuilder(legacy=False, classes=class_num, channels_last=self._channels_last)
         operators, chances = [], []
         for name in choices:
             given = Section(choices).section(name, required=False)

@@ -12,7 +12,7 @@ import numpy as np
 from asyncreader import Step
 from asyncreader.config import Section
 
-from .._shared import Array, Steps, derived_seed, permutation, read
+from .._shared import Array, CountedSteps, derived_seed, permutation, read
 from ._errors import SampleNumException
 
 _REPEATED_MULTIPLE = 256
@@ -41,7 +41,7 @@ class ShardSampler:
     drop_last: bool
     fixed: bool
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         rows = self.batch_size
         samples = _count(size, world_size, self.train)
         count = _count(samples, rows, self.drop_last)
@@ -57,7 +57,7 @@ class ShardSampler:
             for start in range(0, count * rows, rows):
                 yield Step(indices[start : start + rows], padding[start : start + rows])
 
-        return Steps(count, make)
+        return CountedSteps(count, make)
 
     def shard(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Any:
         first = (
@@ -78,7 +78,7 @@ class RASampler:
     drop_last: bool
     repeats: int
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         rows = self.batch_size
         samples = (size - size % _REPEATED_MULTIPLE) // world_size
         count = _count(samples, rows, self.drop_last)
@@ -94,7 +94,7 @@ class RASampler:
                 places = np.arange(start, min(start + rows, samples)) * world_size + rank
                 yield Step(order[places // self.repeats])
 
-        return Steps(count, make)
+        return CountedSteps(count, make)
 
 
 class MultiScaleSampler:
@@ -119,7 +119,7 @@ class MultiScaleSampler:
             pixels = scales[0] ** 2 * first_bs
             self.shapes = [(side, max(1, pixels // side**2)) for side in sides]
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         seed = self._seed
         samples = -(-size // world_size)
         sizes = np.array([rows for _, rows in self.shapes])
@@ -143,4 +143,4 @@ class MultiScaleSampler:
                     indices[part], None if self._mixed else padding[part], {"size": (side, side)}
                 )
 
-        return Steps(count, make)
+        return CountedSteps(count, make)

@@ -71,8 +71,8 @@ class Relabelled(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         return {**self._images[index], "label": int(self.labels[index])}
 
-    def _columns(self, indices: Array) -> Columns | None:
-        found = self._images._columns(indices)
+    def gather_columns(self, indices: Array) -> Columns | None:
+        found = self._images.gather_columns(indices)
         return found and (found[0], {"label": self.labels[indices].astype(np.int64, copy=False)})
 
 
@@ -150,7 +150,7 @@ class LooseImages(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         return {"path": self._paths[index], "label": 0}
 
-    def _columns(self, indices: Array) -> Columns:
+    def gather_columns(self, indices: Array) -> Columns:
         paths = "\0".join([*map(self._paths.__getitem__, indices.tolist()), ""])
         return os.fsencode(paths).split(b"\0")[:-1], {"label": self.labels[indices]}
 

@@ -33,7 +33,7 @@ _FLIPS = {1: "horizontal", 0: "vertical", -1: "both"}
 _CORNERS = {0: "top-left", 1: "center", 2: "bottom-right"}
 
 
-class Transforms:
+class TransformBuilder:
     """Builds one list of operators, and follows the image's `layout` along it.
 
     That is "bytes", "hwc", "chw", or None where it cannot be known, as after a user's operator.

@@ -11,14 +11,14 @@ from typing import Any
 from asyncreader import ConfigError
 from asyncreader.config import Section, load
 
-from .._shared import KeepKeys, Loader, run_operators
+from .._shared import KeepKeys, PaddleLoader, run_operators
 from ._common import Undecodable
 from ._dialect import SECTIONS, open_reader
 from ._table import build
 
 
 @dataclass
-class _Dataset:
+class _TrainerDataset:
     size: int
     config: object
     options: Mapping[str, Any]
@@ -38,7 +38,7 @@ class _Dataset:
         return True
 
 
-_awaiting_epoch: weakref.WeakValueDictionary[int, _Dataset] = weakref.WeakValueDictionary()
+_awaiting_epoch: weakref.WeakValueDictionary[int, _TrainerDataset] = weakref.WeakValueDictionary()
 
 
 def set_signal_handlers() -> None:
@@ -52,7 +52,7 @@ def build_dataloader(
     logger: Any,
     seed: int | None = None,
     **options: Any,
-) -> Loader:
+) -> PaddleLoader:
     """The loader for "Train", "Eval" or "Test". A batch is a list, in the order of `keep_keys`.
 
     `device` is where Paddle tensors go, and `logger` is told of samples that fail; either may be
@@ -68,11 +68,11 @@ def build_dataloader(
     elif seed is not None:
         options["seed"] = seed
     reader, keys = open_reader(load(config), modes[mode], options)
-    loader = Loader(
+    loader = PaddleLoader(
         reader, lambda batch: [batch[key] for key in keys or batch], place=device, log=logger
     )
     lacks_epoch = mode == "Train" and earlier is None
-    loader.dataset = _Dataset(len(reader.source), config, options, lacks_epoch)
+    loader.dataset = _TrainerDataset(len(reader.source), config, options, lacks_epoch)
     if seed and earlier is not None:
         loader.set_epoch(seed - 1)
     return loader

@@ -13,7 +13,7 @@ import numpy as np
 from asyncreader import Step
 from asyncreader.config import Section
 
-from .._shared import Array, DistributedBatchSampler, Steps, derived_seed, permutation, read
+from .._shared import Array, CountedSteps, DistributedBatchSampler, derived_seed, permutation, read
 
 _LINES, _ORDER, _SCALES, _BATCHES = range(4)
 
@@ -53,7 +53,7 @@ class BatchSampler(DistributedBatchSampler):
 
     selection: Selection
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         choose = functools.partial(self.selection.indices, seed, epoch)
         order = derived_seed(seed, epoch, _ORDER)
         return self.deal(self.selection.size, order, rank, world_size, choose)
@@ -87,7 +87,7 @@ class MultiScaleSampler:
             for width, height in (scales if self._training else scales[:1])
         ]
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         plan = []
         left = -(-self._selection.size // world_size)
         for height, width, rows in itertools.cycle(self._scales):
@@ -118,7 +118,7 @@ class MultiScaleSampler:
                     width = height * max(1, round(ratio))
                 yield Step(indices, places >= len(chosen), {"size": (height, width)})
 
-        return Steps(len(plan), make)
+        return CountedSteps(len(plan), make)
 
 
 def _read_scale(scales: Section, key: str) -> tuple[int, ...]:

@@ -9,12 +9,12 @@ import asyncreader as ar
 from asyncreader.config import Section
 
 from .._shared import read, run_operators
-from .._shared.proposals.annotations import Annotations
+from .._shared.proposals.annotations import ProposalAnnotations
 from .._shared.proposals.features import usual_channels
 from ._clip import STEP
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
 from ._lists import FrameList, VideoList, ViewList
-from ._pipeline import FIELDS, Fields, Pipeline
+from ._pipeline import FIELDS, KeepBatchFields, Pipeline
 from ._tensors import LoadFeat, PackOutput
 
 _KEYS = ("format", "file_path", "data_prefix", "test_mode", "num_retries")
@@ -43,7 +43,7 @@ def parts(config: Section, pipeline: Section) -> list[Any]:
     )
 
 
-class Dataset:
+class ClipDataset:
     """`source` and `transforms` are what a `Reader` takes. Indexing runs them in the caller."""
 
     pipeline: Pipeline
@@ -52,7 +52,7 @@ class Dataset:
         kind, self.pipeline = parts(config, pipeline)
         config.only(*_KEYS, *_FORMATS[kind])
         self.test_mode = test or config.boolean("test_mode", False)
-        self.transforms: list[Any] = [self.pipeline, Fields()]
+        self.transforms: list[Any] = [self.pipeline, KeepBatchFields()]
         self.source: Any
         if kind == "BMNDataset":
             self.source = self._annotations(config)
@@ -65,13 +65,13 @@ class Dataset:
         else:
             self.source = ar.sources.Videos(ViewList(config, numbered=self.test_mode))
 
-    def _annotations(self, config: Section) -> Annotations:
+    def _annotations(self, config: Section) -> ProposalAnnotations:
         features = self.pipeline.find(LoadFeat)
         if features is None:
             raise self.pipeline.config.error("a BMNDataset needs LoadFeat.")
         path, subset = config.string("file_path"), config.string("subset")
         with config.blame("file_path"):
-            source = Annotations(path, subset, features.folder, numbered=self.test_mode)
+            source = ProposalAnnotations(path, subset, features.folder, numbered=self.test_mode)
         features.channels = usual_channels(source.some_paths(), None)
         return source
 

@@ -10,7 +10,7 @@ import asyncreader as ar
 from asyncreader.config import Section
 
 from .._shared import read, reader_options, with_literals
-from ._dataset import Dataset, parts
+from ._dataset import ClipDataset, parts
 from ._multigrid import Multigrid
 from ._pipeline import build_mix
 
@@ -34,7 +34,7 @@ def reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
     data, chains = config.section("DATASET"), config.section("PIPELINE")
     modes = [each for each in ("train", "valid", "test") if data.get(each) and chains.get(each)]
     [dataset] = read.together(
-        lambda: Dataset(data.section(mode), chains.section(mode), test=mode == "test"),
+        lambda: ClipDataset(data.section(mode), chains.section(mode), test=mode == "test"),
         also=(functools.partial(parts, data.section(m), chains.section(m)) for m in modes),
     )
     gridded = multigrid and mode != "test"

@@ -11,12 +11,18 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import Loader, TrainerSeededReader, reader_options, run_operators, with_literals
+from .._shared import (
+    PaddleLoader,
+    TrainerSeededReader,
+    reader_options,
+    run_operators,
+    with_literals,
+)
 from .._shared.proposals.annotations import segment_shares
 from .._shared.read import count, series
 from ._clip import STEP
-from ._dataset import Dataset, in_order
-from ._multigrid import MultigridSampler, Stage
+from ._dataset import ClipDataset, in_order
+from ._multigrid import MultigridSampler, MultigridShape
 from ._pipeline import Pipeline, build_mix
 
 _INPUTS = {"filename": "path", "frame_dir": "path", "imgs": "image"}
@@ -54,11 +60,11 @@ def build_pipeline(cfg: Mapping[str, Any] | None) -> Callable[[Mapping[str, Any]
     return run
 
 
-def build_dataset(cfg: Sequence[Mapping[str, Any]]) -> Dataset:
+def build_dataset(cfg: Sequence[Mapping[str, Any]]) -> ClipDataset:
     """`cfg` is a pair, such as `(cfg.DATASET.train, cfg.PIPELINE.train)`."""
     if not isinstance(cfg, list | tuple) or len(cfg) != 2:
         raise ar.ConfigError("build_dataset takes a pair: a DATASET entry and its PIPELINE entry.")
-    return Dataset(_section(cfg[0]), _section(cfg[1]))
+    return ClipDataset(_section(cfg[0]), _section(cfg[1]))
 
 
 def build_batch_pipeline(cfg: Mapping[str, Any]) -> Callable[[Sequence[Any]], list[Any]]:
@@ -74,7 +80,7 @@ def build_batch_pipeline(cfg: Mapping[str, Any]) -> Callable[[Sequence[Any]], li
 
 
 def build_dataloader(
-    dataset: Dataset,
+    dataset: ClipDataset,
     batch_size: int | Sequence[int],
     num_workers: int,
     places: Any,
@@ -83,13 +89,13 @@ def build_dataloader(
     multigrid: bool = False,
     collate_fn_cfg: Mapping[str, Any] | None = None,
     **kwargs: Any,
-) -> Loader:
+) -> PaddleLoader:
     """With `multigrid`, `batch_size` lists the three sizes of the short cycle.
 
     `kwargs` that are `Reader` options are passed on. As in PaddleVideo, others are ignored.
     Without `seed`, augmentation follows from the state of `np.random`.
     """
-    if not isinstance(dataset, Dataset):
+    if not isinstance(dataset, ClipDataset):
         raise ar.ConfigError(
             f"build_dataloader needs the result of build_dataset, not {type(dataset).__name__}. "
             "For a data set of your own, use asyncreader.sources.Dataset."
@@ -99,7 +105,7 @@ def build_dataloader(
     implied: dict[str, Any] = {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
     if multigrid:
         sizes = series(count, 3)(Section(implied), "batch_size")
-        sampler = MultigridSampler([Stage(sizes, {})], drop_last=drop_last)
+        sampler = MultigridSampler([MultigridShape(sizes, {})], drop_last=drop_last)
         implied = {"batch_size": sizes[-1], "sampler": sampler}
     known = inspect.signature(ar.Reader).parameters
     options = reader_options(
@@ -112,4 +118,4 @@ def build_dataloader(
     place = next(iter(places), None) if isinstance(places, list | tuple) else places
     kind = ar.Reader if "seed" in kwargs or kwargs.get("sampler") else TrainerSeededReader
     reader = kind(dataset.source, dataset.transforms, **options)
-    return Loader(reader, in_order, place=place, log="paddlevideo")
+    return PaddleLoader(reader, in_order, place=place, log="paddlevideo")

@@ -85,7 +85,7 @@ class JitterScale(ClipOperator):
         _resize_sides(clip, size, math.floor((long / short) * size), antialias=not clip.is_float)
 
 
-class _Crop(ClipOperator):
+class _ClipCrop(ClipOperator):
     """For a core crop: its box is drawn once, and cut from every frame."""
 
     box: Callable[[int, int, Context], Box]
@@ -94,7 +94,7 @@ class _Crop(ClipOperator):
         clip.crop(*self.box(clip.height, clip.width, ctx))
 
 
-class RandomCrop(ops.RandomCrop, _Crop):
+class RandomCrop(ops.RandomCrop, _ClipCrop):
     random = True
 
     def __init__(self, target_size: Count) -> None:
@@ -105,14 +105,14 @@ class RandomCrop(ops.RandomCrop, _Crop):
         return _anywhere(height, width, self._side, self._side, ctx)
 
 
-class CenterCrop(_Crop):
+class CenterCrop(_ClipCrop):
     def __init__(
         self, target_size: Count, do_round: bool | None = True, backend: Any = None
     ) -> None:
         self.box = (ops.CenterCrop if do_round else CropImage)(target_size).box
 
 
-class RandomResizedCrop(ops.RandomResizedCrop, _Crop):
+class RandomResizedCrop(ops.RandomResizedCrop, _ClipCrop):
     """Despite its name, it only crops."""
 
     random = True
@@ -224,7 +224,7 @@ class MultiCrop(ClipOperator):
 
 
 @dataclass
-class _Views(ClipOperator):
+class _FixedCrops(ClipOperator):
     """Crops whose corners are given in quarters of the margins."""
 
     size: tuple[int, int]
@@ -236,12 +236,12 @@ class _Views(ClipOperator):
         clip.split([(p * u, q * v) for p, q in self.quarters], self.size, self.mirrored)
 
 
-class TenCrop(_Views):
+class TenCrop(_FixedCrops):
     def __init__(self, target_size: Size) -> None:
         super().__init__(target_size, [(0, 0), (4, 0), (0, 4), (4, 4), (2, 2)], True)
 
 
-class GroupFullResSample(_Views):
+class GroupFullResSample(_FixedCrops):
     def __init__(self, crop_size: Size, flip: bool = False) -> None:
         super().__init__(crop_size, [(0, 2), (4, 2), (2, 2)], flip)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from asyncreader.config import Section, load
 
-from .._shared import DistributedBatchSampler, Steps, permutation, with_literals
+from .._shared import CountedSteps, DistributedBatchSampler, permutation, with_literals
 from .._shared.read import natural, positive, series
 from ._clip import CROP, FRAMES, STEP
 from ._pipeline import entries_of
@@ -93,11 +93,11 @@ class Multigrid:
             crops = self._short_crops if short else []
             sizes = [base * max(1, round((phase.crop / crop) ** 2)) for crop in crops]
             settings = {FRAMES: phase.num_frames, CROP: phase.crop} if train and self.long else {}
-            stages.append(Stage((*sizes, base), settings, phase.end_epoch))
+            stages.append(MultigridShape((*sizes, base), settings, phase.end_epoch))
         return MultigridSampler(stages, limit=limit, **order)
 
 
-class Stage(NamedTuple):
+class MultigridShape(NamedTuple):
     """With several `batch_sizes`, steps go round them."""
 
     batch_sizes: Sequence[int]
@@ -109,12 +109,12 @@ class Stage(NamedTuple):
 class MultigridSampler:
     """With `limit`, an epoch is at most that many batches of entries chosen at random."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[MultigridShape]
     shuffle: bool = True
     drop_last: bool = True
     limit: int | None = None
 
-    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Steps:
+    def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         stage = next((each for each in self.stages if epoch < each.end_epoch), self.stages[-1])
         sizes = stage.batch_sizes
         used = size if self.limit is None else min(size, self.limit * sum(sizes) * world_size)

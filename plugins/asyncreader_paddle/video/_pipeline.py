@@ -128,7 +128,7 @@ FIELDS += ["label", "label_b", "lam", "index", "video_idx"]
 """In the order in which a training loop gets them."""
 
 
-class Fields(DeterministicOp):
+class KeepBatchFields(DeterministicOp):
     """Keeps the fields of the batch, and any that a registered operator has added."""
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:

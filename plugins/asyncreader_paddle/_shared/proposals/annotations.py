@@ -18,7 +18,7 @@ from .features import feature_path
 _PROBES = 9
 
 
-class Annotations:
+class ProposalAnnotations:
     """The videos whose subset contains `subset`, by sorted name. With None: all, unlabelled."""
 
     def __init__(self, path: str, subset: str | None, features: str, *, numbered: bool) -> None:
