@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from .failures import RequestFailed
 from .options import is_true
-from .s3_signature import Keys
 
 _PREFIXES = {"s3": "aws_", "gs": "google_", "az": "azure_storage_|azure_"}
 _ALIASES = {
@@ -45,22 +44,27 @@ _AZURE_TYPES = {
 
 
 class Settings(NamedTuple):
-    """`arguments` are for obstore's store.
+    """`arguments` are for obstore's store, which talks to `endpoint`. The rest is for S3.
 
-    `direct` says that our own client can make the requests, as it can for S3 where there are
-    `keys`, or none are needed. `region` and `headers` are for those requests.
+    `direct` says that our own client can make the requests, to URLs that obstore signs. It need not
+    look for credentials first if they are `at_hand`.
     """
 
     arguments: dict[str, Any]
-    direct: bool = False
-    keys: Keys | None = None
+    endpoint: str
     region: str = ""
-    headers: Mapping[str, str] = {}
+    direct: bool = False
+    anonymous: bool = False
+    at_hand: bool = False
 
 
-def settings_for(scheme: str, options: Mapping[str, Any]) -> Settings:
+def settings_for(scheme: str, options: Mapping[str, Any], region: str | None = None) -> Settings:
+    """`region` is where the bucket has turned out to be."""
     arguments = dict(options)
     arguments |= arguments.pop("config", {})
+    if region is not None:
+        arguments = {k: v for k, v in arguments.items() if _plain(scheme, k) != "region"}
+        arguments["region"] = region
     given = {_plain(scheme, key): value for key, value in arguments.items()}
     variables = {
         _plain(scheme, name): name
@@ -76,39 +80,44 @@ def settings_for(scheme: str, options: Mapping[str, Any]) -> Settings:
             _check_rivals(scheme, credential, variables)
         elif "credential_type" not in given:
             arguments["credential_type"] = _AZURE_TYPES[credential]
-    if scheme != "s3":
-        return Settings(arguments)
-    return _for_s3(arguments, given, {key: os.environ[name] for key, name in variables.items()})
+    environment = {key: os.environ[name] for key, name in variables.items()}
+    if scheme == "s3":
+        return _for_s3(arguments, given, environment)
+    merged = environment | given
+    if scheme == "gs":
+        return Settings(arguments, merged.get("base_url", "https://storage.googleapis.com"))
+    usual = f"https://{merged.get('account_name', 'account')}.blob.core.windows.net"
+    if is_true(merged.get("use_emulator")):
+        usual = os.environ.get("AZURITE_BLOB_STORAGE_URL", "http://127.0.0.1:10000")
+    return Settings(arguments, merged.get("endpoint", usual))
 
 
 def _for_s3(
     arguments: dict[str, Any], given: dict[str, Any], environment: dict[str, str]
 ) -> Settings:
     if "endpoint" in given and "endpoint_url_s3" not in given:
-        arguments["aws_endpoint_url_s3"] = given["endpoint"]
+        arguments["aws_endpoint_url_s3"] = given["endpoint_url_s3"] = given["endpoint"]
     if "default_region" in given and "region" not in given:
         arguments["region"] = given["region"] = given["default_region"]
     if "access_key_id" in given:
         environment.pop("token", None)  # It belongs to other keys.
     merged = environment | given
-    anonymous, keys = is_true(merged.get("skip_signature")), None
+    anonymous = is_true(merged.get("skip_signature"))
+    keys = "credential_provider" not in given and {"access_key_id", "secret_access_key"} <= {
+        *merged
+    }
     if anonymous:  # obstore tells an object's URL only by signing it.
-        arguments["credential_provider"] = _provider(Keys("none", "none", None))
-    elif "credential_provider" not in given and {"access_key_id", "secret_access_key"} <= {*merged}:
-        keys = Keys(merged["access_key_id"], merged["secret_access_key"], merged.get("token"))
-        arguments["credential_provider"] = _provider(keys)
+        arguments["credential_provider"] = _provider("none", "none", None)
+    elif keys:
+        identity, secret = merged["access_key_id"], merged["secret_access_key"]
+        arguments["credential_provider"] = _provider(identity, secret, merged.get("token"))
     # Only obstore's own client follows these.
     special = is_true(merged.get("s3_express")) or "sse_customer_key_base64" in merged
     special |= bool(environment.keys() & {"proxy_url", "allow_invalid_certificates"})
-    payer = merged.get("request_payer")
-    pays = is_true(payer) or str(payer).lower() == "requester"
-    return Settings(
-        arguments,
-        direct=(anonymous or keys is not None) and not special,
-        keys=keys,
-        region=merged.get("region", merged.get("default_region", "us-east-1")),
-        headers={"x-amz-request-payer": "requester"} if pays else {},
-    )
+    region = merged.get("region", merged.get("default_region", "us-east-1"))
+    usual = merged.get("endpoint", f"https://s3.{region}.amazonaws.com")
+    endpoint = merged.get("endpoint_url_s3", usual)
+    return Settings(arguments, endpoint, region, not special, anonymous, anonymous or keys)
 
 
 def _plain(scheme: str, key: str) -> str:
@@ -126,7 +135,7 @@ def _check_rivals(scheme: str, credential: str, variables: Mapping[str, str]) ->
             )
 
 
-def _provider(keys: Keys) -> Callable[[], dict[str, Any]]:
+def _provider(identity: str, secret: str, token: str | None) -> Callable[[], dict[str, Any]]:
     """Credentials as a whole, so that obstore adds no session token from the environment."""
-    found = {"access_key_id": keys.identity, "secret_access_key": keys.secret, "token": keys.token}
+    found = {"access_key_id": identity, "secret_access_key": secret, "token": token}
     return lambda: {**found, "expires_at": None}

@@ -1,148 +1,156 @@
 """Object stores, through obstore.
 
-obstore hides a reply's status and headers, Retry-After among them. So `HttpClient` fetches from S3
-where the keys are at hand. obstore makes the requests that need its search for credentials, those
-for other clouds, and listings. Its own retries are off, as two layers of them would multiply.
+obstore hides a reply's status and headers, Retry-After among them. So for S3 it only signs a URL,
+which `HttpClient` fetches. It makes the requests that a signed URL cannot stand for, those for
+other clouds, and listings. Its own retries are off, as two layers of them would multiply.
 """
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import functools
 import re
-import sys
-import time
-import weakref
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import obstore
 
+from .bucket_listing import BucketListing
 from .bucket_options import Settings, settings_for
-from .failures import Cause, RequestFailed, from_obstore
+from .failures import Cause, RequestFailed
 from .http import HttpClient
+from .obstore_calls import ObstoreCalls, translated
 from .options import Storage
 from .replies import Reply, Version
-from .s3_signature import sign
+
+T = TypeVar("T")
 
 _STORES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore"}
 _MAX_STORES = 64
 _CHUNK_BYTES = 1 << 18
-_PAGE = 1000  # As many keys as S3 and Google send at once.
-_CLOSE_SECONDS = 0.25
-_PROBE_TICKS, _TICK_SECONDS = 30, 0.1
+_VALIDITY = timedelta(minutes=15)  # As long as S3 takes a signature in a header.
 _BUCKET = re.compile(r"[\w.$-]+", re.ASCII)
+_REGION = re.compile(r"[a-z0-9-]{1,40}")  # It becomes part of a host's name.
+# obstore would refuse most of these, but read another object for a slash at either end.
+_ODD_KEY = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)|[\x00-\x1f\x7f]")
 
 
 @dataclass
 class _Bucket:
+    """`direct` says that signed URLs are used."""
+
     store: Any
     settings: Settings
+    direct: bool
     takes_ranges: bool = True
 
 
-class Buckets:
+class ObjectStores:
     """Requests for `s3://`, `gs://` and `az://` URLs. Each raises `RequestFailed`."""
 
     def __init__(self, storage: Storage, http: HttpClient) -> None:
-        self._storage, self._http = storage, http
-        self._bucket = functools.lru_cache(_MAX_STORES)(functools.partial(_open, storage))
-        self._cancelled: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._threads_run: bool | None = None
+        self._storage, self._http, self._calls = storage, http, ObstoreCalls(storage)
+        self._bucket = functools.lru_cache(_MAX_STORES)(functools.partial(_open, storage, http))
+        self._regions: dict[tuple[str, str], str] = {}
 
     def close(self) -> None:
         self._bucket.cache_clear()
-        # obstore's threads call into Python once more for each cancelled future, and print a panic
-        # if the interpreter has ended by then. Their letting go of it is the only sign of that.
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        while self._cancelled and time.monotonic() < deadline:
-            time.sleep(0.001)
-            obstore.parse_scheme("s3://a")  # Any call frees what it dropped without the GIL.
+        self._calls.close()
 
-    async def get(self, url: str, offset: int) -> Reply:
-        """A reply that starts at `offset`, or before it if the server knows no ranges."""
-        with _translated(self._storage):
-            bucket, key = self._locate(url)
-            if not (settings := bucket.settings).direct:
-                return await self._get_by_obstore(bucket, key, offset)
-            url = _address(bucket, key)
-        headers = {n: v for n, v in self._http.headers.items() if n.startswith("x-amz-")}
-        headers |= settings.headers
-        if settings.keys is not None:
-            headers = sign(url, headers, settings.keys, settings.region, time.time())
-        return await self._http.get(url, offset, headers)
+    async def get(self, url: str, offset: int, stop: int | None = None) -> Reply:
+        """As `HttpClient.get`."""
+        key = _key(url)
+        if self._locate(url).direct:
+            try:
+                return await self._in_region(url, lambda b: self._get_direct(b, key, offset, stop))
+            except RequestFailed as failure:
+                if not await self._may_refuse_signed_urls(self._locate(url), failure):
+                    raise
+        reply = await self._in_region(url, lambda b: self._get_by_obstore(b, key, offset, stop))
+        self._locate(url).direct = False
+        return reply
 
-    async def list(self, folder: str, start: str, *, folders: bool) -> set[str]:
-        """The names of the objects, or of the folders, that lie in `folder` and begin `start`."""
-        with _translated(self._storage):
-            bucket, key = self._locate(folder)
-            await self._check_threads()
-            prefix = f"{key}/" if key else ""
-            if start and not folders and not folder.lower().startswith("az"):  # Azure cannot skip.
-                names = await self._list_from(bucket, prefix, start)
-                if names is not None:
-                    return names
-            found = await self._wait(obstore.list_with_delimiter_async(bucket.store, key or None))
-            paths = found["common_prefixes"] if folders else [o["path"] for o in found["objects"]]
-            return {path[len(prefix) :] for path in paths if path.startswith(prefix + start)}
+    async def list(self, folder: str, start: str) -> set[str]:
+        """As `Remote.list`."""
+        prefix = _prefix(folder)
+        return await self._in_region(folder, lambda b: self._listing(b).folder(prefix, start))
 
-    async def _list_from(self, bucket: _Bucket, prefix: str, start: str) -> set[str] | None:
-        """Lists just the keys that begin `start`. None where that cannot be relied on.
+    async def tree(self, folder: str) -> set[str]:
+        """As `Remote.tree`."""
+        prefix = _prefix(folder)
+        return await self._in_region(folder, lambda b: self._listing(b).tree(prefix))
 
-        obstore takes only a whole folder as a prefix. It can begin after a key, but then it has no
-        delimiter, and not every server lists keys in order.
-        """
-        first = prefix + start
-        before = first[:-1] + chr(ord(first[-1]) - 1) + chr(sys.maxunicode)
-        names: set[str] = set()
+    def _listing(self, bucket: _Bucket) -> BucketListing:
+        return BucketListing(self._calls, bucket.store)
+
+    def _locate(self, url: str) -> _Bucket:
+        where = _bucket_of(url)
+        return self._bucket(*where, self._regions.get(where))
+
+    async def _in_region(self, url: str, request: Callable[[_Bucket], Awaitable[T]]) -> T:
+        """Makes the request, and once more if S3 says that the bucket is in another region."""
+        bucket = self._locate(url)
         try:
-            with _translated(self._storage), contextlib.suppress(StopAsyncIteration):
-                pages = obstore.list(bucket.store, prefix or None, offset=before, chunk_size=_PAGE)
-                while True:
-                    page = await self._wait(anext(pages))
-                    paths = [before, *(entry["path"] for entry in page)]
-                    if paths != sorted(paths):
-                        return None
-                    for entry in page:
-                        name = entry["path"][len(prefix) :]
-                        if not name.startswith(start):
-                            return names if name > start else None
-                        if "/" in name or not entry["size"]:  # A folder, or perhaps its marker.
-                            return None
-                        names.add(name)
-                    before = paths[-1]
+            return await request(bucket)
+        except RequestFailed as failure:
+            if not bucket.settings.region or not _is_refusal(failure):
+                raise
+            region = failure.region
+            if region is None and failure.status is None:  # obstore has hidden the header.
+                region = await self._ask_region(bucket)
+            if not region or region == bucket.settings.region or not _REGION.fullmatch(region):
+                raise
+        self._regions[_bucket_of(url)] = region
+        return await request(self._locate(url))
+
+    async def _ask_region(self, bucket: _Bucket) -> str | None:
+        """From the refusal of a request for any key, which needs no credentials."""
+        try:
+            url = (await self._sign(bucket, "region")).partition("?")[0]
+            (await self._http.get(url, 0, 1, s3=True)).close()
         except RequestFailed as failure:
             if failure.transient:
                 raise
-            return None
-        return names
+            return failure.region
+        return None
 
-    def _locate(self, url: str) -> tuple[_Bucket, str]:
-        scheme, _, rest = url.partition("://")
-        name, _, key = rest.partition("/")
-        return self._bucket(scheme.lower(), name), key
+    async def _may_refuse_signed_urls(self, bucket: _Bucket, failure: RequestFailed) -> bool:
+        """A bucket's policy may forbid them, and not every S3-compatible server knows them."""
+        # obstore would carry the session token along a redirect.
+        if bucket.settings.anonymous or failure.redirected or not _is_refusal(failure):
+            return False
+        return await self._calls.threads_run()
 
-    async def _get_by_obstore(self, bucket: _Bucket, key: str, offset: int) -> Reply:
+    async def _get_direct(self, bucket: _Bucket, key: str, offset: int, stop: int | None) -> Reply:
+        url = await self._sign(bucket, key)
+        if bucket.settings.anonymous:
+            url = url.partition("?")[0]
+        return await self._http.get(url, offset, stop, s3=True)
+
+    async def _sign(self, bucket: _Bucket, key: str) -> str:
+        request = bucket.store, "GET", key, _VALIDITY
+        if bucket.settings.at_hand:  # This needs none of obstore's threads, and a tenth of the CPU.
+            return str(self._calls.now(obstore.sign, *request))
+        return str(await self._calls.call(obstore.sign_async, *request))
+
+    async def _get_by_obstore(
+        self, bucket: _Bucket, key: str, offset: int, stop: int | None
+    ) -> Reply:
         """Asks for a range even from byte 0: only then does obstore check that all of it comes."""
-        await self._check_threads()
+        get = functools.partial(self._calls.call, obstore.get_async, bucket.store, key)
         response = None
         if bucket.takes_ranges:
             try:
-                with _translated(self._storage):
-                    wanted: Any = {"range": {"offset": offset}}
-                    response = await self._wait(
-                        obstore.get_async(bucket.store, key, options=wanted)
-                    )
+                wanted = {"offset": offset} if stop is None else (offset, stop)
+                response = await get(options={"range": wanted})
             except RequestFailed as failure:
                 if failure.reason == Cause.NO_RANGES.value:
                     bucket.takes_ranges = False
                 elif failure.status != 416:  # An empty object has no range.
                     raise
         if response is None:
-            response = await self._wait(obstore.get_async(bucket.store, key))
+            response = await get()
             if not response.meta["e_tag"]:  # The only sign left of a 202 or a 204.
                 raise RequestFailed("the reply has no ETag, so it is not an object")
         meta, start = response.meta, response.range[0]
@@ -150,84 +158,62 @@ class Buckets:
         body = [response.stream(_CHUNK_BYTES)]  # Letting go of it hangs up.
 
         async def read() -> bytes:
-            with _translated(self._storage), contextlib.suppress(StopAsyncIteration):
-                return bytes(await self._wait(anext(body[0])))
-            return b""
+            return bytes(await self._calls.call(lambda: anext(body[0])) or b"")
 
-        version = Version(meta["size"], meta["e_tag"], meta["last_modified"], encoding)
+        modified = meta["last_modified"].timestamp() or None
+        version = Version(meta["size"], meta["e_tag"], modified, encoding)
         return Reply(version, start, read, body.clear)
-
-    async def _check_threads(self) -> None:
-        """obstore starts its threads once, so in a forked child a request would wait for ever."""
-        if self._threads_run is None:
-            probe: Any = obstore.list_with_delimiter_async(obstore.store.MemoryStore())
-            try:
-                for _ in range(_PROBE_TICKS):  # Counted, so that a suspended process loses one.
-                    if not probe.done():
-                        await asyncio.wait([probe], timeout=_TICK_SECONDS)
-                self._threads_run = probe.done()
-            finally:
-                if probe.cancel():
-                    self._cancelled.add(probe)
-                del probe
-        if not self._threads_run:
-            raise RequestFailed(
-                "obstore's threads are gone, as they are in a process that was forked after its "
-                'parent had used them: start it with the "spawn" method'
-            )
-
-    async def _wait(self, future: Any) -> Any:
-        try:
-            return await future
-        except asyncio.CancelledError:
-            if future.cancelled():
-                self._cancelled.add(future)
-            raise
-        finally:
-            del future  # A traceback keeps this frame.
 
 
 def check_client_options(storage: Storage) -> None:
     """They have obstore's names and forms, whichever client follows them."""
-    with _translated(storage):
+    with translated(storage):
         options: Any = storage.client_options
         obstore.store.HTTPStore("https://unused", client_options=options)
 
 
-@contextlib.contextmanager
-def _translated(storage: Storage) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        raise from_obstore(error, storage) from None
+def _is_refusal(failure: RequestFailed) -> bool:
+    """Whether the request may be at fault, rather than the object or the server."""
+    return failure.status in (400, 401, 403, 501) or failure.reason == Cause.REGION.value
 
 
-def _address(bucket: _Bucket, key: str) -> str:
-    """Signing needs none of obstore's threads, so this works in a forked child too."""
-    try:
-        signed: str = obstore.sign(bucket.store, "GET", key, timedelta(hours=1))
-    except TypeError:
-        raise RequestFailed(
-            "the key has an empty path segment, a segment of dots or a control character"
-        ) from None
-    return signed.partition("?")[0]
+def _bucket_of(url: str) -> tuple[str, str]:
+    scheme, _, rest = url.partition("://")
+    return scheme.lower(), rest.partition("/")[0]
 
 
-def _open(storage: Storage, scheme: str, name: str) -> _Bucket:
+def _key(url: str) -> str:
+    key = url.partition("://")[2].partition("/")[2]
+    if _ODD_KEY.search(key):
+        raise Cause.ODD_KEY.failure()
+    return key
+
+
+def _prefix(folder: str) -> str:
+    return f"{_key(folder)}/" if folder.count("/") > 2 else ""
+
+
+def _open(
+    storage: Storage, http: HttpClient, scheme: str, name: str, region: str | None
+) -> _Bucket:
     if not _BUCKET.fullmatch(name):
         raise RequestFailed(f"the URL must have the form {scheme}://bucket/key")
     silence = timedelta(seconds=storage.timeout)
-    client = {
-        "allow_http": True,  # A bucket is reached so only if its endpoint says so.
-        "connect_timeout": silence,
-        "read_timeout": silence,
-        "timeout": timedelta(days=365),  # A shard is open for as long as its consumer takes.
-        **storage.client_options,
-    }
-    if scheme == "gs":  # Or it unzips an encoded object itself, and sends it with no length.
-        client["default_headers"] = {"Accept-Encoding": "gzip", **client.get("default_headers", {})}
-    settings = settings_for(scheme, storage.options)
-    store = getattr(obstore.store, _STORES[scheme])(
-        name, client_options=client, retry_config={"max_retries": 0}, **settings.arguments
-    )
-    return _Bucket(store, settings)
+    with translated(storage):
+        settings = settings_for(scheme, storage.options, region)
+        client = {
+            "allow_http": True,  # A bucket is reached so only if its endpoint says so.
+            "connect_timeout": silence,
+            "read_timeout": silence,
+            "timeout": timedelta(days=365),  # A shard is open for as long as its consumer takes.
+            **http.network.options_for_obstore(settings.endpoint, scheme == "s3"),
+        }
+        if scheme == "gs":  # Or it unzips an encoded object itself, and sends it with no length.
+            headers = {"Accept-Encoding": "gzip", **client.get("default_headers", {})}
+            client["default_headers"] = headers
+        store = getattr(obstore.store, _STORES[scheme])(
+            name, client_options=client, retry_config={"max_retries": 0}, **settings.arguments
+        )
+    # S3 wants these headers signed, and a URL's signature covers none.
+    custom = not settings.anonymous and any(name.startswith("x-amz-") for name in http.headers)
+    return _Bucket(store, settings, settings.direct and not custom)

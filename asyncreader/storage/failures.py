@@ -16,12 +16,17 @@ from .urls import redact
 # 520 to 524 are a CDN's words for an origin that is down.
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504, *range(520, 525)}
 _CLOUD_CODE = re.compile(r"<Code>([A-Za-z]{1,40})</Code>")
+_REGION = re.compile(r"<Region>([^<]*)</Region>")
 _STATUS = re.compile(r"non-2xx status code: (\d{3})")
 _CREDENTIAL_LOOKUP = re.compile(r"/latest/api/token|/computeMetadata/|/metadata/identity/")
 
 
 class RequestFailed(Exception):
     """One attempt has failed. `transient` says whether another may succeed."""
+
+    code: str | None = None  # The server's name for the cause.
+    region: str | None = None  # Where S3 says that the bucket is.
+    redirected: bool = False  # Whether the answer came from another origin.
 
     def __init__(
         self,
@@ -47,6 +52,7 @@ class Cause(enum.Enum):
     PART = "the server sent only a part of it"
     NO_RANGES = "the server does not take range requests"
     REGION = "the bucket is in another region: set the option region"
+    ODD_KEY = "a key has an empty path segment, a segment of dots or a control character"
     REDIRECT = "a redirect could not be followed"
     CERTIFICATE = "the server's certificate is not trusted"
     NOT_TLS = "the server does not speak TLS"
@@ -69,6 +75,7 @@ _OBSTORE_WORDS = {
     "UnexpectedRange": Cause.PART,
     "NotPartial": Cause.NO_RANGES,
     "redirect without LOCATION": Cause.REGION,
+    "InvalidPath": Cause.ODD_KEY,
     "kind: Redirect": Cause.REDIRECT,
     "InvalidCertificate": Cause.CERTIFICATE,
     "InvalidMessage": Cause.NOT_TLS,
@@ -80,12 +87,16 @@ _OBSTORE_WORDS = {
 }
 
 
-def from_status(status: int, page: str, retry_after: float = 0) -> RequestFailed:
+def from_status(status: int, page: str, retry_after: float = 0, code: str = "") -> RequestFailed:
+    """`code` is the cause as a header names it."""
     reason = f"HTTP {status} {http.client.responses.get(status, '')}".rstrip()
-    if code := _CLOUD_CODE.search(page):
-        reason += f" ({code[1]})"
+    if named := _CLOUD_CODE.search(f"{page}<Code>{code}</Code>"):
+        reason += f" ({named[1]})"
     transient = status in _TRANSIENT_STATUSES or (status == 202 and retry_after > 0)
-    return RequestFailed(reason, transient=transient, status=status, retry_after=retry_after)
+    failure = RequestFailed(reason, transient=transient, status=status, retry_after=retry_after)
+    failure.code = named[1] if named else None
+    failure.region = region[1] if (region := _REGION.search(page)) else None
+    return failure
 
 
 def from_obstore(error: BaseException, storage: Storage) -> BaseException:

@@ -5,29 +5,32 @@ from __future__ import annotations
 import base64
 import email.utils
 import errno
-import functools
-import ipaddress
 import posixpath
 import re
 import ssl
 import time
-import urllib.request
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes, urljoin
 
 import aiohttp
 from yarl import URL
 
 from .failures import Cause, RequestFailed, from_status
-from .options import Storage, is_true
+from .network import Network, Route
+from .options import Storage
 from .replies import Reply, Version
 
 _BUFFER_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 1 << 16
 _MAX_PAGE_BYTES = 1 << 14
+_MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_CREDENTIALS = ("authorization", "cookie", "proxy-authorization", "x-amz-security-token")
+_S3_SIGNATURE = re.compile(r"X-Amz-Signature=\w+")
+_RATE_LIMIT = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")  # None left for t seconds.
 _PARTS = re.compile(r"(\w+://)(?:([^/?#]*)@)?([^/?#]*)([^?#]*)([^#]*)")
+_NEXT_PAGE = re.compile(r'<([^<>\[\]]*)>[^<]*\brel="?next\b')
 _DOT_SEGMENT = re.compile(r"/\.\.?(?:/|$)")
 _AS_WRITTEN = "!$%&'()*+,/:;=?@[]^|"
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-\d+/(\d{1,20})", re.IGNORECASE)
@@ -40,8 +43,6 @@ _CAUSES: list[tuple[type[BaseException], Cause]] = [  # The first match wins.
     (aiohttp.ClientConnectorError, Cause.CONNECT),
     (aiohttp.ConnectionTimeoutError, Cause.CONNECT),
     (TimeoutError, Cause.TIMEOUT),
-    (aiohttp.TooManyRedirects, Cause.REDIRECT),
-    (aiohttp.RedirectClientError, Cause.REDIRECT),
     (aiohttp.ClientPayloadError, Cause.CUT),
     (aiohttp.ClientConnectionError, Cause.LOST),
     (OSError, Cause.LOST),
@@ -49,11 +50,14 @@ _CAUSES: list[tuple[type[BaseException], Cause]] = [  # The first match wins.
 
 
 class HttpClient:
-    """Connections, which belong to the event loop of the first request."""
+    """Connections, which belong to the event loop of the first request.
+
+    It follows redirects itself, so that each URL on the way gets its own route and its own checks.
+    """
 
     def __init__(self, storage: Storage) -> None:
-        options = {k.lower(): v for k, v in storage.client_options.items()}
-        self._tls = _tls(options)
+        self.network = Network(storage)
+        options = self.network.options
         self._timeout = aiohttp.ClientTimeout(
             total=_seconds(options["timeout"]) if "timeout" in options else None,
             sock_connect=_seconds(options.get("connect_timeout", storage.timeout)),
@@ -65,7 +69,6 @@ class HttpClient:
         }
         for name, value in options.get("default_headers", {}).items():
             self.headers[name.lower()] = value.decode() if isinstance(value, bytes) else value
-        self._route = functools.lru_cache(256)(functools.partial(_route, options))
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -73,43 +76,93 @@ class HttpClient:
         if session is not None:
             await session.close()
 
-    async def get(self, url: str, offset: int, extra: Mapping[str, str] | None = None) -> Reply:
-        """A reply that starts at `offset`, or before it if the server knows no ranges."""
-        headers = dict(extra or {})
-        if offset:
-            headers["range"] = f"bytes={offset}-"
+    async def get(
+        self, url: str, offset: int, stop: int | None = None, *, token: str = "", s3: bool = False
+    ) -> Reply:
+        """A reply that starts at `offset`, or before it if the server knows no ranges.
+
+        It may end at `stop`. Credentials, such as a bearer's `token`, stay with the first origin.
+        """
+        headers = dict(self.headers)
+        if offset or stop is not None:
+            headers["range"] = f"bytes={offset}-{'' if stop is None else stop - 1}"
+        if token:
+            headers.setdefault("authorization", f"Bearer {token}")
+        signature = _S3_SIGNATURE.search(url) if s3 else None
+        if signature:  # S3 refuses a request that is authorised twice.
+            headers.pop("authorization", None)
+        region, redirected = None, False
+        try:
+            for _ in range(_MAX_REDIRECTS):
+                response, route = await self._send(url, headers, s3)
+                region = response.headers.get("x-amz-bucket-region", region)
+                if response.status not in _REDIRECTS or "Location" not in response.headers:
+                    return await _accept(response, url, offset)
+                response.release()
+                url = _resolve(url, response.headers["Location"])
+                if origin_of(url) != origin_of(route.origin):
+                    redirected = True
+                    headers = {k: v for k, v in headers.items() if k not in _CREDENTIALS}
+                    if signature and signature[0] in url:  # It is void there, and has the token.
+                        url = url.partition("?")[0]
+            raise Cause.REDIRECT.failure()
+        except RequestFailed as failure:
+            failure.region, failure.redirected = region or failure.region, redirected
+            raise
+
+    async def _send(
+        self, url: str, headers: dict[str, str], s3: bool
+    ) -> tuple[aiohttp.ClientResponse, Route]:
+        """A login in the URL is added to `headers`."""
         try:
             scheme, login, host, path, query = _split(url)
-            origin, proxy = self._route(scheme + host)
+            route = self.network.route(scheme + host, s3)
             if login:
                 user, _, password = login.partition(":")
                 token = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
                 headers["authorization"] = f"Basic {token}"
-            target = URL(origin + quote(path + query, _AS_WRITTEN), encoded=True)
-            response = await self._connections().get(target, headers=headers, proxy=proxy)
+            target = route.origin + quote(path + query, _AS_WRITTEN, errors="surrogateescape")
+            response = await self._connections().get(
+                URL(target, encoded=True),
+                headers=headers,
+                proxy=route.proxy,
+                ssl=route.tls,
+                allow_redirects=False,
+            )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _diagnose(error) from None
-        try:
-            if response.status not in (200, 203, 206):
-                raise await _refusal(response)
-            return _reply(response, offset)
-        except BaseException:
-            response.close()
-            raise
+        return response, route
 
     def _connections(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
+                connector=aiohttp.TCPConnector(limit=0),
                 timeout=self._timeout,
-                headers=self.headers,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,  # A dropped download goes on by the bytes as sent.
-                requote_redirect_url=False,  # It may be signed.
                 read_bufsize=_BUFFER_BYTES,
                 max_field_size=_MAX_HEADER_BYTES,
             )
         return self._session
+
+
+def origin_of(url: str) -> tuple[str, str | None, int | None]:
+    try:
+        parts = URL(url)
+        return parts.scheme, parts.host, parts.port
+    except ValueError:
+        raise RequestFailed("the URL's host or port is not valid") from None
+
+
+def _resolve(url: str, location: str) -> str:
+    """Where a header leads. A whole URL is left as written, since it may be signed."""
+    try:
+        target = location if _PARTS.match(location) else urljoin(url, location)
+    except ValueError:
+        target = ""
+    if not target.lower().startswith(("http://", "https://")):
+        raise Cause.REDIRECT.failure()
+    return target
 
 
 def _split(url: str) -> tuple[str, str | None, str, str, str]:
@@ -125,7 +178,17 @@ def _split(url: str) -> tuple[str, str | None, str, str, str]:
     )
 
 
-def _reply(response: aiohttp.ClientResponse, offset: int) -> Reply:
+async def _accept(response: aiohttp.ClientResponse, url: str, offset: int) -> Reply:
+    try:
+        if response.status not in (200, 203, 206):
+            raise await _refusal(response)
+        return _reply(response, url, offset)
+    except BaseException:
+        response.close()
+        raise
+
+
+def _reply(response: aiohttp.ClientResponse, url: str, offset: int) -> Reply:
     headers, start, size = response.headers, 0, response.content_length
     if response.status == 206 or "Content-Range" in headers:
         part = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
@@ -144,8 +207,10 @@ def _reply(response: aiohttp.ClientResponse, offset: int) -> Reply:
             ).failure() from None
 
     encoding = ",".join(headers.getall("Content-Encoding", ()))
-    version = Version(size, headers.get("ETag"), headers.get("Last-Modified"), encoding)
-    return Reply(version, start, read, response.close)
+    modified = _date(headers.get("Last-Modified", "")) or None
+    link = _NEXT_PAGE.search(",".join(headers.getall("Link", ())))
+    version = Version(size, headers.get("ETag"), modified, encoding)
+    return Reply(version, start, read, response.close, urljoin(url, link[1]) if link else None)
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> RequestFailed:
@@ -155,13 +220,16 @@ async def _refusal(response: aiohttp.ClientResponse) -> RequestFailed:
         page = await response.content.read(_MAX_PAGE_BYTES)
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
         page = b""
-    return from_status(response.status, page.decode("latin-1"), _retry_after(response.headers))
+    wait, code = _retry_after(response.headers), response.headers.get("X-Error-Code", "")
+    return from_status(response.status, page.decode("latin-1"), wait, code)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
         return float(value)
+    if not value and (limit := _RATE_LIMIT.search(headers.get("RateLimit", ""))):
+        return float(limit[1])
     # A date is by the server's clock, which may differ from ours.
     return max(0, (_date(value) or 0) - (_date(headers.get("Date", "")) or time.time()))
 
@@ -190,47 +258,6 @@ def _diagnose(error: Exception) -> RequestFailed:
     if isinstance(error, aiohttp.ClientResponseError):
         return RequestFailed("the reply is not valid HTTP")
     return RequestFailed("no valid request can be made of the URL and the headers")
-
-
-def _route(options: Mapping[str, Any], address: str) -> tuple[str, str | None]:
-    """The origin as it is sent, and its proxy. aiohttp would look that up for every request."""
-    url = URL(address)
-    if url.scheme == "http" and not is_true(options.get("allow_http", True)):
-        raise RequestFailed("it is an http:// URL, and allow_http is off")
-    if "proxy_url" in options:
-        proxy, direct = options["proxy_url"], options.get("proxy_excludes", "")
-    else:
-        proxies = urllib.request.getproxies()
-        proxy, direct = proxies.get(url.scheme, proxies.get("all")), proxies.get("no", "")
-    if not proxy or any(_covers(entry.strip(), url.host or "") for entry in direct.split(",")):
-        return str(url), None
-    return str(url), proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _covers(entry: str, host: str) -> bool:
-    """Whether an entry of NO_PROXY, a domain or a network, includes the host."""
-    try:
-        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
-    except ValueError:
-        return entry == "*" or f".{host}".endswith("." + entry.lstrip(".").lower())
-
-
-def _tls(options: Mapping[str, Any]) -> ssl.SSLContext | bool:
-    if is_true(options.get("allow_invalid_certificates")):
-        return False
-    roots = [options[key] for key in ("root_certificate", "proxy_ca_certificate") if key in options]
-    system = not is_true(options.get("disable_system_certificates"))
-    if system and not roots:
-        return True
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if system:
-        context.load_default_certs()
-    for pem in roots:
-        try:
-            context.load_verify_locations(cadata=pem.decode() if isinstance(pem, bytes) else pem)
-        except (ssl.SSLError, ValueError, TypeError):
-            raise RequestFailed("a certificate in client_options is not PEM text") from None
-    return context
 
 
 def _seconds(duration: float | timedelta | str) -> float:

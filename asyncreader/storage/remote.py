@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -20,7 +21,8 @@ from ..aio.threads import running_loop
 from ..base.errors import ConfigError
 from .failures import Cause, RequestFailed
 from .options import Storage
-from .replies import CHANGED, Decoder, Download, Reply
+from .remote_file import DownloadedFile, RemoteFile
+from .replies import CHANGED, Decoder, Download, Reply, whole_body
 from .retries import Retries
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ _SERVER = re.compile(r"[^/]*//[^/?#]*")
 
 
 class Remote:
-    """The connections of one reader, or of one pass over shards.
+    """The connections of one reader, or of one pass over shards. Making it blocks.
 
     Use it on one event loop. `known` collects the servers that have answered, and so are worth
     waiting for; it may be shared with later passes.
@@ -39,7 +41,10 @@ class Remote:
 
     def __init__(self, storage: Storage | None, known: set[str] | None = None) -> None:
         try:
-            from . import buckets, http
+            from . import buckets, http, hub
+
+            if storage is not None and storage.cache is not None:
+                from . import cache
         except ImportError as error:
             raise ConfigError(
                 f"Reading URLs needs {error.name}. Install asyncreader with its `remote` extra: "
@@ -55,7 +60,11 @@ class Remote:
             reason = failure.reason
         if reason is not None:
             raise ConfigError(f"The storage's client_options cannot be used: {reason}")
-        self._buckets = buckets.Buckets(storage, self._http)
+        self._buckets = buckets.ObjectStores(storage, self._http)
+        self._hub = hub.Hub(self._http)
+        self._cache: cache.BlockCache | None = None
+        if storage.cache is not None:
+            self._cache = cache.BlockCache(str(storage.cache), int(storage.cache_size))
         self._known = set() if known is None else known
         self._not_before: dict[str, float] = {}
         self._pid = os.getpid()
@@ -76,29 +85,44 @@ class Remote:
         """The whole object. One of more than `max_bytes` is refused as soon as that shows."""
         return await self._retry(url, lambda: self._read_once(url, max_bytes))
 
-    async def list(self, folder: str, start: str, *, folders: bool) -> set[str]:
-        """The names of the objects, or folders, in a bucket's folder that begin `start`."""
-        return await self._retry(folder, lambda: self._buckets.list(folder, start, folders=folders))
+    def open(self, url: str) -> RemoteFile:
+        """A shard, through the cache if there is one. Its first read makes the first request."""
+        download = functools.partial(DownloadedFile, functools.partial(self.pieces, url))
+        if self._cache is None:
+            return download(Download())
+        from .cache import CachedFile
+
+        identify = functools.partial(self._retry, url, lambda: self._identify(url))
+        return CachedFile(self._cache, url, identify, download)
+
+    async def list(self, folder: str, start: str = "") -> set[str]:
+        """The names in a folder that begin `start`, and perhaps others. A folder's ends in "/"."""
+        self._loop = asyncio.get_running_loop()
+        if _on_hub(folder):
+            return await self._hub.list(folder, False, functools.partial(self._retry, folder))
+        return await self._retry(folder, lambda: self._buckets.list(folder, start))
+
+    async def tree(self, folder: str) -> set[str]:
+        """The files at every depth of a folder, by their paths from it."""
+        self._loop = asyncio.get_running_loop()
+        if _on_hub(folder):
+            return await self._hub.list(folder, True, functools.partial(self._retry, folder))
+        return await self._retry(folder, lambda: self._buckets.tree(folder))
 
     async def _read_once(self, url: str, max_bytes: int) -> memoryview:
         with contextlib.closing(await self._get(url, 0)) as reply:
-            size, decoder = reply.version.size, Decoder(reply.version.encoding)
-            if size is not None and size > max_bytes:
-                raise RequestFailed(f"its {size:,} bytes are over the limit of {max_bytes:,}")
-            body: bytes | bytearray = b""
-            received = 0
-            while received != size and (piece := await reply.read()):
-                received += len(piece)
-                for plain in decoder.feed(piece):
-                    if max(received, len(body) + len(plain)) > max_bytes:
-                        raise RequestFailed(f"it is over the limit of {max_bytes:,} bytes")
-                    if body and isinstance(body, bytes):  # Most files come in one piece.
-                        body = bytearray(body)
-                    body += plain
-            if size not in (None, received):
-                raise Cause.PART.failure()
-            decoder.finish()
-            return memoryview(body)
+            return await whole_body(reply, max_bytes)
+
+    async def _identify(self, url: str) -> Download:
+        """A download that knows the object's version, from its first byte: few URLs sign a HEAD."""
+        download = Download()
+        try:
+            with contextlib.closing(await self._get(url, 0, 1)) as reply:
+                download.begin(reply)
+        except RequestFailed as failure:
+            if failure.status != 416:  # An empty object has no first byte.
+                raise
+        return download
 
     async def pieces(self, url: str, download: Download) -> AsyncGenerator[bytes, None]:
         """The rest of the object. After a transient failure it goes on where it was."""
@@ -134,14 +158,16 @@ class Remote:
                 failure = error.with_traceback(None)  # Its frames hold the part that came.
             await self._pause(url, failure, retries)
 
-    async def _get(self, url: str, offset: int) -> Reply:
+    async def _get(self, url: str, offset: int, stop: int | None = None) -> Reply:
         if len(url) > _MAX_URL_LENGTH:
             raise RequestFailed(f"the URL is {len(url):,} characters long")
         self._loop, server = asyncio.get_running_loop(), _server(url)
         while (wait := self._not_before.get(server, 0) - time.monotonic()) > 0:
             await asyncio.sleep(wait)
-        client = self._http if url[:4].lower() == "http" else self._buckets
-        reply = await client.get(url, offset)
+        if url[:4].lower() == "http":
+            reply = await self._http.get(url, offset, stop)
+        else:
+            reply = await (self._hub if _on_hub(url) else self._buckets).get(url, offset, stop)
         self._known.add(server)
         return reply
 
@@ -154,6 +180,10 @@ class Remote:
             earlier = self._not_before.get(server, 0)
             self._not_before[server] = max(earlier, now + failure.retry_after)
         await asyncio.sleep(pause)
+
+
+def _on_hub(url: str) -> bool:
+    return url[:3].lower() == "hf:"
 
 
 def _server(url: str) -> str:

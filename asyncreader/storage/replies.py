@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
-from .failures import RequestFailed
+from .failures import Cause, RequestFailed
 
 _PIECE_BYTES = 1 << 20
 _GZIP, _ZLIB = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS
@@ -22,7 +22,7 @@ class Version(NamedTuple):
 
     size: int | None
     etag: str | None
-    modified: object
+    modified: float | None
     encoding: str
 
 
@@ -33,6 +33,7 @@ class Reply(NamedTuple):
     start: int
     read: Callable[[], Awaitable[bytes]]
     close: Callable[[], None]
+    next_page: str | None = None
 
 
 def _encodings(header: str) -> list[str]:
@@ -72,6 +73,27 @@ class Decoder:
             raise RequestFailed("its Content-Encoding cannot be undone: the data are cut short")
 
 
+async def whole_body(reply: Reply, max_bytes: int) -> memoryview:
+    """One of more than `max_bytes` is refused as soon as that shows."""
+    size, decoder = reply.version.size, Decoder(reply.version.encoding)
+    if size is not None and size > max_bytes:
+        raise RequestFailed(f"its {size:,} bytes are over the limit of {max_bytes:,}")
+    body: bytes | bytearray = b""
+    received = 0
+    while received != size and (piece := await reply.read()):
+        received += len(piece)
+        for plain in decoder.feed(piece):
+            if max(received, len(body) + len(plain)) > max_bytes:
+                raise RequestFailed(f"it is over the limit of {max_bytes:,} bytes")
+            if body and isinstance(body, bytes):  # Most files come in one piece.
+                body = bytearray(body)
+            body += plain
+    if size not in (None, received):
+        raise Cause.PART.failure()
+    decoder.finish()
+    return memoryview(body)
+
+
 class Download:
     """One object that arrives in several replies, which must all be of one version.
 
@@ -103,7 +125,7 @@ class Download:
     def again_from(self, offset: int) -> Download:
         """Another download of the same version. Unless it `can_jump`, the offset must be 0."""
         other = copy.copy(self)
-        other.delivered, other._checksum, other._is_repeat = offset, 0, True
+        other.delivered, other._checksum, other._is_repeat = offset, 0, self.version is not None
         return other
 
     @property

@@ -16,7 +16,7 @@ from ..aio.threads import OwnThread
 from ..aio.waiting import LoopThread
 from ..base.errors import SampleError
 from .options import Storage
-from .replies import Download
+from .remote_file import RemoteFile
 from .urls import is_url
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _PIECE_BYTES, _LEAST_PIECE_BYTES, _ALL_PIECES_BYTES = 4 << 20, 1 << 20, 16 << 20
 _BUFFER_BYTES = 1 << 16
 _HEAD_BYTES = 512
-_JUMP_BYTES = 1 << 20  # A shorter way is read through, which is quicker than a new request.
 _FOLLOW_SECONDS = 0.02
 
 _Piece: TypeAlias = tuple[int, bytes | memoryview]
@@ -49,15 +48,11 @@ class ShardFiles:
         """With `follow`, a local file has no end: a read waits for more to be written."""
         pieces: _Pieces
         if is_url(path):
-            pieces = _Downloaded(self._connect(), path)
+            pieces = _Downloaded(self._connect().open(path))
         else:
             pieces = _Local(path, follow, self._piece_bytes)
         raw = ShardFile(self._loop, pieces, 0 if follow else _HEAD_BYTES)
         return io.BufferedReader(raw, _BUFFER_BYTES)
-
-    def list(self, folder: str, start: str, *, folders: bool) -> set[str]:
-        listing = self._connect().list(folder, start, folders=folders)
-        return self._loop.result(self._loop.start(listing))
 
     def close(self) -> None:
         if self._remote is not None:
@@ -198,33 +193,15 @@ def _version(status: os.stat_result) -> tuple[int, int]:
 
 
 class _Downloaded:
-    """Jumps by range requests where the server allows, and otherwise reads its way there."""
-
-    def __init__(self, remote: Remote, url: str) -> None:
-        self._remote, self._url = remote, url
-        self._in_use = asyncio.Lock()  # A read that was cancelled may not have ended yet.
-        self._begin(Download())
+    def __init__(self, file: RemoteFile) -> None:
+        self._file = file
 
     @property
     def size(self) -> int | None:
-        return self._download.plain_size
+        return self._file.size
 
     async def read(self, offset: int) -> _Piece:
-        async with self._in_use:
-            jumps = self._download.can_jump
-            if offset < self._offset or (jumps and offset > self._offset + _JUMP_BYTES):
-                if self.size is not None and offset >= self.size:
-                    return self.size, b""
-                await self._pieces.aclose()
-                self._begin(self._download.again_from(offset if jumps else 0))
-            piece = await anext(self._pieces, b"")
-            self._offset += len(piece)
-            return self._offset - len(piece), piece
+        return offset, await self._file.read(offset)
 
     async def close(self) -> None:
-        async with self._in_use:
-            await self._pieces.aclose()
-
-    def _begin(self, download: Download) -> None:
-        self._download, self._offset = download, download.delivered
-        self._pieces = self._remote.pieces(self._url, download)
+        await self._file.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_SCHEMES = ("http://", "https://", "s3://", "gs://", "az://")
+_SCHEMES = ("http://", "https://", "s3://", "gs://", "az://", "hf://")
 # A password that nobody escaped may hold "/", "?" or "@". A port is not a password.
 _USER = re.compile(r"(?<=://)(?:[^/?\s:@\[]*:(?!\d+[/?])[^@\s]*@)?(?:[^/?\s]*@)?")
 _QUERY = re.compile(r"(://[^?\n]*)\?\S*?(?=[)\]'\",.:;]*(?:\s|$))")

@@ -1,8 +1,7 @@
 """Reads from a real S3-compatible server: moto's, on loopback, with dummy keys."""
 
-import calendar
 import io
-import time
+from urllib.parse import parse_qsl
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from PIL import Image
 
 import asyncreader as ar
 from asyncreader import ops, sources
-from asyncreader.storage.s3_signature import Keys, sign
 from tests.remote.server import Server
 from tests.remote.tars import labels_of, shard
 
@@ -97,36 +95,40 @@ def test_a_wildcard_after_the_start_of_a_name(storage):
     assert labels_of(sources.TarShards("s3://data/shards/s-*.tar", storage=storage)) == [0, 1]
 
 
-@pytest.mark.parametrize("token", [None, "dummy/token=="])
-@pytest.mark.parametrize("url", ["https://b.s3.example/a%20b/%C3%A9%2B~", "http://[::1]:9000/b/k"])
-def test_requests_are_signed_as_botocore_signs_them(url, token):
-    from botocore import auth, awsrequest, credentials
+@pytest.mark.parametrize("pattern", ["", "/", "/**/*.tar", "/**/", "/*/"])
+def test_a_folder_with_markers_and_flags(client, storage, pattern):
+    for key in ["t/", "t/a.tar/", "t/b/empty.tar/", "t/_SUCCESS", "t/b/.s.tar.crc"]:
+        client.put_object(Bucket="data", Key=key, Body=b"")
+    for number, key in enumerate(["t/a.tar/s.tar", "t/b/c/s.tar", "t/_temporary/0/s.tar"]):
+        client.put_object(Bucket="data", Key=key, Body=shard([number]))
+    assert labels_of(sources.TarShards(f"s3://data/t{pattern}", storage=storage)) == [0, 1]
 
-    headers = {"x-amz-request-payer": "requester", "x-amz-meta-note": " two  spaces"}
-    request = awsrequest.AWSRequest("GET", url, headers)
-    signer = auth.S3SigV4Auth(credentials.Credentials("dummy", SECRET, token), "s3", "eu-west-1")
-    signer.add_auth(request)
-    now = calendar.timegm(time.strptime(request.headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ"))
-    ours = sign(url, headers, Keys("dummy", SECRET, token), "eu-west-1", now)
-    assert ours == {name.lower(): value for name, value in request.headers.items()}
+
+def test_a_cached_shard_is_fetched_again_once_it_is_overwritten(client, storage, tmp_path):
+    cached = sources.Storage(options=storage.options, cache=tmp_path)
+    for label in (1, 1, 2):
+        client.put_object(Bucket="data", Key="cached.tar", Body=shard([label]))
+        assert labels_of(sources.TarShards("s3://data/cached.tar", storage=cached)) == [label]
+    assert len(list(tmp_path.glob("*/*-0"))) >= 2
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_what_reaches_the_server_bears_out_its_signature(name):
     from botocore import auth, awsrequest, credentials
 
+    keys = {"access_key_id": "dummy", "secret_access_key": SECRET, "session_token": "dummy/t=="}
     with Server() as server:
         server.files[f"data/{name}"] = shard([1])
-        keys = {"access_key_id": "dummy", "secret_access_key": SECRET, "region": "north"}
-        storage = sources.Storage(options={"endpoint": server.url, **keys})
-        with ar.Reader(
-            [{"path": f"s3://data/{name}"}], batch_size=1, workers=0, storage=storage
-        ) as r:
-            list(r)
+        options = {"endpoint": server.url, "region": "north", "request_payer": True, **keys}
+        records, storage = [{"path": f"s3://data/{name}"}], sources.Storage(options=options)
+        with ar.Reader(records, batch_size=1, workers=0, storage=storage) as reader:
+            list(reader)
     [(target, received)] = server.requests
-    names = received["Authorization"].split("SignedHeaders=")[1].partition(",")[0].split(";")
-    request = awsrequest.AWSRequest("GET", server.url + target, {n: received[n] for n in names})
-    request.context["timestamp"] = received["x-amz-date"]
-    signer = auth.S3SigV4Auth(credentials.Credentials("dummy", SECRET), "s3", "north")
+    unsigned, _, signature = target.partition("&X-Amz-Signature=")
+    query = dict(parse_qsl(unsigned.partition("?")[2]))
+    assert (query["X-Amz-Security-Token"], query["X-Amz-SignedHeaders"]) == ("dummy/t==", "host")
+    request = awsrequest.AWSRequest("GET", server.url + unsigned, {"host": received["Host"]})
+    request.context["timestamp"] = query["X-Amz-Date"]
+    signer = auth.S3SigV4QueryAuth(credentials.Credentials("dummy", SECRET), "s3", "north")
     text = signer.string_to_sign(request, signer.canonical_request(request))
-    assert received["Authorization"].endswith(f"Signature={signer.signature(text, request)}")
+    assert signature == signer.signature(text, request)

@@ -5,14 +5,14 @@ import contextlib
 
 import pytest
 
-from asyncreader import SampleError
+from asyncreader import Reader, SampleError
 from asyncreader.sources import Storage
 from asyncreader.storage.remote import Remote
 
 KEYS = {"access_key_id": "dummy", "secret_access_key": "dummy-secret"}
-# Our own client makes the requests on the first two, and obstore on the rest.
-DIRECT = ["http", "s3"]
-BY_OBSTORE = ["s3 with a provider", "gs", "az"]
+# Our own client makes the requests on the first three, and obstore on the rest.
+DIRECT = ["http", "s3", "s3 with a provider"]
+BY_OBSTORE = ["gs", "az"]
 ROUTES = DIRECT + BY_OBSTORE
 
 
@@ -30,6 +30,16 @@ def reach(route, address, name="a.jpg"):
     }
     root = f"{address}/" if route == "http" else f"{route[:2]}://"
     return f"{root}bucket/{name}", options[route]
+
+
+def numbers(source):
+    """The field "n" of an epoch's records."""
+    with Reader(source, batch_size=64, workers=0) as reader:
+        return [n for batch in reader for n in batch["n"].tolist()]
+
+
+def lines(*values):
+    return b"".join(b'{"n": %d}\n' % value for value in values)
 
 
 @contextlib.asynccontextmanager

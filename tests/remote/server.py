@@ -12,6 +12,15 @@ from urllib.parse import parse_qsl, unquote
 from xml.sax.saxutils import escape
 
 
+def credentials(request):
+    """The scope and the session token of a request to S3, signed in its URL or in its headers."""
+    target, headers = request
+    query = dict(parse_qsl(target.partition("?")[2]))
+    in_header = (headers["Authorization"] or "").partition("Credential=")[2].partition(",")[0]
+    token = query.get("X-Amz-Security-Token", headers["x-amz-security-token"])
+    return query.get("X-Amz-Credential", in_header), token
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -28,6 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.faults[name].pop(0) if server.faults[name] else None
         if callable(fault):
             fault = fault()
+        fault = fault or server.guard((target, self.headers))
         if fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()
@@ -70,8 +80,9 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'"{zlib.crc32(body)}"', "Last-Modified": self.date_time_string(0)}
         headers = (headers if self.server.tags else {}) | self.server.headers
         if self.server.ranges and (wanted := self.headers["Range"]):
-            start = int(wanted.removeprefix("bytes=").partition("-")[0])
-            part = body[start:][: self.server.longest_range]
+            first, _, last = wanted.removeprefix("bytes=").partition("-")
+            start = int(first)
+            part = body[start : int(last) + 1 if last else None][: self.server.longest_range]
             headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(body)}"
             self.answer(*((206, part, headers) if part else (416, b"", {})), fault)
         else:
@@ -107,7 +118,8 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     """Serves `files`. Each request for a name first takes the next of its `faults`: a status,
     "reset", "cut" (half the body), "stall" (half, then nothing), "silence", "chunked", a
-    (status, headers, body), the bytes of a whole reply, or a function that gives one of those."""
+    (status, headers, body), the bytes of a whole reply, or a function that gives one of those.
+    With none left, `guard` may give one for the request."""
 
     request_queue_size = 256
 
@@ -122,6 +134,7 @@ class Server(ThreadingHTTPServer):
         self.longest_range = None
         self.headers = {}
         self.order = sorted
+        self.guard = lambda request: None
         self.requests = []
         self.times = []
         self.sockets = []

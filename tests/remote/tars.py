@@ -2,7 +2,13 @@
 
 import io
 import random
+import sys
 import tarfile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
 
 
 def pack(members, format=tarfile.PAX_FORMAT):

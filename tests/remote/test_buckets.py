@@ -9,7 +9,7 @@ from asyncreader.sources import Storage, TarShards
 from asyncreader.storage import http
 from asyncreader.storage.patterns import find_shards
 from tests.remote.clients import KEYS, failure, reach, read
-from tests.remote.server import Server
+from tests.remote.server import Server, credentials
 from tests.remote.tars import labels_of, shard
 
 pytestmark = pytest.mark.anyio
@@ -31,10 +31,9 @@ async def test_s3_options_beat_the_environment_in_reads_and_listings(server, env
         environment(AWS_ENDPOINT_URL_S3=other.url, AWS_ENDPOINT=other.url, AWS_REGION="other")
         assert await read("s3://bucket/a.jpg", options) == b"a"
         assert find_shards(["s3://bucket/*"], Storage(options=options)) == ["s3://bucket/a.jpg"]
-    for _, headers in server.requests:
-        assert "Credential=dummy/" in headers["Authorization"]
-        assert "/ours/s3/" in headers["Authorization"]
-        assert headers["x-amz-security-token"] is None
+    for scope, token in map(credentials, server.requests):
+        assert scope.startswith("dummy/") and "/ours/s3/" in scope
+        assert token is None
 
 
 async def test_the_environment_gives_what_options_leave_out(server, environment):
@@ -42,10 +41,10 @@ async def test_the_environment_gives_what_options_leave_out(server, environment)
     environment(AWS_DEFAULT_REGION="north")
     assert await read("s3://bucket/a.jpg", {"request_payer": True}) == b"a"
     assert await read("s3://bucket/a.jpg", {"skip_signature": True}) == b"a"
-    (_, signed), (target, unsigned) = server.requests
-    assert "Credential=other/" in signed["Authorization"]
-    assert "/north/s3/" in signed["Authorization"]
-    assert (signed["x-amz-security-token"], signed["x-amz-request-payer"]) == ("token", "requester")
+    signed, (target, unsigned) = server.requests
+    scope, token = credentials(signed)
+    assert scope.startswith("other/") and "/north/s3/" in scope
+    assert token == "token" and "x-amz-request-payer=requester" in signed[0]
     assert (target, unsigned["Authorization"]) == ("/bucket/a.jpg", None)
 
 
@@ -66,24 +65,6 @@ async def test_google_options_win_or_the_variable_is_named(server, environment):
     reason = await failure("gs://bucket/a.jpg", {"base_url": server.url, "service_account": "k"})
     assert reason == "GOOGLE_BEARER_TOKEN would override the option service_account: unset it"
     assert [headers["Authorization"] for _, headers in server.requests] == ["Bearer ours"]
-
-
-async def test_a_proxy_comes_from_options_and_then_the_environment(server, environment):
-    url = f"{server.url}/bucket/a.jpg"
-    with Server() as first, Server() as second:
-        first.files[url[1:]], second.files[url[1:]] = b"first", b"second"
-        environment(HTTP_PROXY=first.url)
-        assert await read(url) == b"first"
-        proxy = {"proxy_url": second.url}
-        assert await read(url, client_options=proxy) == b"second"
-        assert await read(url, client_options=proxy | {"proxy_excludes": "127.0.0.0/8"}) == b"a"
-        environment(NO_PROXY="example.com, 127.0.0.1")
-        assert await read(url) == b"a"
-
-
-async def test_http_can_be_forbidden(server):
-    reason = await failure(*reach("s3", server.url), client_options={"allow_http": False})
-    assert ("allow_http" in reason, server.requests) == (True, [])
 
 
 @pytest.mark.parametrize("duration", ["1min 30s", "90000ms", "90 seconds", timedelta(seconds=90)])

@@ -10,7 +10,7 @@ import pytest
 
 from asyncreader import ConfigError, SampleError
 from asyncreader.sources import Storage
-from asyncreader.storage import buckets
+from asyncreader.storage import obstore_calls
 from asyncreader.storage.failures import from_obstore
 from asyncreader.storage.remote import Remote
 from tests.remote.clients import ROUTES, connected, failure, reach, read
@@ -69,7 +69,7 @@ async def test_cancelling_hangs_up_and_harms_no_other_read(server, route, fault)
 
 
 async def test_closing_waits_until_obstore_has_let_go_of_cancelled_reads(server, monkeypatch):
-    monkeypatch.setattr(buckets, "_CLOSE_SECONDS", 10)
+    monkeypatch.setattr(obstore_calls, "_CLOSE_SECONDS", 10)
     url, options = reach("gs", server.url)
     remote = Remote(Storage(options=options))
     server.faults["bucket/a.jpg"] = ["silence"] * 30
@@ -164,7 +164,7 @@ def test_a_forked_child_reads_or_says_why_not(server):
 import os
 import asyncreader as ar
 from asyncreader.sources import Storage, TarShards
-from asyncreader.storage import buckets
+from asyncreader.storage import obstore_calls
 from tests.remote.clients import reach
 
 def read(route):
@@ -181,7 +181,7 @@ for route in ("http", "s3", "gs"):
 records = iter(TarShards("{server.url}/s.tar"))
 next(records)
 if os.fork() == 0:
-    buckets._PROBE_TICKS = 2
+    obstore_calls._PROBE_TICKS = 2
     for route in ("http", "s3", "gs"):
         read(route)
     try:

@@ -4,8 +4,6 @@ import asyncio
 import email.utils
 import itertools
 import socket
-import ssl
-import subprocess
 import threading
 
 import pytest
@@ -159,18 +157,6 @@ def test_a_server_that_answered_in_an_earlier_pass_is_waited_for(server, route, 
     with second:
         reading.join(30)
     assert labels == [1, 2, 1, 2]
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
-    command += " -keyout key -out pem"
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "pem", folder / "key")
-    return context, (folder / "pem").read_text()
 
 
 @pytest.mark.parametrize("route", [*DIRECT, "gs"])

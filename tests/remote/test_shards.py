@@ -181,7 +181,6 @@ def test_a_file_whose_name_looks_like_a_pattern_is_found(tmp_path):
         ("{0..999}{0..999}{a,b}.tar", {}, "names more than 1,000,000 shards"),
         ("{" * 99 + "a,b" + "}" * 99, {}, "pairs of braces"),
         ("{" + "0" * 999 + "..99999}", {}, "20 digits"),
-        ("", {}, "is a folder"),
         ("*.tar", {"world_size": 13}, "a shard for each rank"),
         ("*.tar", {"rank": 2, "world_size": 2}, "rank=2"),
     ],

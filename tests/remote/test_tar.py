@@ -3,7 +3,6 @@
 import bz2
 import contextlib
 import gzip
-import importlib.util
 import io
 import json
 import lzma
@@ -18,12 +17,11 @@ from asyncreader.sources import TarShards
 from asyncreader.sources.shards import tar_records
 from asyncreader.sources.shards.open_shard import Known, Place
 from asyncreader.storage.shard_files import ShardFiles
-from tests.remote.tars import pack, payload, shard
+from tests.remote.tars import pack, payload, shard, zstd
 
 PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress}
 PACKERS["lzma"] = lambda content: lzma.compress(content, lzma.FORMAT_ALONE)
-if importlib.util.find_spec("compression"):
-    PACKERS["zstd"] = importlib.import_module("compression.zstd").compress
+PACKERS["zstd"] = zstd.compress
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 
 

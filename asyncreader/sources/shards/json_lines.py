@@ -36,6 +36,8 @@ class JSONLines(Shards):
     and `interleave` are as for `TarShards`.
     """
 
+    _suffixes = (".jsonl", ".ndjson", ".json")
+
     def __init__(
         self,
         files: Patterns,
@@ -56,7 +58,7 @@ class JSONLines(Shards):
         """A place's note is the number of lines before it."""
         text: Any = file
         damage: tuple[type[Exception], ...] = ()
-        if compression := compression_of(file.peek(1)):
+        if compression := compression_of(file.peek(1), redact(path)):
             text, damage = unpack(compression, file)
         root, name = self._root or root_beside(path), redact(path)
         number, offset, line_number = start.number, start.offset, start.note or 0

@@ -28,6 +28,8 @@ class Parquet(Shards):
     `shuffle` and `interleave` are as for `TarShards`.
     """
 
+    _suffixes = (".parquet", ".parq", ".pq")
+
     def __init__(
         self,
         files: Patterns,

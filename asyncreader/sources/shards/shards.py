@@ -32,6 +32,7 @@ _PRIME = (1 << 31) - 1
 
 
 class Shards(Resumable):
+    _suffixes: tuple[str, ...] = ()  # Of the files that a folder stands for.
     _follow = False
     _own_rank = 0
 
@@ -42,7 +43,7 @@ class Shards(Resumable):
         if self._interleave > _MOST_INTERLEAVE:
             raise ConfigError(f"interleave must be at most {_MOST_INTERLEAVE}, not {interleave}.")
         listed = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
-        self._paths = find_shards([os.fspath(each) for each in listed], storage)
+        self._paths = find_shards([os.fspath(each) for each in listed], storage, self._suffixes)
         if not self._paths:
             raise ConfigError(f"{type(self).__name__} needs a file, and was given none.")
         self._shuffle, self._storage = bool(shuffle), storage

@@ -35,6 +35,8 @@ class TarShards(Shards):
     step counts may then differ, which they do not if the reader has the rank and an `epoch_size`.
     """
 
+    _suffixes = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
+
     def __init__(
         self,
         shards: Patterns,
