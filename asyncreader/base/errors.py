@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from .printing import NAME_LENGTH, indented, one_line
+
 
 class ReaderError(Exception):
-    """The base of every error that asyncreader raises."""
+    """The base of every error that asyncreader raises.
+
+    Each argument is a line of its message, in which control characters are spelt out.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(one_line(str(line)) for line in self.args)
 
 
 class ConfigError(ReaderError, ValueError):
@@ -38,12 +46,12 @@ class SampleError(ReaderError):
         self.origin = origin
         self.traceback = traceback
         if traceback:
-            self.add_note(f"In the worker:\n{traceback.rstrip()}")
+            self.add_note(in_the_worker(traceback))
 
     def __str__(self) -> str:
         if self.path is None and self.index is None:
-            return self.reason
-        return f"{name_sample(self.path, self.index, self.origin)}: {self.reason}"
+            return one_line(str(self.reason))
+        return f"{name_sample(self.path, self.index, self.origin)}: {one_line(str(self.reason))}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.reason,), self.__dict__
@@ -60,8 +68,14 @@ class QueueFull(ReaderError):
 def name_sample(path: str | None, index: int | None, origin: str | None = None) -> str:
     """How every message refers to a sample: `a.jpg (sample 3, list.txt:4)`."""
     number = None if index is None else f"sample {index}"
-    first, *rest = [part for part in (path, number, origin) if part] or ["a sample"]
+    parts = [one_line(str(part), NAME_LENGTH) for part in (path, number, origin) if part]
+    first, *rest = parts or ["a sample"]
     return f"{first} ({', '.join(rest)})" if rest else first
+
+
+def in_the_worker(traceback: str) -> str:
+    """The note on an error that a worker raised."""
+    return f"In the worker:\n{indented(traceback)}"
 
 
 def explain(error: BaseException) -> str:

@@ -84,7 +84,7 @@ def check(
         str | None, option("Write a list without the bad samples to this new file.", "FILE")
     ] = None,
     timeout: Annotated[
-        float | None, option("Count a sample that takes longer as bad.", "SECONDS")
+        float | None, option("Count a sample that takes longer as bad (by default 600).", "SECONDS")
     ] = None,
     workers: p.Workers = None,
     mode: p.Mode = p.Modes.train,
@@ -200,7 +200,9 @@ def _invoke(app: typer.Typer, arguments: list[str], terminal: Terminal) -> int:
             command = typer.main.get_command(app)
             return int(command.main(arguments, "asyncreader", standalone_mode=False))
     except ReaderError as error:
-        message = str(error)
+        for line in str(error).split("\n"):
+            terminal.complain("error", line)
+        return _MISTAKE
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
     except Exception as error:

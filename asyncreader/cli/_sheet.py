@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from ..base.errors import ConfigError
+from ..base.printing import printable
 from ._pixels import Panel
-from ._terminal import printable
 
 _WIDTH = 1500
 _CAPTION = 240  # A narrow card grows this wide for its caption.

@@ -6,13 +6,14 @@ import contextlib
 import logging
 import os
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import progress
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
+
+from ..base.printing import printable
 
 
 class ClosedPipe(Exception):
@@ -25,15 +26,6 @@ class _Console(Console):
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), self.file.fileno())
         raise ClosedPipe
-
-
-def printable(text: str) -> str:
-    """With control characters, direction overrides and undecodable bytes spelt out."""
-    if text.isprintable():
-        return text
-    return "".join(
-        c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text
-    )
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -45,7 +45,7 @@ class Losses:
         log: Callable[[int, str], None],
     ) -> None:
         self._on_error, self._max_errors = on_error, max_errors
-        self._as_error, self._write = as_error, log
+        self._as_error, self._log = as_error, log
         self.rows = self.failed = self.rejected = 0
         self.latest: Loss | None = None
         self._reasons: Counter[str] = Counter()
@@ -87,10 +87,6 @@ class Losses:
         if self._unread == self.rows:
             return nothing_read(self._unread, example)
         return _caused(f"No sample is left: {self._total()} The last was", example, NothingLeft)
-
-    def _log(self, level: int, message: str) -> None:
-        # A file's name may not be valid Unicode, and a log file would then lose the whole line.
-        self._write(level, message.encode(errors="backslashreplace").decode())
 
     def _count(self, loss: Loss) -> None:
         self.latest, failure = loss, loss.failure

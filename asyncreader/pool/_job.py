@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from ..base.errors import ConfigError, ReaderError
+from ..base.errors import ConfigError, ReaderError, in_the_worker
 from ..core.sharing import Share
 from ..memory import Memory
 from ..worker import JobError
@@ -49,7 +49,7 @@ class Session:
             error = ConfigError(
                 f"A worker cannot load the transforms or the data set: {result.reason}"
             )
-        error.add_note(f"In the worker:\n{result.traceback.rstrip()}")
+        error.add_note(in_the_worker(result.traceback))
         raise error
 
 

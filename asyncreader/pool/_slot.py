@@ -130,12 +130,12 @@ class WorkerSlot:
             timeout = job.timeout if self._supervisor.can_kill else None
             if self._supervisor.can_kill and now > job.evict_at:
                 self._kill(worker, progress, "")
-            elif timeout is None or progress.item == INSTALLING:
-                if stall.deserves_warning():
-                    await self._warn(worker, job, progress, stall.seconds)
-            elif stall.seconds > max(timeout, excused_until):
-                await self._time_out(worker, job, progress, stall.seconds)
-                excused_until = stall.seconds + timeout + 0.5
+            elif timeout and progress.item != INSTALLING and stall.seconds > timeout:
+                if stall.seconds > excused_until:
+                    await self._time_out(worker, job, progress, stall.seconds)
+                    excused_until = stall.seconds + timeout + 0.5
+            elif stall.deserves_warning():
+                await self._warn(worker, job, progress, stall.seconds)
 
     async def _pause(self, or_until: Callable[[], object]) -> None:
         with anyio.move_on_after(LOOK_SECONDS):
@@ -146,7 +146,9 @@ class WorkerSlot:
         if self._is_still_at(worker, job, progress) and not job.answered.is_set():
             installing = progress.item == INSTALLING
             what = "loading the transforms" if installing else job.describe(max(progress.item, 0))
-            logger.warning("A worker has spent %.0f s on %s.\n%s", seconds, what, stack)
+            logger.warning(
+                "A worker has spent %.0f s on %s.", seconds, what, extra={"lines": stack}
+            )
 
     async def _time_out(self, worker: Worker, job: Job, progress: Progress, seconds: float) -> None:
         stack = await worker.stack()

@@ -104,18 +104,18 @@ class Supervisor:
         self._fail_waiting(self._error)
         for slot in self.slots:
             for job in slot.jobs:
-                job.answer(ReaderError(self._error))
+                job.answer(ReaderError(*self._error.splitlines()))
         self.scope.cancel()
         self._changed.notify()
 
     def _fail_waiting(self, message: str) -> None:
         for share in self.scheduler.shares:
             while share.waiting:
-                share.waiting.pop()[-1].end(ReaderError(message))
+                share.waiting.pop()[-1].end(ReaderError(*message.splitlines()))
 
     def _raise_if_failed(self) -> None:
         if self._error is not None:
-            raise ReaderError(self._error)
+            raise ReaderError(*self._error.splitlines())
 
     def _withdraw(self, job: Job) -> None:
         if slot := next((slot for slot in self.slots if job in slot.jobs), None):

@@ -49,5 +49,5 @@ class Watchdog:
                     continue
                 if self.timeout is not None and stall.seconds > self.timeout:
                     scope.cancel()
-                elif self.timeout is None and stall.deserves_warning():
+                elif stall.deserves_warning():
                     logger.warning("The read stage has spent %.0f s on %s.", stall.seconds, name)

@@ -63,7 +63,7 @@ def together(*steps: Callable[[], Any], also: Iterable[Callable[[], Any]] = ()) 
     for step in also:
         attempt(step)
     lines = dict.fromkeys(line for error in errors for line in str(error).split("\n"))
-    errors[0].args = ("\n".join(lines),)
+    errors[0].args = tuple(lines)
     raise errors[0]
 
 
