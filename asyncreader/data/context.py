@@ -76,7 +76,10 @@ class Context:
         return self._rng
 
     def empty(self, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """An uninitialised C-ordered array for `field`: where possible, its row of the batch."""
+        """An uninitialised C-ordered array for `field`.
+
+        It may be the field's row of the batch, but only where no user's code can reach it.
+        """
         return np.empty(shape, dtype)
 
     def reject(self, reason: str) -> Any:

@@ -78,7 +78,9 @@ class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._registered = registered
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | FunctionType) and (script := _script_of(value)):
+        if isinstance(value, type | FunctionType) and (
+            script := script_of(str(getattr(value, "__module__", "")))
+        ):
             self._registered.enter_context(_by_value)
             if script.__name__ not in cloudpickle.cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(script)
@@ -86,13 +88,12 @@ class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _script_of(definition: Any) -> ModuleType | None:
-    """The module that it is from, if that is a script which cloudpickle takes for a library.
+def script_of(name: str) -> ModuleType | None:
+    """That module or its package, if it is a script which cloudpickle takes for a library.
 
     multiprocessing runs the script again as `__mp_main__`. A module that reads while it is being
     imported is a script too: pickling a reference to it would wait for that import to end.
     """
-    name = str(getattr(definition, "__module__", ""))
     for module in map(sys.modules.get, (name, name.partition(".")[0])):
         importing = getattr(getattr(module, "__spec__", None), "_initializing", False)
         if importing or getattr(module, "__name__", None) == "__mp_main__":

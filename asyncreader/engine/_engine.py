@@ -13,11 +13,12 @@ from .. import native
 from .._options import Options
 from ..aio.threads import Notifier, in_thread
 from ..base import host
+from ..base.errors import ConfigError
 from ..core.chunk import Chunk
 from ..core.grouping import Group
 from ..feed.internal import open_device
 from ..memory import Arena
-from ..pool import Pool, Session, Supervisor
+from ..pool import Job, Pool, Session, Supervisor
 from ..sources.internal import Source
 from ..worker import Program, RecordPacker
 from ._assembler import Assembler
@@ -71,13 +72,17 @@ async def open_engine(
             stack.push_async_callback(_to_the_end, device.close)
 
         async def join(pool: Pool, supervisor: Supervisor | None, program: Program) -> Session:
-            shipped = await in_thread(program.shipped, pool._ship, source, options)
+            pickled = None if pool._threaded else await in_thread(program.pickled, source, options)
+            shipped = await in_thread(pool._ship, pickled or program)
             supervisor = supervisor or await stack.enter_async_context(pool._supervise())
             # By arrival, no job may wait in a worker behind a slow one.
             session = supervisor.session(
                 shipped, arena.memory, meter.worker_lost, not options.by_arrival
             )
-            return stack.enter_context(session)
+            joined = stack.enter_context(session)
+            if pickled is not None and pickled.may_be_refused:
+                await _check_settings(joined)
+            return joined
 
         await in_thread(native.library)  # If it is missing, the host says so, and no worker.
         program, finisher = await in_thread(Program.of, source, options, device, pool.shares_memory)
@@ -103,6 +108,16 @@ async def open_engine(
             producers,
             transformer,
             Assembler(resources, transformer.forecast, finisher, finishing, device),
+        )
+
+
+async def _check_settings(session: Session) -> None:
+    """Only a worker knows what its modules begin with."""
+    refusals = await session.run(Job(session, None, 0, [], lambda _: "loading settings", None))
+    if isinstance(refusals, list) and refusals:
+        raise ConfigError(
+            *(f"{refusal}." for refusal in refusals),
+            "Make such a value where its module is imported or on first use, or pass workers=0.",
         )
 
 

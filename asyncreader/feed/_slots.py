@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..base.errors import ConfigError, explain
 from ..data.ragged import Ragged
 from ..data.stack import field_names, stack_column
+from ..ops import Operator
 from ._errors import FeedError, FeedOverflowError, FeedTypeError
 from ._rows import NotASequence, unnest
 
@@ -102,8 +103,10 @@ class Feeder:
         return list(sample)
 
 
-class SlotCollate:
+class SlotCollate(Operator):
     """A reader's collate function: slots convert their fields, and the others are stacked."""
+
+    uses_globals = False
 
     def __init__(self, slots: Iterable[Slot]) -> None:
         self._feeder = Feeder(slots)

@@ -16,7 +16,7 @@ from ..data.values import as_array
 from ._plan import fuse
 from .base import arguments as check
 from .base.builtin import BuiltIn
-from .base.operator import uses_globals
+from .base.operator import may_keep, uses_globals
 
 
 class Views(BuiltIn):
@@ -54,12 +54,12 @@ class Views(BuiltIn):
         stacks = {}
         for name, count, chain in self._kinds:
             stack = _Stack(name, count, ctx)
-            foreign = any(map(uses_globals, chain))  # It may write to its input.
+            foreign = any(map(may_keep, chain))  # It may write to its input, or keep it.
             for number in range(count):
                 view: Any = {**sample, "image": image.copy() if foreign else image}
-                within = _ViewContext(ctx, stack, number)
+                within = _ViewContext(ctx, stack, number, lends=not foreign)
                 for op in chain:
-                    if (view := op(view, within)) is None:
+                    if (view := op(dict(view), within)) is None:
                         return None
                     if not isinstance(view, Mapping) or "image" not in view:
                         raise SampleError(f'{op!r} must return a dict with the view\'s "image".')
@@ -99,15 +99,18 @@ class _Stack:
 class _ViewContext(Context):
     """The sample's context, with "image" standing for one view."""
 
-    def __init__(self, outer: Context, stack: _Stack, number: int) -> None:
+    def __init__(self, outer: Context, stack: _Stack, number: int, lends: bool) -> None:
         self.epoch, self.index = outer.epoch, outer.index
         self.settings, self.source_size = outer.settings, outer.source_size
         self._rng, self._outer, self._stack, self._number = outer.rng, outer, stack, number
+        self._lends = lends
         self.handed: dict[int, Array] = {}
 
     def empty(self, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        if field != "image" or not self._lends:
+            return np.empty(shape, dtype)
         # Once only: a second operator would be writing over its own input.
-        if field != "image" or id(array := self._stack.array_for(shape, dtype)) in self.handed:
+        if id(array := self._stack.array_for(shape, dtype)) in self.handed:
             return np.empty(shape, dtype)
         self.handed[id(array)] = array[self._number]
         return self.handed[id(array)]

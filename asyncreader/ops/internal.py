@@ -5,7 +5,7 @@ from ..codecs.image.headers import JpegHeader
 from ._plan import Tail, fuse, split_head, split_tail
 from .augment.mix import Mixer
 from .base.builtin import MAX_CHANNELS, channel_values
-from .base.operator import uses_globals
+from .base.operator import may_keep, uses_globals
 from .image.decode import TURNS, Encoded, probe
 from .image.fused import stock
 from .image.geometry import Crop
@@ -29,6 +29,7 @@ __all__ = [
     "check_joints",
     "fuse",
     "group_geometry",
+    "may_keep",
     "probe",
     "split_head",
     "split_tail",

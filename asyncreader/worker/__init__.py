@@ -7,6 +7,7 @@ from ._records import RecordPacker, is_plain, too_large
 from ._runtime import JobError, Runtime, Withdrawn
 from ._transform import apply, read_cache_entry
 from ._wire import BOOT, HEADER, PAGE_BYTES, PROGRESS, WORD, Frame, withdrawal_word
+from .settings import WithSettings
 
 __all__ = [
     "BOOT",
@@ -26,6 +27,7 @@ __all__ = [
     "Runtime",
     "TransformJob",
     "Transformed",
+    "WithSettings",
     "Withdrawn",
     "apply",
     "is_plain",

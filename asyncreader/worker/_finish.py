@@ -16,6 +16,7 @@ from ..core.columns import (
     Forms,
     InBuffer,
     Stored,
+    has_large,
     is_large,
     value_at,
     views_of,
@@ -27,7 +28,7 @@ from ..data.values import as_array, owned
 from ..feed.internal import mix_valid_rows
 from ..memory import Memory, aligned
 from ..ops import Operator
-from ..ops.internal import Tail, uses_globals
+from ..ops.internal import Tail, may_keep, uses_globals
 from ._messages import Finished, FinishJob, Refused
 from ._runtime import JobContext
 from ._seeding import seed_globals
@@ -95,7 +96,8 @@ class Finisher:
         targets = {name: stored.view(context.memory) for name, stored in job.targets.items()}
         try:
             if self.collate is not None:
-                fields = _fields(self.collate, self.collate(_samples(job, context.memory)))
+                samples = _samples(job, context.memory, copied=may_keep(self.collate))
+                fields = _fields(self.collate, self.collate(samples))
                 context.end_if_forked()
             else:
                 if (columns := job.columns()) is None:
@@ -137,7 +139,11 @@ class Finisher:
         return target if fits else stack_column(name, values)
 
     def _mixed(self, fields: _Fields, ctx: Context, context: JobContext) -> _Fields:
+        is_theirs = self.collate is not None and may_keep(self.collate)
         for op in self.mix:
+            # Foreign code may keep what it takes and what it gives, and ours mixes in place.
+            if may_keep(op) != is_theirs:
+                fields, is_theirs = {name: owned(v) for name, v in fields.items()}, not is_theirs
             before = {name: _shape(value) for name, value in fields.items()}
             fields = _fields(op, op(dict(fields), ctx))
             context.end_if_forked()
@@ -155,10 +161,15 @@ def _shape(value: Any) -> tuple[int, ...]:
     return (len(value),) if isinstance(value, list) else tuple(getattr(value, "shape", ()))
 
 
-def _samples(job: FinishJob, memory: Memory) -> list[Sample]:
+def _samples(job: FinishJob, memory: Memory, *, copied: bool = False) -> list[Sample]:
     samples: list[Sample] = []
     for count, columns in job.chunks:
         values = {name: views_of(column, memory) for name, column in columns.items()}
+        for name in columns if copied else ():
+            if has_large(columns[name]):
+                values[name] = [
+                    value.copy() if is_large(value) else value for value in values[name]
+                ]
         samples += [{name: each[row] for name, each in values.items()} for row in range(count)]
     return samples if job.order is None else [samples[place] for place in job.order]
 

@@ -51,6 +51,8 @@ class ChunkContext:
 
 class SampleContext(Context):
     _asked = 0
+    _lends = False
+    """Whether only our own operators are left to run, so that `empty` may give the batch's row."""
 
     def __init__(self, shared: ChunkContext, place: int) -> None:
         # Not through the base's constructor, whose keywords cost a microsecond.
@@ -63,8 +65,9 @@ class SampleContext(Context):
         self._handed: dict[str, NDArray[Any]] = {}
 
     def empty(self, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        fits = self._lends and self._shared.forms.get(field) == (shape, dtype)
         # Once only: a second operator would be writing over its own input.
-        if self._shared.forms.get(field) != (shape, dtype) or field in self._handed:
+        if not fits or field in self._handed:
             return np.empty(shape, dtype)
         row: NDArray[Any] = self._shared.arrays[field][self._row]
         self._handed[field] = row

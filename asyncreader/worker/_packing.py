@@ -52,7 +52,8 @@ class PackingRun(TransformRun):
         if not chunk.fallback:
             with contextlib.suppress(NotTaken):
                 return self._packed(super()._transform(chunk, record, file, ctx))
-            ctx._rng, chunk = None, dataclasses.replace(chunk, fallback=True)  # The same draws.
+            ctx._rng, ctx._lends = None, False  # It begins again, with the same draws.
+            chunk = dataclasses.replace(chunk, fallback=True)
         return self._packed(self._ordinary._transform(chunk, record, file, ctx))
 
     def _packed(self, sample: Sample | None) -> Sample | None:

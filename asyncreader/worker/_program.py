@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from .._options import Options
 from ..base.errors import ConfigError, explain
@@ -14,10 +13,12 @@ from ..feed.internal import DeviceStage, Pack
 from ..ops.internal import fuse, split_head, split_tail
 from ..sources.internal import Source
 from ._finish import Finisher, TailUnlessBytes
+from ._lending import guarded
 from ._messages import Finished, FinishJob, Refused, Transformed, TransformJob
 from ._packing import PackingRun
 from ._runtime import JobContext
 from ._transform import Chains, TransformRun
+from .settings import WithSettings, with_settings
 
 
 @dataclass
@@ -44,23 +45,24 @@ class Program:
             else:
                 tail = None
 
-        def chain(listed: Sequence[Transform]) -> list[Transform]:
-            return fuse(listed) if options.fuse else list(listed)
+        def chain(listed: Sequence[Transform], *, is_last: bool = True) -> list[Transform]:
+            return guarded(fuse(listed) if options.fuse else listed, is_last=is_last)
 
         head, rest = split_head(transforms) if options.cache_bytes else ([], [])
         fallback, pack = [], None
         if device is not None and (packing := device.packing) is not None:
             head, rest = list(packing.before_cache), transforms
             fallback, pack = chain([*source.head, *packing.fallback]), packing.pack
-        chains = Chains(chain([*source.head, *transforms]), chain(head), chain(rest), fallback)
+        whole = chain([*source.head, *transforms])
+        chains = Chains(whole, chain(head, is_last=False), chain(rest), fallback)
         finisher = Finisher(options.seed, tail, work.collate, work.mix)
         size = None if source.in_workers else source.size
         return cls(options.seed, size, chains, finisher if shares_memory else None, pack), finisher
 
-    def shipped(self, ship: Callable[[Program], Any], source: Source, options: Options) -> Any:
-        """In the form that a pool's workers take. An error names the part that is at fault."""
+    def pickled(self, source: Source, options: Options) -> WithSettings:
+        """For workers in other processes. An error names the part that is at fault."""
         try:
-            return ship(self)
+            return with_settings(self)
         except Exception as error:
             raise ConfigError(
                 f"{_unpicklable(source, options)} cannot be pickled for the workers: "

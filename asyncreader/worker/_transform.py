@@ -17,7 +17,7 @@ from ..core.columns import Space, Stored, is_large
 from ..core.failure import Failure
 from ..data.context import Context, Sample, Transform
 from ..memory import Memory, aligned
-from ..ops.internal import uses_globals
+from ..ops.internal import may_keep, uses_globals
 from ._inputs import ChunkContext, NeedsRead, SampleContext, records_of
 from ._messages import CacheWrites, ChunkInput, ChunkOutput, Span, Transformed, TransformJob
 from ._outputs import Outputs
@@ -34,7 +34,8 @@ class Chains:
     fallback: list[Transform]  # For samples that a device could not take.
 
     def __post_init__(self) -> None:
-        self.foreign = any(map(uses_globals, self.whole))
+        self.uses_globals = any(map(uses_globals, self.whole))
+        self.foreign = any(map(may_keep, self.whole))
 
 
 def apply(
@@ -71,7 +72,7 @@ class TransformRun:
     ) -> None:
         self._chains, self._seed, self._size = chains, seed, size
         self._job, self._context, self._memory = job, context, context.memory
-        self._seeds_globals = chains.foreign and context.own_process
+        self._seeds_globals = chains.uses_globals and context.own_process
         self._cache = job.cache
         self._writes = CacheWrites(end=job.cache.offset if job.cache else 0)
         self._decoded: list[str] = []
@@ -155,7 +156,7 @@ class TransformRun:
             if type(value) is Stored:
                 sample[name] = array = value.view(self._memory)
                 array.flags.writeable = False
-                if self._chains.foreign:  # It may write to its input.
+                if self._chains.foreign:  # It may write to its input, or keep it.
                     sample[name] = array.copy()
         return sample
 

@@ -40,3 +40,10 @@ def is_deterministic(op: object) -> bool:
 
 def uses_globals(op: object) -> bool:
     return not isinstance(op, Operator) or op.uses_globals
+
+
+def may_keep(op: object) -> bool:
+    """Whether it is or runs other people's code, which may keep the arrays that it is given."""
+    if uses_globals(op) or _package(type(op)).partition("_")[0] != "asyncreader":
+        return True
+    return any(map(may_keep, getattr(op, "operators", ())))

@@ -1,0 +1,198 @@
+"""Finds the values in the user's own modules that a program's code can reach.
+
+It follows names, as cloudpickle does for a script's functions. So a model or a server that merely
+lives in the same module as a transform stays in the host.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dis
+import enum
+import functools
+import importlib.util
+import io
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from ...data.values import PLAIN, script_of
+from ._program import Setting, WithSettings
+from ._snapshot import NotingPickler, Snapshot, snapshot
+
+_CODE = FunctionType, type, ModuleType
+_WRAPPED = ("__wrapped__", "__func__", "func", "fget")
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+def with_settings(program: Any) -> WithSettings:
+    search = _Search()
+    with io.BytesIO() as file, contextlib.ExitStack() as registered:
+        NotingPickler(file, registered, search.note_pickled).dump(program)
+        pickled = file.getvalue()
+    search.run()
+    return WithSettings(pickled, search.settings, search.lazy)
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.settings: dict[Setting, Snapshot] = {}
+        self.lazy: set[Setting] = set()
+        self._seen: dict[int, Any] = {}
+        self._waiting: list[Any] = []
+        self._modules: list[ModuleType] = []  # Those that code has as objects.
+        self._names: set[str] = set()  # That the code so far mentions.
+        self._taken: set[Setting] = set()
+        self._pickled_whole: set[int] = set()  # Lambdas and inner functions, with their globals.
+
+    def note(self, value: Any) -> None:
+        if isinstance(value, _CODE) and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._waiting.append(value)
+
+    def note_pickled(self, value: Any) -> None:
+        self.note(value)
+        if isinstance(value, FunctionType) and not _path_to(
+            value, sys.modules.get(value.__module__)
+        ):
+            self._pickled_whole.add(id(value))
+
+    def run(self) -> None:
+        while self._waiting:
+            while self._waiting:
+                if isinstance(value := self._waiting.pop(), FunctionType):
+                    self._function(value)
+                elif isinstance(value, type):
+                    self._class(value)
+                elif _is_own(value):
+                    self._modules.append(value)
+            for module in self._modules:
+                # A computed name, as in getattr(config, name), could be that of any plain value.
+                for name, value in list(vars(module).items()):
+                    if name in self._names or type(value) in PLAIN:
+                        self._global(module, name)
+
+    def _function(self, function: FunctionType) -> None:
+        self._unwrap(function)
+        module = sys.modules.get(function.__globals__.get("__name__", ""))
+        if module is None or not (_is_own(module) or _is_script(module)):
+            return
+        is_own = _is_own(module) and id(function) not in self._pickled_whole
+        for code in _nested(function.__code__):
+            self._names.update(code.co_names, (c for c in code.co_consts if type(c) is str))
+            instructions = list(dis.get_instructions(code))
+            for place, one in enumerate(instructions):
+                if one.opname == "IMPORT_NAME":
+                    self._import(one.argval, instructions[place - 2].argval, module)
+                elif is_own and one.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                    self._global(module, one.argval)
+                elif is_own and one.opname == "STORE_GLOBAL":
+                    self.lazy.add(Setting(module.__name__, (one.argval,)))
+        for cell in function.__closure__ or ():  # A decorator's, to the function inside.
+            with contextlib.suppress(ValueError):
+                self.note(cell.cell_contents)
+        if is_own and (path := _path_to(function, module)):
+            for name in ("__defaults__", "__kwdefaults__"):
+                if getattr(function, name):
+                    self._take(Setting(module.__name__, (*path, name)), getattr(function, name))
+
+    def _import(self, name: str, level: Any, within: ModuleType) -> None:
+        with contextlib.suppress(ImportError, TypeError):
+            name = importlib.util.resolve_name("." * level + name, within.__package__)
+        for module in (name, name.partition(".")[0]):
+            self.note(sys.modules.get(module))
+
+    def _class(self, kind: type) -> None:
+        for base in kind.__bases__:
+            self.note(base)
+        module = sys.modules.get(str(kind.__module__))
+        if not _is_own(module) or issubclass(kind, enum.Enum):
+            return
+        assert module is not None
+        path = _path_to(kind, module)
+        for name, value in list(vars(kind).items()):
+            # An instance that is sent has been built already. See `_global` for the others.
+            if name in _CONSTRUCTORS:
+                continue
+            self.note(value)
+            self._unwrap(value)
+            is_patch = isinstance(value, FunctionType) and _is_script(
+                sys.modules.get(str(value.__module__))
+            )
+            is_data = not (hasattr(type(value), "__get__") or name.startswith(("__", "_abc_")))
+            if path and (is_patch or is_data):
+                self._take(Setting(module.__name__, (*path, name)), value)
+
+    def _global(self, module: ModuleType, name: str) -> None:
+        if name.startswith("__") or name not in vars(module):
+            return
+        value = vars(module)[name]
+        self.note(value)
+        if isinstance(value, type):
+            for constructor in _CONSTRUCTORS:
+                self.note(getattr(value, constructor, None))
+        elif callable(value):
+            self._unwrap(value)
+        is_defined_here = callable(value) and (
+            (getattr(value, "__module__", None), getattr(value, "__qualname__", None))
+            == (module.__name__, name)
+        )
+        if not (is_defined_here or isinstance(value, ModuleType)):
+            self._take(Setting(module.__name__, (name,)), value)
+
+    def _unwrap(self, value: Any) -> None:
+        """Decorators, static methods and properties hold the function that does the work."""
+        if isinstance(value, FunctionType) or hasattr(type(value), "__get__"):
+            for name in _WRAPPED:
+                self.note(getattr(value, name, None))
+
+    def _take(self, setting: Setting, value: Any) -> None:
+        if setting not in self._taken:
+            self._taken.add(setting)
+            self.note(type(value))
+            self.settings[setting] = snapshot(value, self.note_pickled, _holds_settings)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _path_to(definition: Any, module: Any) -> tuple[str, ...] | None:
+    """The attributes that lead to it from its module, in a worker too."""
+    path = tuple(definition.__qualname__.split("."))
+    found = functools.reduce(lambda holder, name: getattr(holder, name, None), path, module)
+    return path if found is definition else None
+
+
+def _holds_settings(kind: type) -> bool:
+    module = sys.modules.get(str(kind.__module__))
+    return kind in (argparse.Namespace, SimpleNamespace) or _is_own(module)
+
+
+def _is_script(module: ModuleType | None) -> bool:
+    """What it defines is pickled whole, with the globals that it uses."""
+    return module is not None and (
+        module.__name__ == "__main__" or script_of(module.__name__) is not None
+    )
+
+
+def _is_own(module: ModuleType | None) -> bool:
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    if module is None or not isinstance(file, str) or _is_installed(file):
+        return False
+    is_ours = module.__name__.partition(".")[0].partition("_")[0] == "asyncreader"
+    return not (is_ours or _is_script(module))
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    path = PurePath(file)
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return in_packages or path.is_relative_to(sysconfig.get_path("stdlib"))
