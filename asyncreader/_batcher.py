@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from ._front_door import FrontDoor
-from ._options import Options
+from ._options import DefaultSeconds, Options
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
 from .base.checks import whole
@@ -21,6 +21,7 @@ from .sources import Storage
 from .sources.internal import MAX_FILE_BYTES, Source
 
 _PENDING_BATCHES = 4
+_TIMEOUT = DefaultSeconds(60)
 
 
 class Batcher(FrontDoor[Service]):
@@ -42,7 +43,7 @@ class Batcher(FrontDoor[Service]):
         collate: Collate | None = None,
         workers: int | None = None,
         pool: Pool | None = None,
-        sample_timeout: float | None = None,
+        sample_timeout: float | None = _TIMEOUT,
         fuse: bool = True,
         device: Any = None,
         storage: Storage | None = None,

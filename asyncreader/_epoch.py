@@ -50,7 +50,7 @@ class Epoch:
         self._last_at = time.monotonic()
         # Of steps that were left empty: the next batch reports them.
         self._failures: deque[SampleError] = deque(maxlen=KEPT)
-        self._rejected: deque[int] = deque(maxlen=KEPT)
+        self._rejected: list[int] = []
 
     def __iter__(self) -> Self:
         if self._start is not None:

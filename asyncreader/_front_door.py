@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
-from ._options import Options
+from ._options import DefaultSeconds, Options
 from .aio.lifetime import Lifetime, Openable
 from .base.errors import ConfigError
 from .engine import Engine, Meter, open_engine
+from .feed.internal import as_cuda
 from .ops.internal import check_joints
 from .pool import Pool
 from .sources.internal import Source
@@ -26,9 +27,11 @@ class FrontDoor(Openable[T]):
         if pool is not None and not isinstance(pool, Pool):
             raise ConfigError(f"pool must be an asyncreader.Pool, not {pool!r}.")
         check_joints(options.transforms)
+        if options.device is not None:  # On the caller's thread, which may have chosen a device.
+            options.device = as_cuda(options.device)
         self._source, self._options = source, options
         self._pool, self._pool_is_shared = Pool(workers) if pool is None else pool, pool is not None
-        if options.sample_timeout is not None and self._pool._threaded:
+        if self._pool._threaded and not isinstance(options.sample_timeout, DefaultSeconds | None):
             raise ConfigError(
                 "sample_timeout needs worker processes, since a thread cannot be stopped. "
                 "Set workers to 1 or more."

@@ -14,6 +14,10 @@ from .data.context import Collate, Mix, Transform
 from .storage.options import Storage
 
 
+class DefaultSeconds(float):
+    """A time limit that the user did not ask for, and so holds only where it can be enforced."""
+
+
 @dataclass(kw_only=True)
 class Options:
     """Takes the values as users give them, and keeps them in the types shown."""
@@ -47,7 +51,8 @@ class Options:
         for name in ("batch_size", "prefetch", "read_concurrency"):
             setattr(self, name, whole(name, getattr(self, name), 1))
         self.max_wait = seconds("max_wait", self.max_wait, zero=True)
-        self.sample_timeout = seconds("sample_timeout", self.sample_timeout)
+        if not isinstance(self.sample_timeout, DefaultSeconds):
+            self.sample_timeout = seconds("sample_timeout", self.sample_timeout)
         self.max_file_bytes = byte_count("max_file_bytes", self.max_file_bytes)
         self.device = None if self.device == "cpu" else self.device
         if self.max_errors != math.inf:

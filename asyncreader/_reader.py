@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ._epoch import Delivered, Epoch
 from ._front_door import FrontDoor
-from ._options import Options, callables
+from ._options import DefaultSeconds, Options, callables
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
 from .base.checks import byte_count, whole
@@ -37,6 +37,8 @@ from .order import (
 from .pool import Pool
 from .sources import Storage
 from .sources.internal import MAX_FILE_BYTES, Source
+
+_TIMEOUT = DefaultSeconds(600)
 
 
 class Reader(FrontDoor[Passes]):
@@ -68,10 +70,10 @@ class Reader(FrontDoor[Passes]):
         max_wait: float | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        shard: bool = False,
+        shard: bool | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_errors: float | None = None,
-        sample_timeout: float | None = None,
+        sample_timeout: float | None = _TIMEOUT,
         cache: int | str | None = None,
         fuse: bool = True,
         device: Any = None,
@@ -81,7 +83,9 @@ class Reader(FrontDoor[Passes]):
         transforms = callables("transforms", transforms)
         wants_files = bool(transforms) and isinstance(transforms[0], Decode)
         source, seed = Source(source, wants_files=wants_files), whole("seed", seed)
+        may_be_early = shard is not False and world_size is None
         rank, world_size = _place(rank, world_size, shard)
+        self._assumes_one_rank = may_be_early and world_size == 1
         if batch_size is not None:
             batch_size = whole("batch_size", batch_size, 1)
         if epoch_size is not None:
@@ -159,6 +163,12 @@ class Reader(FrontDoor[Passes]):
     def epoch(self, number: int) -> Epoch:
         """Start that epoch, or go on with it after `load_state_dict`, abandoning any other pass."""
         number, passes, delivered = whole("The epoch", number), self._entered(), self._delivered
+        if self._assumes_one_rank and (ranks := launcher_rank()[1]) > 1:
+            raise ConfigError(
+                f"This process has become one of {ranks} ranks since the reader was built for one. "
+                "Build it with shard=True once the ranks are set up (under Lightning, in "
+                "train_dataloader), or pass shard=False to read all the data on every rank."
+            )
         self._abandon("This pass was abandoned when another was started.")
         if delivered.begun or number != delivered.epoch:
             delivered.cursor = Cursor()
@@ -215,8 +225,17 @@ class Reader(FrontDoor[Passes]):
         return self._open_engine(self._delivered.meter, open_passes)
 
 
-def _place(rank: int | None, world_size: int | None, shard: bool) -> tuple[int, int]:
-    found_rank, found_size = launcher_rank() if shard and None in (rank, world_size) else (0, 1)
+def _place(rank: int | None, world_size: int | None, shard: bool | None) -> tuple[int, int]:
+    if shard is not None and not isinstance(shard, bool):
+        raise ConfigError(f"shard must be True or False, not {shard!r}.")
+    is_told = shard is False or None not in (rank, world_size) or (not shard and world_size == 1)
+    found_rank, found_size = (0, 1) if is_told else launcher_rank()
+    if shard is None and found_size > 1:
+        raise ConfigError(
+            f"This process is rank {found_rank} of {found_size}, and the reader would give every "
+            "rank the same samples. Pass shard=True to give each rank its share, or shard=False "
+            "to read all the data on every rank."
+        )
     rank = found_rank if rank is None else whole("rank", rank)
     world_size = found_size if world_size is None else whole("world_size", world_size, 1)
     if rank >= world_size:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 
 from .errors import ConfigError
 
@@ -13,7 +14,19 @@ _MPI = (
     ("PMI_RANK", "PMI_SIZE"),
 )
 _MPI_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
-_WAY_OUT = "Pass rank= and world_size=."
+_LOCAL_RANKS = (  # Innermost launchers first.
+    "LOCAL_RANK",
+    "FLAGS_selected_gpus",  # Paddle's launcher names each rank's device.
+    "PADDLE_LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "SLURM_LOCALID",
+)
+_WAY_OUT = (
+    "shard=True cannot work here: pass rank= and world_size=, or shard=False to read all the data "
+    "in this process."
+)
 
 
 def launcher_rank() -> tuple[int, int]:
@@ -30,7 +43,19 @@ def launcher_rank() -> tuple[int, int]:
             f"LOCAL_RANK={local} is above RANK={torch[0]}, so RANK does not number this process. "
             f"{_WAY_OUT}"
         )
-    return torch or other or _lightning(local) or _slurm() or _alone()
+    return torch or other or _process_group() or _lightning(local) or _slurm() or _alone()
+
+
+def local_device() -> int:
+    """The number of this rank's GPU."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if visible.strip() and "," not in visible:  # The launcher shows each rank only its own.
+        return 0
+    # A script may have chosen one with torch.cuda.set_device, as under torch's `spawn`.
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is not None and cuda.is_initialized() and (chosen := int(cuda.current_device())):
+        return chosen
+    return next((number for number in map(_number, _LOCAL_RANKS) if number is not None), 0)
 
 
 def ranks_on_this_host() -> tuple[int, bool]:
@@ -48,6 +73,14 @@ def ranks_on_this_host() -> tuple[int, bool]:
     counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
     node = _number("SLURM_NODEID") or 0
     return max(1, counts[node]) if node < len(counts) else 1, True
+
+
+def _process_group() -> tuple[int, int] | None:
+    """torch's `spawn` sets no variables."""
+    group = sys.modules.get("torch.distributed")
+    if group is None or not group.is_available() or not group.is_initialized():
+        return None
+    return group.get_rank(), group.get_world_size()
 
 
 def _lightning(local: int | None) -> tuple[int, int] | None:
@@ -86,7 +119,7 @@ def _pair(rank_name: str, size_name: str) -> tuple[int, int] | None:
     if rank is None or size is None or rank >= size:
         raise ConfigError(
             f"{rank_name}={os.environ[rank_name]!r} and {size_name}={os.environ[size_name]!r} are "
-            "not a rank and a larger world size."
+            f"not a rank and a larger world size. {_WAY_OUT}"
         )
     return rank, size
 

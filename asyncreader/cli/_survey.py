@@ -207,11 +207,12 @@ def survey(
         sampler=everything,
         seed=options.seed,
         workers=workers,
+        shard=False,
         on_error="skip",
         max_errors=math.inf,
-        sample_timeout=timeout,
         storage=options.storage,
         max_file_bytes=options.max_file_bytes,
+        sample_timeout=options.sample_timeout if timeout is None else timeout,
     ) as inspector:
         seen = unread = 0
         for batch in inspector:

@@ -105,6 +105,7 @@ class Target:
     def reader(self, **options: Any) -> Reader:
         """Options that are None are left to the config, or to the defaults."""
         options = {name: value for name, value in options.items() if value is not None}
+        options["shard"] = False  # A command is one process, also inside a launcher's job.
         if self.kind == "config":
             loaded = config.load(self.target, self.override, encoding=self.encoding)
             return config.from_config(loaded, self.mode, dialect=self.dialect, **options)

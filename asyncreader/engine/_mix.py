@@ -8,7 +8,10 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from ..base.errors import SampleError
+from ..core.chunk import Hold
 from ..core.grouping import Group
+from ..core.misfits import refuse_misfits
 from ..data.batch import Batch
 from ._assembler import Assembler, Redo
 from ._pipeline import Inbox, Outlet, put
@@ -62,6 +65,15 @@ class MixStage:
                 assembly.done.set()
         return assembly.done.is_set()
 
+    async def _assemble(self, good: Group, hold: Hold, deaths: int) -> Batch:
+        try:
+            return await self.assembler.assemble(good, hold, deaths)
+        except SampleError as error:
+            seed = self.assembler.finisher.seed
+            if error.stage == "batch" and (again := refuse_misfits(good, seed)):
+                raise Redo(again) from None
+            raise
+
     async def complete(self, assembly: Assembly) -> Assembly:
         deaths = 0
         while True:
@@ -69,9 +81,7 @@ class MixStage:
             assembly.error = next((chunk.error for chunk in chunks if chunk.error), None)
             try:
                 if assembly.error is None and (good := [c for c in chunks if c.is_good]):
-                    assembly.hold.items = [
-                        await self.assembler.assemble(good, assembly.hold, deaths)
-                    ]
+                    assembly.hold.items = [await self._assemble(good, assembly.hold, deaths)]
             except Redo as redo:
                 deaths += redo.after_death
                 assembly.chunks = [c for c in chunks if not c.is_good] + await self._settle(

@@ -1,6 +1,15 @@
 """What asyncreader's other packages use of this one. None of it is public."""
 
+from ._cuda_options import as_cuda
 from ._slots import SlotCollate
 from ._stage import DeviceStage, NotTaken, Pack, mix_valid_rows, open_device
 
-__all__ = ["DeviceStage", "NotTaken", "Pack", "SlotCollate", "mix_valid_rows", "open_device"]
+__all__ = [
+    "DeviceStage",
+    "NotTaken",
+    "Pack",
+    "SlotCollate",
+    "as_cuda",
+    "mix_valid_rows",
+    "open_device",
+]

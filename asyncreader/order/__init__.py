@@ -1,7 +1,7 @@
 """Which sample comes when, on which rank, and where to resume. Pure: no I/O."""
 
 from ._hashing import draw
-from ._orders import BuiltInOrder, Cursor, Order, Planned, SamplerOrder
+from ._orders import BuiltInOrder, Cursor, Order, Planned, SamplerOrder, spare_among
 from ._sequences import Sequential, Shuffled, WeightedSampler
 from ._state import dump_state, load_state
 from ._step import Sampler, Step
@@ -22,4 +22,5 @@ __all__ = [
     "draw",
     "dump_state",
     "load_state",
+    "spare_among",
 ]

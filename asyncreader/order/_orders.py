@@ -6,7 +6,7 @@ import abc
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from ._step import Sampler, Step
 
 _BLOCK_SAMPLES = 4096  # Steps are planned this many samples at a time, off the event loop.
 _BLOCK_STEPS = 256
+
+Spare: TypeAlias = Callable[[int, int], int]
+"""From a position and an attempt to the index of a replacement."""
 
 
 class Cursor(NamedTuple):
@@ -37,7 +40,7 @@ class Planned:
     padding: NDArray[np.bool_]
     capacity: int  # The rows of a full batch.
     after: Cursor | None = None
-    spare: Callable[[int, int], int] | None = None  # From a position and an attempt to an index.
+    spare: Spare | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -45,6 +48,13 @@ class Planned:
         """Of samples outside any order, each at the position of its index."""
         numbers = np.array(indices, np.int64)
         return cls(numbers, numbers, np.zeros(len(numbers), bool), capacity)
+
+
+def spare_among(indices: Sequence[int] | NDArray[Any], seed: int, epoch: int) -> Spare:
+    def spare(position: int, attempt: int) -> int:
+        return int(indices[draw(len(indices), "spare", seed, epoch, position, attempt)])
+
+    return spare
 
 
 class GlobalSequence(abc.ABC):
@@ -174,10 +184,14 @@ class SamplerOrder(Order):
         block: list[Planned] = []
         # Replacements come from the sampler's own choice, which may be a split of the source.
         chosen: list[int] = []
-        spare = functools.partial(self._spare, chosen, epoch)
         cursor = Cursor()
-        for step in self._steps(epoch):
-            indices, padding, settings = self._check(step, cursor.steps)
+        for given in self._steps(epoch):
+            step = _as_step(given)
+            where = f"Step {cursor.steps} of {type(self._sampler).__name__}"
+            indices, padding, settings = self._check(step, where)
+            spare = spare_among(chosen, self._seed, epoch)
+            if step.spares is not None:
+                spare = functools.partial(self._named_spare, step.spares, where, epoch)
             first = cursor.position * self._world_size + self._rank
             positions = first + self._world_size * np.arange(len(indices), dtype=np.int64)
             cursor = Cursor(cursor.position + len(indices), cursor.steps + 1)
@@ -191,7 +205,6 @@ class SamplerOrder(Order):
             if len(chosen) >= _BLOCK_SAMPLES:
                 yield block
                 block, chosen = [], []
-                spare = functools.partial(self._spare, chosen, epoch)
         if cursor.steps < start.steps:
             self._check_resumed(cursor, start)
         yield block
@@ -208,23 +221,26 @@ class SamplerOrder(Order):
     def _steps(self, epoch: int) -> Any:
         return self._sampler.steps(self.samples, epoch, self._seed, self._rank, self._world_size)
 
-    def _spare(self, chosen: list[int], epoch: int, position: int, attempt: int) -> int:
-        return chosen[draw(len(chosen), "spare", self._seed, epoch, position, attempt)]
+    def _named_spare(self, spares: Any, where: str, epoch: int, position: int, attempt: int) -> int:
+        """A bucket can be huge, so it is neither copied nor checked for each step."""
+        place = draw(max(1, len(spares)), "spare", self._seed, epoch, position, attempt)
+        return int(self._indices(spares[place : place + 1], f"{where}, in its spares,")[0])
 
-    def _check(
-        self, step: Any, number: int
-    ) -> tuple[NDArray[np.int64], NDArray[np.bool_], Mapping[str, Any]]:
-        where = f"Step {number} of {type(self._sampler).__name__}"
-        if not isinstance(step, Step):
-            is_triple = isinstance(step, tuple) and len(step) <= 3 and step and np.ndim(step[0])
-            step = Step(*step) if is_triple else Step(step)
-        indices = np.asarray(step.indices)
+    def _indices(self, given: Any, where: str) -> NDArray[np.int64]:
+        """A copy, since the sampler may fill the same array again."""
+        indices = np.asarray(given)
         if indices.ndim != 1 or not indices.size or indices.dtype.kind not in "iu":
-            raise ConfigError(f"{where} must be one or more integer indices, not {step.indices!r}.")
+            raise ConfigError(f"{where} must be one or more integer indices, not {given!r}.")
         if (outside := indices[(indices < 0) | (indices >= self.samples)]).size:
             raise ConfigError(
                 f"{where} has the index {outside[0]}, but the source has {self.samples} samples."
             )
+        return indices.astype(np.int64)
+
+    def _check(
+        self, step: Step, where: str
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_], Mapping[str, Any]]:
+        indices = self._indices(step.indices, where)
         padding = np.asarray(0 if step.padding is None else step.padding)
         if padding.ndim == 0:
             padding = np.arange(len(indices)) >= len(indices) - padding
@@ -232,5 +248,11 @@ class SamplerOrder(Order):
             raise ConfigError(
                 f"{where} has {len(indices)} indices but {len(padding)} padding flags."
             )
-        # Copies, since the sampler may fill the same arrays again.
-        return indices.astype(np.int64), padding.astype(bool), owned_record(step.settings or {})
+        return indices, padding.astype(bool), owned_record(step.settings or {})
+
+
+def _as_step(step: Any) -> Step:
+    if isinstance(step, Step):
+        return step
+    has_parts = isinstance(step, tuple) and 0 < len(step) <= len(Step._fields) and np.ndim(step[0])
+    return Step(*step) if has_parts else Step(step)

@@ -12,12 +12,14 @@ class Step(NamedTuple):
     """One batch of one rank.
 
     `padding` marks rows that only keep ranks in step: a boolean mask, or a count of trailing
-    rows. `settings` reach the step's transforms as `ctx.settings`.
+    rows. `settings` reach the step's transforms as `ctx.settings`. `spares` are the indices that
+    may replace a failed sample, such as those of its length bucket.
     """
 
     indices: Sequence[int] | NDArray[Any]
     padding: Sequence[bool] | NDArray[Any] | int | None = None
     settings: Mapping[str, Any] | None = None
+    spares: Sequence[int] | NDArray[Any] | None = None
 
 
 class Sampler(Protocol):

@@ -38,7 +38,17 @@ def photos(tmp_path_factory):
 def launcher(monkeypatch):
     for name in list(os.environ):
         if name.startswith(
-            ("SLURM_", "PADDLE_", "LOCAL_", "OMPI_", "PMI_", "NODE_RANK", "RANK", "WORLD_")
+            (
+                "SLURM_",
+                "PADDLE_",
+                "LOCAL_",
+                "OMPI_",
+                "PMI_",
+                "NODE_RANK",
+                "RANK",
+                "WORLD_",
+                "FLAGS_",
+            )
         ):
             monkeypatch.delenv(name)
     return lambda variables: [monkeypatch.setenv(*pair.split("=")) for pair in variables.split()]

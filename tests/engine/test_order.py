@@ -294,7 +294,7 @@ def test_shard_follows_the_launcher(launcher, variables):
         2,
         3,
     ]
-    assert len(ar.Reader(records(6), batch_size=2)) == 3
+    assert len(ar.Reader(records(6), batch_size=2, shard=False)) == 3
 
 
 @pytest.mark.parametrize(

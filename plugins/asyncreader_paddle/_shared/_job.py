@@ -49,7 +49,9 @@ def reader_options(
     if options.get("shard") is not None:
         merged.pop("rank", None)
         merged.pop("world_size", None)
-    elif sharded and not {"rank", "world_size"} <= {*merged, *options}:
+    elif not sharded:
+        merged["shard"] = False
+    elif "PADDLE_TRAINERS_NUM" in os.environ and not {"rank", "world_size"} <= {*merged, *options}:
         rank, world_size = rank_and_world_size()
         merged = {"rank": rank, "world_size": world_size, **merged}
     if options.get("pool") is not None:
