@@ -13,6 +13,7 @@ from .engine import Engine, Meter, open_engine
 from .feed.internal import as_cuda
 from .ops.internal import check_joints
 from .pool import Pool
+from .sources import Coco
 from .sources.internal import Source
 
 T = TypeVar("T")
@@ -26,9 +27,9 @@ class FrontDoor(Openable[T]):
             raise ConfigError("Give workers= or pool=, not both: a pool has its own workers.")
         if pool is not None and not isinstance(pool, Pool):
             raise ConfigError(f"pool must be an asyncreader.Pool, not {pool!r}.")
-        check_joints(options.transforms)
         if options.device is not None:  # On the caller's thread, which may have chosen a device.
             options.device = as_cuda(options.device)
+        check_joints(options.transforms, ["boxes"] if type(source.original) is Coco else [])
         self._source, self._options = source, options
         self._pool, self._pool_is_shared = Pool(workers) if pool is None else pool, pool is not None
         if self._pool._threaded and not isinstance(options.sample_timeout, DefaultSeconds | None):

@@ -20,7 +20,6 @@ from asyncreader import ops
 
 COLOURS = ("red", "green", "blue")
 MAX_UPLOAD_BYTES = 10_000_000
-# A fixed size, since Resize(short=) would blow a long, thin upload up to gigabytes.
 TRANSFORMS = [ops.Decode(max_pixels=25_000_000), ops.Resize(224), ops.ToCHW()]
 
 

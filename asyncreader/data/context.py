@@ -50,6 +50,8 @@ class Context:
     _rejection: str | None = None
     _declined: str | None = None
     """Set by a decoder: why the native kernel did not take the file, or "" if it did."""
+    _max_pixels: int | None = None
+    """Set by `Decode`: its limit also bounds what the operators after it make."""
     _follower: Any = None
     """Set within a Joint: it is told how each operator moves the pixels."""
 

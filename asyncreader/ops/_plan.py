@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array
-from ..data.context import Transform
+from ..codecs.image.limits import MAX_PIXELS
+from ..data.context import Context, Sample, Transform
 from ..native import PLANAR_BYTES, Format, library
+from .base.builtin import BuiltIn
+from .base.compose import unwrapped
 from .base.operator import is_deterministic
+from .image.decode import Decode
 from .image.fused import Fused, runs_of, stock
 from .image.render import render
 from .image.tensor import Normalize, ToCHW, planes_of
-from .targets.joint import widen_joints
+from .targets.joint import Joint, widen_joints
 
 
 def fuse(transforms: Sequence[Transform]) -> list[Transform]:
@@ -35,7 +39,22 @@ def split_head(transforms: Sequence[Transform]) -> tuple[list[Transform], list[T
         if not is_deterministic(op) or isinstance(op, Normalize | ToCHW):
             break
         count += 1
-    return list(transforms[:count]), list(transforms[count:])
+    head, rest = list(transforms[:count]), list(transforms[count:])
+    limits = [op.max_pixels for op in unwrapped(head, Joint) if isinstance(op, Decode)]
+    if rest and limits and limits[-1] != MAX_PIXELS:
+        rest.insert(0, _PixelLimit(limits[-1]))
+    return head, rest
+
+
+class _PixelLimit(BuiltIn):
+    """Sets the limit of a `Decode` that does not run, since its result is cached."""
+
+    def __init__(self, max_pixels: int) -> None:
+        self._max_pixels = max_pixels
+
+    def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        ctx._max_pixels = self._max_pixels
+        return sample
 
 
 @dataclass(frozen=True)

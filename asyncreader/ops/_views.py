@@ -15,8 +15,11 @@ from ..data.context import Context, Sample, Transform
 from ..data.values import as_array
 from ._plan import fuse
 from .base import arguments as check
-from .base.builtin import BuiltIn
+from .base.builtin import BuiltIn, size_of
+from .base.compose import moves_pixels
+from .base.left_behind import targets_in
 from .base.operator import may_keep, uses_globals
+from .targets.joint import Joint
 
 
 class Views(BuiltIn):
@@ -42,6 +45,7 @@ class Views(BuiltIn):
                 (name, check.whole(f"The count of {name!r}", count), fuse(operators))
             )
         self.operators = tuple(op for _, operators in views.values() for op in operators)
+        self._moves = moves_pixels(self.operators, Joint)
         self.uses_globals = any(map(uses_globals, self.operators))
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
@@ -51,6 +55,11 @@ class Views(BuiltIn):
                 "Put ops.Decode() first."
             )
         image = np.asarray(sample.pop("image"))
+        if self._moves and (left := targets_in(sample, lambda: size_of(image.shape))):
+            raise SampleError(
+                f"Views moves the pixels, and {left[0]!r} cannot follow into several views. "
+                "Drop or rename the field before it."
+            )
         stacks = {}
         for name, count, chain in self._kinds:
             stack = _Stack(name, count, ctx)
@@ -104,6 +113,7 @@ class _ViewContext(Context):
         self.settings, self.source_size = outer.settings, outer.source_size
         self._rng, self._outer, self._stack, self._number = outer.rng, outer, stack, number
         self._lends = lends
+        self._max_pixels = outer._max_pixels
         self.handed: dict[int, Array] = {}
 
     def empty(self, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

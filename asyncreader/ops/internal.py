@@ -5,6 +5,7 @@ from ..codecs.image.headers import JpegHeader
 from ._plan import Tail, fuse, split_head, split_tail
 from .augment.mix import Mixer
 from .base.builtin import MAX_CHANNELS, channel_values
+from .base.left_behind import targets_in
 from .base.operator import may_keep, uses_globals
 from .image.decode import TURNS, Encoded, probe
 from .image.fused import stock
@@ -34,5 +35,6 @@ __all__ = [
     "split_head",
     "split_tail",
     "stock",
+    "targets_in",
     "uses_globals",
 ]

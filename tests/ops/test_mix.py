@@ -29,10 +29,10 @@ def test_mixup(layout, dtype):
         images, before = batch["image"], batch["image"].astype(float)
         mixed = ops.Mixup(2)(batch, Context(seed))
         assert mixed["image"] is images
-        assert sorted(mixed["label_b"]) == list(mixed["label"]) == list(range(9))
+        assert sorted(mixed["label_b"]) == sorted(mixed["label"]) == list(range(9))
         assert (mixed["lam"].dtype, mixed["lam"].shape) == (np.float32, (9,))
         weight = float(mixed["lam"][0])
-        expected = weight * before + (1 - weight) * before[mixed["label_b"]]
+        expected = weight * before[mixed["label"]] + (1 - weight) * before[mixed["label_b"]]
         limit = {np.uint8: 0.501, np.float16: 0.07, np.float32: 1e-4}[dtype]
         assert np.abs(images - expected).max() < limit
 
@@ -49,8 +49,10 @@ def test_cutmix(layout):
         expected[box] = expected[list(draw.partners)][box]
         cutmix(batch, Context(seed))
         assert np.array_equal(batch["image"], expected)
-        assert tuple(batch["label_b"]) == draw.partners
-        assert batch["lam"] == pytest.approx(1 - expected[box].size / expected.size)
+        own = 1 - expected[box].size / expected.size
+        shares = {tuple(range(9)): own, draw.partners: 1 - own}
+        assert batch["lam"] == pytest.approx(shares[tuple(batch["label"])])
+        assert {tuple(batch["label"]), tuple(batch["label_b"])} == set(shares)
 
 
 def test_the_layout_can_be_told():

@@ -11,7 +11,7 @@ from tests.ops.images import jpeg, noise
 from .support import painted, plain, run
 
 END = [ops.Normalize(), ops.ToCHW()]
-TARGETS = {"masks": ("mask", "masks"), "points": "points"}
+TARGETS = {"masks": ("mask", "masks"), "points": "points", "mask_fill": -1}
 JITTER = [ops.ScaleJitter(48), ops.RandomCropOrPad(48), ops.RandomFlip()]
 VIEW = [ops.RandomResizedCrop(24), ops.ColorJitter(hue=0.2), ops.GaussianBlur(p=0.5), *END]
 CHAINS = {
@@ -20,6 +20,7 @@ CHAINS = {
     "views": [
         ops.Decode(),
         ops.Joint([ops.RandomCropOrPad(48)], **TARGETS),
+        lambda sample, ctx: {name: sample[name] for name in ("image", "labels")},
         ops.Views({"large": (2, VIEW), "small": (3, [ops.RandomCrop(8)])}),
     ],
 }
@@ -133,6 +134,29 @@ def test_a_move_outside_the_joint_is_refused(chain, culprit, fuse):
         ar.Reader(records(1), chain, batch_size=1, fuse=fuse)
 
 
+def padded_batch(records, **options):
+    collate = ops.PadBatch(1, **options)
+    with ar.Reader(records, batch_size=len(records), collate=collate, workers=0) as reader:
+        [batch] = reader
+    return batch
+
+
+@pytest.mark.parametrize("index", [np.s_[:], np.s_[None], np.s_[..., None]])
+def test_a_batch_pads_class_maps_only_as_the_user_says(index):
+    source = [{"image": noise(n, 6), "mask": np.full((n, 6), 7)[index]} for n in (5, 8)]
+    masks = padded_batch(source, mask_fill=-1)["mask"]
+    assert masks[0].shape == source[1]["mask"].shape
+    assert masks[0].squeeze()[:, 0].tolist() == [7] * 5 + [-1] * 3
+    with pytest.raises(ar.ReaderError, match="PadBatch may pad 'mask'"):
+        padded_batch(source)
+
+
+def test_a_tall_image_and_a_wide_one_do_not_make_a_huge_batch():
+    source = [{"image": noise(20_000, 5)}, {"image": noise(9, 9)}, {"image": noise(5, 20_000)}]
+    with pytest.raises(ar.SampleError, match=r"20000 × 20000 .*sample 0 and sample 2"):
+        padded_batch(source)
+
+
 def test_unlike_images_are_named():
     source = [{"image": noise(8, 8)}, {"image": noise(9, 9)[..., 0]}]
     reader = ar.Reader(source, batch_size=2, collate=ops.PadBatch(), workers=0)
@@ -144,7 +168,7 @@ def test_unlike_images_are_named():
 def test_masks_travel_without_their_zeros(dtype):
     masks = np.zeros((3, 200, 300), dtype)
     masks[0, 190:, :20], masks[2, 5, 299] = noise(10, 20)[..., 0], 1
-    rows = run([ops.Joint([])], {"image": noise(200, 300), "mask": masks})["mask"]
+    rows = run([ops.Joint([])], {"image": noise(200, 300), "masks": masks})["masks"]
     ragged = feed.Ragged(masks, [[1, 2]])
     for value in rows, ragged:
         pickled = pickle.dumps(value)

@@ -135,6 +135,7 @@ def test_predictions_map_back():
     for seed in range(100):
         pick = random.Random(seed)
         given = painted(pick)
+        del given["mask"]
         first = ops.Joint([ops.RandomRotate90(), ops.Letterbox((200, 230))], masks="masks")
         second = ops.Joint([ops.Pad(margins=(1, 2, 3, 4)), ops.RandomFlip()], masks="masks")
         got = run([first, second], given, seed)

@@ -101,6 +101,12 @@ def test_enlarging_is_pillows_bit_for_bit(old, more, sideways):
     assert np.array_equal(ours, theirs)
 
 
+def test_a_clips_masks_are_not_left_behind():
+    clip = np.zeros((2, 8, 9, 3), np.uint8)
+    with pytest.raises(ar.SampleError, match="moves the pixels, but not 'masks'"):
+        ops.EachFrame([ops.RandomFlip()])({"image": clip, "masks": clip[..., 0]}, ar.Context(0))
+
+
 GEOMETRY = st.sampled_from(
     [
         ops.Resize((61, 47), antialias=True),

@@ -16,7 +16,7 @@ from ...base.errors import ConfigError
 from ...data.context import Context, Sample
 from ...native import DeviceNeeds, Geometry, Turn
 from ...ops import Decode, Operator, Resize
-from ...ops.internal import TURNS, Encoded, group_geometry, stock, uses_globals
+from ...ops.internal import TURNS, Encoded, group_geometry, stock, targets_in, uses_globals
 from .._stage import NotTaken
 
 # Fields that no sample has.
@@ -66,6 +66,9 @@ class Plan(Operator):
         orientation = 1
         if has_metadata or "original" in sample:
             orientation = Encoded(decode, sample).orientation
+        if self._runs and targets_in(sample, lambda: Encoded(decode, sample).size):
+            raise NotTaken
+        ctx._max_pixels = decode.max_pixels
         turn, geometry = self._draw(TURNS[orientation], height, width, ctx)
         if not kernel.can_do(geometry):
             raise NotTaken

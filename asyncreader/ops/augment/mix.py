@@ -13,9 +13,11 @@ import numpy as np
 from ...base.arrays import Array
 from ...base.errors import ConfigError
 from ...data.context import Context
+from ...data.ragged import Ragged
 from ..base import arguments as check
 from ..base.arguments import Box
 from ..base.builtin import MAX_CHANNELS, BuiltIn, below
+from ..base.left_behind import targets_in
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Mixer(BuiltIn):
         if images.ndim < 3:
             raise ConfigError(f"{self!r} needs a batch of images, not shape {images.shape}.")
         height, width = images.shape[-3:-1] if self._packed(images) else images.shape[-2:]
+        self._refuse_targets(batch, (height, width))
         draw = self.draw(len(images), height, width, ctx)
         self.mix_labels(batch, draw)
         self.mix_pixels(images, draw)
@@ -65,7 +68,10 @@ class Mixer(BuiltIn):
         return MixDraw(partners, float(rng.beta(self.alpha, self.alpha)))
 
     def mix_labels(self, batch: dict[str, Any], draw: MixDraw) -> None:
-        """Adds "label_b" and "lam" or, with `num_classes`, makes "label" soft targets."""
+        """Adds "label_b" and "lam" or, with `num_classes`, makes "label" soft targets.
+
+        Of a pair, "label" is the one with the larger share, for loops that read no other.
+        """
         labels = self._field(batch, "label")
         partners = list(draw.partners)
         if self.num_classes is not None:
@@ -81,8 +87,9 @@ class Mixer(BuiltIn):
                 "Choose between the mixes with ops.OneOf, or give each num_classes=."
             )
         else:
-            batch["label_b"] = labels[partners]
-            batch["lam"] = np.full(len(labels), draw.weight, np.float32)
+            pair, weight = (labels, labels[partners]), draw.weight
+            batch["label"], batch["label_b"] = pair[::-1] if weight < 0.5 else pair
+            batch["lam"] = np.full(len(labels), max(weight, 1 - weight), np.float32)
 
     def mix_pixels(self, images: Array, draw: MixDraw) -> None:
         """Mixes `images` in place."""
@@ -93,6 +100,20 @@ class Mixer(BuiltIn):
         box = (..., slice(top, top + height), slice(left, left + width))
         region = images[(*box, slice(None)) if self._packed(images) else box]
         _each_pair(region, draw.partners, np.copyto)
+
+    def _refuse_targets(self, batch: dict[str, Any], size: tuple[int, int]) -> None:
+        first = {
+            name: v[0]
+            for name, v in batch.items()
+            if isinstance(v, Ragged) or getattr(v, "ndim", 0) > 1
+        }
+        if isinstance(self, Mixup):  # A blend has the same shares at every pixel of a class map.
+            first.pop("label", None)
+        if left := targets_in(first, lambda: size):
+            raise ConfigError(
+                f"{self!r} mixes the pixels, but not {left[0]!r}. Drop or rename the field, or "
+                "mix both in an operator of your own."
+            )
 
     def _packed(self, images: Array) -> bool:
         if self.channels_last is None:

@@ -8,7 +8,9 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...base.errors import SampleError
+from ...codecs.image.limits import MAX_PIXELS, too_large
 from ...data.context import Context, Sample
+from .left_behind import refuse_targets
 from .operator import Operator
 
 MAX_CHANNELS = 4
@@ -41,9 +43,13 @@ class ImageOperator(BuiltIn):
     """Replaces `sample["image"]`. The planner may call `_pixels` in place of `__call__`."""
 
     _channels_first = False
+    _moves = True
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        sample["image"] = self._pixels(self._image(sample), ctx)
+        image = self._image(sample)
+        if self._moves and getattr(ctx, "_follower", None) is None:
+            refuse_targets(self, sample, lambda: size_of(image.shape))
+        sample["image"] = self._pixels(image, ctx)
         return sample
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
@@ -72,6 +78,15 @@ class ImageOperator(BuiltIn):
 
 class Stationary(ImageOperator):
     """Changes pixels' values but not their places, so boxes and masks stay right."""
+
+    _moves = False
+
+
+def check_growth(op: object, old: tuple[int, int], new: tuple[int, int], ctx: Context) -> None:
+    """Before the memory is taken. An image that is past the limit already may stay so."""
+    limit = getattr(ctx, "_max_pixels", None) or MAX_PIXELS
+    if new[0] * new[1] > limit and new[0] * new[1] > old[0] * old[1]:
+        raise too_large("{!r} would turn {} × {} pixels into {} × {}".format(op, *old, *new), limit)
 
 
 def has_channels_first(shape: tuple[int, ...]) -> bool:

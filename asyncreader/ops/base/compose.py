@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from PIL import Image
 from ...base.errors import ConfigError, SampleError
 from ...data.context import Context, Sample
 from . import arguments as check
-from .builtin import BuiltIn
+from .builtin import BuiltIn, ImageOperator
 from .operator import uses_globals
 
 
@@ -86,3 +86,15 @@ class OneOf(BuiltIn):
     def __call__(self, value: Any, ctx: Context) -> Any:
         operator = self.pick(ctx)
         return value if operator is None else operator(value, ctx)
+
+
+def unwrapped(operators: Sequence[Any], *also: type[Any]) -> Iterator[Any]:
+    """With the operators inside each `OneOf`, and inside those other kinds, in its place."""
+    for op in operators:
+        wraps = isinstance(op, (OneOf, *also))
+        yield from unwrapped(op.operators, *also) if wraps else [op]
+
+
+def moves_pixels(operators: Sequence[Any], *also: type[Any]) -> bool:
+    """Whether a built-in operator among them does."""
+    return any(isinstance(op, ImageOperator) and op._moves for op in unwrapped(operators, *also))

@@ -15,7 +15,9 @@ from ...data.context import Context, Sample, Transform
 from ...native import Geometry
 from .._plan import fuse, split_tail
 from ..base import arguments as check
-from ..base.builtin import BuiltIn
+from ..base.builtin import BuiltIn, size_of
+from ..base.compose import moves_pixels
+from ..base.left_behind import targets_in
 from ..base.operator import is_deterministic, uses_globals
 from ..image.fused import stock
 from ..image.geometry import Crop, Resize
@@ -40,6 +42,7 @@ class EachFrame(BuiltIn):
         self.axis = axis
         self.deterministic = all(map(is_deterministic, operators))
         self.uses_globals = any(map(uses_globals, operators))
+        self._moves = moves_pixels(operators)
         rest, self._tail = split_tail(operators)
         leading = []
         while rest and stock(rest[0], (Crop, Resize)):
@@ -54,6 +57,11 @@ class EachFrame(BuiltIn):
             raise SampleError(
                 f'{self!r} needs an "image" of (frames, height, width, channels), but got {found}. '
                 "Put ops.DecodeClip first."
+            )
+        if self._moves and (left := targets_in(sample, lambda: size_of(clip[0].shape))):
+            raise SampleError(
+                f"{self!r} moves the pixels, but not {left[0]!r}. Drop or rename the field, or "
+                "move both in a transform of your own."
             )
         sample["image"] = self.apply(clip, ctx)
         return sample
@@ -114,6 +122,7 @@ class EachFrame(BuiltIn):
         rewind = _mark_globals() if self.uses_globals else None
         for image in images:
             same = Context(key, epoch=ctx.epoch, index=ctx.index, settings=ctx.settings)
+            same._max_pixels = ctx._max_pixels
             if rewind is not None:
                 rewind()
                 image = image.copy()  # Other people's operators may write to their input.

@@ -98,6 +98,8 @@ class Decode(BuiltIn):
         data = sample.get("data")
         if type(data) is not bytes:
             data = _as_bytes(sample)
+        if ctx is not None:
+            ctx._max_pixels = self.max_pixels
         kernel = native.kernel()
         if kernel is None:
             return self._by_libraries(native.why_absent(), sample, ctx, run)
@@ -108,7 +110,7 @@ class Decode(BuiltIn):
         check_pixels(height, width, self.max_pixels)
         orientation = read_jpeg_header(data).orientation if has_metadata else 1
         if "original" in sample:
-            check_original(sample["original"], (height, width), orientation, self.upright)
+            check_original(sample, (height, width), orientation, self.upright)
         how = TURNS[orientation if self.upright else 1]
         geometry = run.draw(width, height, ctx) if how[2] else run.draw(height, width, ctx)
         job, left_to_do = geometry, None
@@ -168,7 +170,7 @@ class Encoded:
         height, width = header.height, header.width
         check_pixels(height, width, options.max_pixels)
         if "original" in sample:
-            check_original(sample["original"], (height, width), header.orientation, options.upright)
+            check_original(sample, (height, width), header.orientation, options.upright)
         self.partial = False
         if isinstance(header, JpegHeader):
             data = jpeg.check_complete(data, header)
@@ -179,6 +181,10 @@ class Encoded:
         self._bgr = options.order == "bgr"
         self._strict = options.strict
         self._background = options.background
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
     def whole(self) -> Array:
         header = self.header

@@ -12,10 +12,11 @@ from typing import Any
 from ...base.arrays import Array
 from ...data.context import Context, Sample
 from ...native import PACKED_BYTES, PLANAR_BYTES, Format, Geometry
-from ..base.builtin import ImageOperator
+from ..base.builtin import ImageOperator, size_of
 from ..base.eraser import Eraser
+from ..base.left_behind import refuse_targets
 from ..base.operator import Operator, is_deterministic, uses_globals
-from .decode import Decode
+from .decode import Decode, Encoded
 from .geometry_run import GeometryRun, group_geometry
 from .render import render
 from .tensor import Normalize, ToCHW
@@ -33,6 +34,7 @@ class Fused(Operator):
         self.operators = tuple(operators)
         self.deterministic = all(map(is_deterministic, operators))
         self.uses_globals = any(map(uses_globals, operators))
+        self._mover = next((op for op in operators if getattr(op, "_moves", False)), None)
         rest = list(operators)
         self._decode: Decode | None = rest.pop(0) if isinstance(rest[0], Decode) else None
 
@@ -58,7 +60,14 @@ class Fused(Operator):
         found = self._middle and isinstance(self._middle[end], GeometryRun)
         return self._middle.pop(end) if found else GeometryRun()
 
+    def _size(self, sample: Sample) -> tuple[int, int]:
+        if self._decode is None:
+            return size_of(self.operators[0]._image(sample).shape)
+        return Encoded(self._decode, sample).size
+
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
+        if self._mover is not None and getattr(ctx, "_follower", None) is None:
+            refuse_targets(self._mover, sample, lambda: self._size(sample))
         if self._decode is None:
             image = self._rest(self.operators[0]._image(sample), ctx)
         elif self._one_call:

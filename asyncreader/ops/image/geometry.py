@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike
 
 from ...base.arrays import Array
 from ...base.errors import ConfigError, SampleError
+from ...codecs.image.limits import MAX_PIXELS
 from ...data.context import Context
 from ...native import Filter, Turn
 from ..base import arguments as check
 from ..base.arguments import Box, Setting, SizeLike, current
-from ..base.builtin import ImageOperator, channel_values, fill_values
+from ..base.builtin import ImageOperator, channel_values, check_growth, fill_values
 from .resample import Resampler, resize
 
 
@@ -68,7 +69,11 @@ class Resize(ImageOperator):
         rows, columns = self.output_size(height, width, ctx)
         if rows < 1 or columns < 1:
             raise SampleError(f"{self!r} would turn {height} × {width} into {rows} × {columns}.")
-        return (int(rows), int(columns)), self._resampler.pick(ctx)
+        size, filter = (int(rows), int(columns)), self._resampler.pick(ctx)
+        check_growth(self, (height, width), size, ctx)
+        if filter[1] and height * size[1] > MAX_PIXELS:  # Pillow may widen all the rows first.
+            check_growth(self, (height, width), (height, size[1]), ctx)
+        return size, filter
 
     def _pixels(self, image: Array, ctx: Context) -> Array:
         return resize(image, *self._draw(image.shape[0], image.shape[1], ctx))
@@ -241,8 +246,11 @@ class Pad(ImageOperator):
         """The image's top and left, and the canvas's size."""
         if self.size is None:
             top, bottom, left, right = self.margins
-            return top, left, top + height + bottom, left + width + right
+            rows, columns = top + height + bottom, left + width + right
+            check_growth(self, (height, width), (rows, columns), ctx)
+            return top, left, rows, columns
         rows, columns = current(self.size, ctx)
+        check_growth(self, (height, width), (rows, columns), ctx)
         if isinstance(self.position, str):
             halves = _POSITIONS[self.position]
             top, left = (rows - height) * halves // 2, (columns - width) * halves // 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike
 
 from ...base.arrays import Array
 from ...base.errors import SampleError
+from ...data.context import Sample
 from ...data.values import as_array
 from .placement import Placement
+
+UNKNOWN_SIZE = 0, 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,7 +22,7 @@ class Original:
     """Maps from a transformed image back to the one that it was made from."""
 
     size: tuple[int, int]
-    """The original's height and width."""
+    """The original's height and width. A source that was not told gives zeros, until decoding."""
     _placement: Placement | None = None  # None while nothing has moved.
     _upright: bool = False  # The targets are known to be for the image as viewers turn it.
     _per_box: tuple[str, ...] = ()  # These two are a source's fields, which Joint need not be told.
@@ -73,16 +76,31 @@ def _ending_in(name: str, values: Any, widths: tuple[int, ...]) -> Array:
     return given
 
 
-def check_original(
-    original: object, stored: tuple[int, int], orientation: int, turns: bool
-) -> None:
+def settle_size(sample: Sample, size: tuple[int, int]) -> Original | None:
+    """The sample's "original". If its source did not know the size, it takes this one."""
+    original: Original | None = sample.get("original")
+    if original is not None and original.size == UNKNOWN_SIZE:
+        sample["original"] = original = replace(original, size=size)
+        for name in original._masks:
+            if hasattr(sample.get(name), "for_size"):
+                sample[name] = sample[name].for_size(size)
+    return original
+
+
+def check_original(sample: Sample, stored: tuple[int, int], orientation: int, turns: bool) -> None:
     """Whether a file of that `stored` size and EXIF orientation will decode to the annotated image.
 
     `turns` says that the decoder applies the orientation.
     """
+    original = sample["original"]
     if type(original) is not Original or original._placement is not None:
         return
     upright = (stored[1], stored[0]) if orientation > 4 else stored
+    if original.size == UNKNOWN_SIZE:
+        if orientation != 1 and len(sample.get("boxes", ())) and turns != original._upright:
+            raise _undecided(orientation) if turns else _wrong_way(orientation, turns)
+        settle_size(sample, upright if turns else stored)
+        return
     if original.size not in (stored, upright) or (original._upright and original.size != upright):
         sizes = (*original.size, *upright)
         raise SampleError("its annotation is for {} × {} pixels, but it has {} × {}".format(*sizes))
@@ -90,14 +108,22 @@ def check_original(
         return
     if stored == upright and not original._upright:
         if turns:
-            raise SampleError(
-                f"it has the EXIF orientation {orientation}, and its size does not tell whether it "
-                "was annotated as viewers show it or as it is stored. Pass upright=True to the "
-                "source for the first, or upright=False to Decode for the second"
-            )
+            raise _undecided(orientation)
     elif turns != (original.size == upright):
-        way = "as it is stored" if turns else "as viewers show it"
-        raise SampleError(
-            f"it has the EXIF orientation {orientation}, and was annotated {way}. "
-            f"That needs Decode(upright={not turns})"
-        )
+        raise _wrong_way(orientation, turns)
+
+
+def _undecided(orientation: int) -> SampleError:
+    return SampleError(
+        f"it has the EXIF orientation {orientation}, and its size does not tell whether it "
+        "was annotated as viewers show it or as it is stored. Pass upright=True to the "
+        "source for the first, or upright=False to Decode for the second"
+    )
+
+
+def _wrong_way(orientation: int, turns: bool) -> SampleError:
+    way = "as it is stored" if turns else "as viewers show it"
+    return SampleError(
+        f"it has the EXIF orientation {orientation}, and was annotated {way}. "
+        f"That needs Decode(upright={not turns})"
+    )

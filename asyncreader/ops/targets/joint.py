@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ import numpy as np
 from ...base.errors import ConfigError, SampleError
 from ...data.context import Context, Sample, Transform
 from ..base import arguments as check
-from ..base.builtin import BuiltIn, Stationary, size_of
-from ..base.compose import OneOf
+from ..base.builtin import BuiltIn, ImageOperator, Stationary, size_of
+from ..base.compose import OneOf, moves_pixels, unwrapped
+from ..base.left_behind import refusal
 from ..base.operator import is_deterministic, uses_globals
 from ..image.decode import Decode
 from ..image.fused import Fused, runs_of, stock
+from ..image.geometry import Pad, Padded
 from ..image.geometry_run import moves_of
 from ..image.placement import Placement
 from .detection import RandomRotate90
@@ -29,9 +31,10 @@ class Joint(BuiltIn):
 
     `boxes` are (n, 4) of left, top, right and bottom. They are clipped, and one with a side below
     `min_size` pixels or less than `min_visible` of its area left is dropped, with its row of each
-    `per_box` field. `masks` names one field or several, each (height, width) or a mask for each
-    box. Where the first kind is padded, it gets `mask_fill`. `points` are (n, 2) or (boxes, n, 2),
-    and gain a third column that is 0 once they are out of view. The field "original" maps back.
+    `per_box` field. `masks` names one field or several, each a map of the whole image or a mask for
+    each box. A map that may be padded needs `mask_fill`, since any value could be a class. `points`
+    are (n, 2) or (boxes, n, 2), and gain a third column that is 0 once they are out of view. The
+    field "original" maps back.
     """
 
     deterministic = True
@@ -46,7 +49,7 @@ class Joint(BuiltIn):
         per_box: str | Sequence[str] | None = ("labels",),
         min_size: float = 1,
         min_visible: float = 0,
-        mask_fill: float = 0,
+        mask_fill: float | None = None,
     ) -> None:
         if not check.is_series(operators):
             raise check.refuse("operators", "a list of image operators", operators)
@@ -60,7 +63,7 @@ class Joint(BuiltIn):
             _names("per_box", per_box),
             check.number("min_size", min_size, 0),
             check.number("min_visible", min_visible, 0, 1),
-            check.number("mask_fill", mask_fill),
+            None if mask_fill is None else check.number("mask_fill", mask_fill),
         )
         named = ["image", "original", *filter(None, (boxes, points)), *self._fields.masks]
         if len(set(named)) < len(named):
@@ -72,6 +75,8 @@ class Joint(BuiltIn):
         self.deterministic = all(map(is_deterministic, operators))
         self.uses_globals = any(map(uses_globals, operators))
         self._steps = _steps(operators)
+        self._moves = moves_pixels(operators)
+        self._pads = any(isinstance(op, Pad | Padded) for op in unwrapped(operators))
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         ctx._follower = follower = Follower(self._fields, sample)
@@ -84,7 +89,12 @@ class Joint(BuiltIn):
             if len(shape := np.shape(sample.get("image", ()))) not in (2, 3):
                 raise SampleError(f'{self!r} needs an "image". Put ops.Decode() first.')
             follower.follow(Placement.whole(size_of(shape)))
-        follower.finish(sample)
+        if self._moves and (left := follower.left_behind()):
+            raise SampleError(
+                f"{self!r} moves the pixels, but was not told of {left[0]!r}. Name the field in "
+                "boxes=, masks= or points=, or drop or rename it."
+            )
+        follower.finish(self._pads)
         return sample
 
 
@@ -113,21 +123,23 @@ def _steps(operators: Sequence[Any]) -> list[Any]:
     return steps
 
 
-def check_joints(transforms: Sequence[Transform]) -> None:
-    """In a chain with a Joint, no built-in operator may move the pixels outside it."""
-    outer = list(_with_choices(transforms))
-    if any(isinstance(op, Joint) for op in outer):
-        for op in outer:
-            if stock(op) and not isinstance(op, Stationary):
-                raise ConfigError(
-                    f"{op!r} moves the pixels outside a Joint, so the targets would be left "
-                    "behind. Put it inside, or leave it out."
-                )
+def check_joints(transforms: Sequence[Transform], targets: Sequence[str] = ()) -> None:
+    """No built-in operator may move the pixels outside a Joint, if the chain has one.
 
-
-def _with_choices(operators: Sequence[Any]) -> Iterator[Any]:
-    for op in operators:
-        yield from _with_choices(op.operators) if isinstance(op, OneOf) else [op]
+    Nor if the source's records are known to have the fields `targets`.
+    """
+    outer = list(unwrapped(transforms))
+    has_joint = any(isinstance(op, Joint) for op in outer)
+    for op in outer:
+        if stock(op) and op._moves and has_joint:
+            raise ConfigError(
+                f"{op!r} moves the pixels outside a Joint, so the targets would be left "
+                "behind. Put it inside, or leave it out."
+            )
+        if stock(op) and op._moves and targets:
+            raise ConfigError(refusal(op, list(targets)))
+        if not stock(op, (ImageOperator, Decode)):
+            targets = ()  # It may have dropped them.
 
 
 def widen_joints(transforms: Sequence[Transform]) -> list[Transform]:

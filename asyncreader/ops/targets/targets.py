@@ -14,7 +14,8 @@ from ...base.errors import SampleError
 from ...data.context import Sample
 from ...data.ragged import Rows
 from ...data.values import as_array
-from ..image.original import Original
+from ..base.left_behind import BOXES, POINTS, targets_in
+from ..image.original import Original, settle_size
 from ..image.placement import Placement
 
 USUAL_FIELDS = frozenset({"boxes", "mask", "masks", "labels"})
@@ -49,19 +50,18 @@ class Fields(NamedTuple):
     per_box: tuple[str, ...]
     min_size: float
     min_visible: float
-    mask_fill: float
+    mask_fill: float | None
 
 
 class Follower:
     """Gathers the moves of a sample's pixels into one placement, then moves its targets once."""
 
     def __init__(self, fields: Fields, sample: Sample) -> None:
-        self._fields = fields
+        self._fields, self._sample = fields, sample
         for name in (fields.boxes, fields.points, *fields.masks, *fields.per_box):
             if name is not None and name not in sample and name not in USUAL_FIELDS:
                 raise SampleError(f"Joint follows {name!r}, but the sample has {list(sample)}.")
-        self._original: Original | None = sample.get("original")
-        if "original" in sample and type(self._original) is not Original:
+        if "original" in sample and type(sample["original"]) is not Original:
             raise SampleError('Joint writes the field "original", which the sample has already.')
         self.placement: Placement | None = None
         self._boxes = _boxes(fields.boxes, sample[fields.boxes]) if fields.boxes in sample else None
@@ -71,10 +71,8 @@ class Follower:
         if self.placement is not None:
             self.placement = self.placement.then(move)
             return
-        if (
-            self._original is not None
-            and (size := self._original._way_there.size) != move.source_size
-        ):
+        original = settle_size(self._sample, move.source_size)
+        if original is not None and (size := original._way_there.size) != move.source_size:
             raise SampleError(
                 "its targets are for {} × {} pixels, but the image has {} × {}. Whatever crops, "
                 "resizes or turns it must stand inside the Joint".format(*size, *move.source_size)
@@ -87,18 +85,50 @@ class Follower:
             return None
         return (self.placement or Placement.whole(size)).boxes(self._boxes)
 
-    def finish(self, sample: Sample) -> None:
-        fields, placement = self._fields, self.placement
-        assert placement is not None
-        original = self._original or Original(placement.source_size)
+    def _followed(self) -> tuple[Original, list[str], list[str]]:
+        """With the names of the masks, and of the fields that have a row for each box."""
+        fields, sample = self._fields, self._sample
+        assert self.placement is not None
+        original = sample.get("original") or Original(self.placement.source_size)
         masks = dict.fromkeys(name for name in (*fields.masks, *original._masks) if name in sample)
         per_box = [name for name in (*fields.per_box, *original._per_box) if name in sample]
+        return original, list(masks), per_box
+
+    def left_behind(self) -> list[str]:
+        """The targets that the Joint knows nothing of. `boxes=None` and `masks=None` mean to."""
+        fields, placement = self._fields, self.placement
+        assert placement is not None
+        known = {fields.boxes, fields.points, *self._followed()[1]}
+        if fields.boxes is None:
+            known.update(BOXES)
+        others = {name: value for name, value in self._sample.items() if name not in known}
+        left = targets_in(others, lambda: placement.source_size)
+        return left if fields.masks else [name for name in left if name in (*BOXES, *POINTS)]
+
+    def finish(self, may_pad: bool) -> None:
+        fields, sample, placement = self._fields, self._sample, self.placement
+        assert placement is not None
+        original, masks, per_box = self._followed()
         if self._boxes is not None and fields.boxes is not None:
             sample[fields.boxes] = self._moved_boxes(self._boxes, placement).view(Rows)
             for name in set(per_box) - {fields.boxes, fields.points, *masks}:
                 sample[name] = self._kept_rows(name, _array(name, sample[name])).view(Rows)
         for name in masks:
-            sample[name] = self._moved_masks(name, sample[name], placement)
+            given = sample[name]
+            values = given if isinstance(given, EncodedMasks) else _array(name, given)
+            said = name in per_box or isinstance(given, Rows)
+            axis = (
+                None
+                if said and len(values.shape) == 3
+                else self._map_axis(name, values, len(masks))
+            )
+            if axis is None:
+                sample[name] = self._moved_masks(name, values, placement)
+            else:
+                values = np.asarray(values)
+                fill = fields.mask_fill if may_pad else fields.mask_fill or 0
+                fill = map_fill("Joint", fill, name, values.dtype)
+                sample[name] = _moved_map(values, axis, placement, fill)
         if fields.points is not None and fields.points in sample:
             points = _moved_points(fields.points, sample[fields.points], placement)
             if points.ndim == 3 or fields.points in per_box:
@@ -127,14 +157,31 @@ class Follower:
             )
         return np.asarray(values[self.kept])
 
-    def _moved_masks(self, name: str, given: Any, placement: Placement) -> Array:
-        masks = given if isinstance(given, EncodedMasks) else _array(name, given)
+    def _map_axis(self, name: str, values: Array | EncodedMasks, fields: int) -> int | None:
+        """Where the height is, in a map of the whole image. None for anything else."""
+        assert self.placement is not None
+        size, boxes = self.placement.source_size, self._boxes
+        if isinstance(values, EncodedMasks):
+            return None
+        if values.shape[1:] != size:
+            return 0 if values.shape[:2] == size and values.ndim <= 3 else None
+        count = len(values)
+        if boxes is not None and (name == "masks" or count != 1):
+            return None
+        if boxes is not None and len(boxes) != 1:
+            return 1
+        if self._fields.mask_fill and fields == 1:
+            return 1
+        if boxes is None and name == "mask" and count == 1:
+            return 1
+        # Only the values are left to tell a class map from objects' masks.
+        may_be_map = count == 1 or name == "mask"
+        return 1 if may_be_map and not np.isin(values, (0, 1, 255)).all() else None
+
+    def _moved_masks(self, name: str, masks: Array | EncodedMasks, placement: Placement) -> Array:
         size = placement.source_size
-        if isinstance(masks, np.ndarray):
-            if masks.shape == size:
-                return placement.mask(masks, fitting(self._fields.mask_fill, masks.dtype, name))
-            if masks.shape == (0,):
-                masks = np.zeros((0, *size), np.uint8)
+        if masks.shape == (0,):
+            masks = np.zeros((0, *size), np.uint8)
         if masks.shape[1:] != size:
             raise SampleError(
                 f"{name!r} has shape {masks.shape}, but a mask of this image has {size}, "
@@ -145,8 +192,23 @@ class Follower:
         return placement.masks(each, len(numbers), masks.dtype).view(Rows)
 
 
-def fitting(fill: float, dtype: np.dtype[Any], name: str) -> float:
-    """A fill that wrapped around would pass for a class."""
+def _moved_map(values: Array, axis: int, placement: Placement, fill: float) -> Array:
+    if values.ndim == 2:
+        return placement.mask(values, fill)
+    channels = 0 if axis else 2
+    planes = [placement.mask(plane, fill) for plane in np.moveaxis(values, channels, 0)]
+    return np.stack(planes, channels)
+
+
+def map_fill(op: str, fill: float | None, name: str, dtype: np.dtype[Any]) -> float:
+    """What pads a map of the whole image. A guess, or a fill that wrapped around, is a class."""
+    if fill is None:
+        if dtype.kind == "b":
+            return 0
+        raise SampleError(
+            f"{op} may pad {name!r}, and does not know with what. Give it mask_fill=255, or "
+            "whichever value your loss ignores, or mask_fill=0 if padding is class 0."
+        )
     if dtype.kind in "biu":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not low <= fill <= high or fill % 1:

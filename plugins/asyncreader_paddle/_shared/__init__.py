@@ -8,6 +8,7 @@ from ._job import (
     trainer_seed,
 )
 from ._loader import PaddleLoader
+from ._mixes import CutmixOperator, FmixOperator, MixupOperator
 from ._operators import Array, Box, CropImage, DeterministicOp, KeepKeys, Op, Sample, run_operators
 from ._sampler import CountedSteps, DistributedBatchSampler, derived_seed, permutation
 from .read import literal, with_literals
@@ -17,9 +18,12 @@ __all__ = [
     "Box",
     "CountedSteps",
     "CropImage",
+    "CutmixOperator",
     "DeterministicOp",
     "DistributedBatchSampler",
+    "FmixOperator",
     "KeepKeys",
+    "MixupOperator",
     "Op",
     "PaddleLoader",
     "Sample",

@@ -8,6 +8,7 @@ from typing import Any
 from asyncreader import ConfigError, ops
 from asyncreader.config import Section
 
+from .._shared import CutmixOperator, FmixOperator, MixupOperator
 from .._shared.read import build_all, typed
 
 
@@ -39,10 +40,10 @@ class MixBuilder:
 
     def _mixup(self, alpha: float | None = None, class_num: int | None = None) -> Any:
         default = 0.2 if self._legacy else 1
-        return ops.Mixup(default if alpha is None else alpha, **self._options(class_num))
+        return MixupOperator(default if alpha is None else alpha, **self._options(class_num))
 
     def _cutmix(self, alpha: float = 0.2, class_num: int | None = None) -> Any:
-        return ops.Cutmix(alpha, **self._options(class_num))
+        return CutmixOperator(alpha, **self._options(class_num))
 
     def _fmix(
         self,
@@ -55,7 +56,7 @@ class MixBuilder:
         if max_soft:
             raise ConfigError("a max_soft other than 0 is not supported.")
         options = self._options(class_num)
-        return ops.FMix(alpha, decay_power=decay_power, reformulate=reformulate, **options)
+        return FmixOperator(alpha, decay_power=decay_power, reformulate=reformulate, **options)
 
     def _sampler(self, class_num: int | None = None, **choices: Any) -> Any:
         inner = MixBuilder(legacy=False, classes=class_num, channels_last=self._channels_last)

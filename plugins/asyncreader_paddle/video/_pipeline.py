@@ -9,7 +9,7 @@ import numpy as np
 from asyncreader import ConfigError, Context, SampleError, ops
 from asyncreader.config import Section, arithmetic
 
-from .._shared import DeterministicOp, Sample
+from .._shared import CutmixOperator, DeterministicOp, MixupOperator, Sample
 from .._shared.read import Positive, build_all, typed
 from . import _geometry
 from ._clip import Clip, ClipOperator
@@ -142,12 +142,14 @@ def _video_mix(
     cutmix_prob: Positive = 0.5, mixup_alpha: Positive = 0.2, cutmix_alpha: Positive = 1.0
 ) -> ops.OneOf:
     share = min(1, cutmix_prob)
-    return ops.OneOf([ops.Cutmix(cutmix_alpha), ops.Mixup(mixup_alpha)], p=[share, 1 - share])
+    return ops.OneOf(
+        [CutmixOperator(cutmix_alpha), MixupOperator(mixup_alpha)], p=[share, 1 - share]
+    )
 
 
 _MIXES: dict[str, Any] = {
-    "Mixup": lambda alpha=0.2: ops.Mixup(arithmetic(alpha)),
-    "Cutmix": lambda alpha=0.2: ops.Cutmix(arithmetic(alpha)),
+    "Mixup": lambda alpha=0.2: MixupOperator(arithmetic(alpha)),
+    "Cutmix": lambda alpha=0.2: CutmixOperator(arithmetic(alpha)),
     "VideoMix": typed(_video_mix),
 }
 

@@ -13,7 +13,8 @@ globals().update({name: test for name, test in vars(test_defaults).items() if "t
 @pytest.fixture
 def door():
     def by_from_reader(record, chain, **options):
-        reader = ar.Reader([record], chain, batch_size=1, workers=0, **options)
+        records = record if isinstance(record, list) else [record]
+        reader = ar.Reader(records, chain, batch_size=len(records), workers=0, **options)
         [batch] = DataLoader.from_reader(reader)
         return {n: np.asarray(v) if hasattr(v, "numpy") else v for n, v in batch.items()}
 

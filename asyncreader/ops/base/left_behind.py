@@ -1,0 +1,53 @@
+"""Refuses to move an image's pixels under boxes or masks that would stay where they were."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ...base.errors import SampleError
+
+BOXES, POINTS, MASKS = ("boxes", "bboxes"), ("keypoints",), ("mask", "masks")
+_PLAIN = frozenset({str, int, bytes, float, bool, type(None)})
+
+
+def targets_in(sample: Mapping[str, Any], size: Callable[[], tuple[int, int]]) -> list[str]:
+    """The fields that say where things are: by their names, or as class maps of the image's size.
+
+    `size` is asked only if a field may be such a map.
+    """
+    return [
+        name
+        for name, value in sample.items()
+        if type(value) not in _PLAIN and name != "image" and _is_target(name, value, size)
+    ]
+
+
+def _is_target(name: str, value: Any, size: Callable[[], tuple[int, int]]) -> bool:
+    if name in BOXES or name in POINTS:
+        return True
+    if isinstance(value, Image.Image):
+        return name in MASKS or (value.mode in ("1", "L", "P", "I") and value.size[::-1] == size())
+    shape = tuple(getattr(value, "shape", ()))
+    if name in MASKS:
+        return len(shape) > 1 or (isinstance(value, list) and bool(value and np.ndim(value[0])))
+    if len(shape) not in (2, 3) or "float" in str(getattr(value, "dtype", "float")):
+        return False
+    return (len(shape) == 2 or 1 in shape) and shape in ((at := size()), (1, *at), (*at, 1))
+
+
+def refusal(op: object, names: list[str]) -> str:
+    return (
+        f"{op!r} moves the pixels, but not {' and '.join(map(repr, names))}. Put it inside an "
+        "ops.Joint that is told of them, or drop or rename a field that need not follow."
+    )
+
+
+def refuse_targets(
+    op: object, sample: Mapping[str, Any], size: Callable[[], tuple[int, int]]
+) -> None:
+    if names := targets_in(sample, size):
+        raise SampleError(refusal(op, names))
