@@ -55,7 +55,7 @@ def augment(kind, **arguments):
         (chain("MakeShrinkMap", shrink_ratio=0), "between 0 and 1"),
         ({**chain("RecConAug"), "ext_op_transform_idx": 0}, "would not go through DecodeImage"),
         (augment("GaussianBlur"), "GaussianBlur"),
-        (augment("Affine", rotate=1, shear=5), "shear: is not supported"),
+        (augment("Affine", rotate=1, shear=5), "shear: unknown key"),
         (augment("Resize", size=[0, 1]), "above 0"),
     ],
 )

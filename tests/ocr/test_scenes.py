@@ -179,3 +179,26 @@ def test_maps_of_a_crop_that_kept_no_polygon():
     out = maps(sample)
     assert out["polys"].shape == (0, 4, 2)
     assert out["shrink_mask"].all() and not out["threshold_mask"].any()
+
+
+def affine(**args):
+    return operator("IaaAugment", augmenter_args=[{"type": "Affine", "args": args}])
+
+
+def test_affine_rotates_with_its_chance():
+    op, square = affine(p=0.25, rotate=[30, 45]), box(10, 10, 30, 30)
+    results = (op(scene(noise(48, 64), square), ar.Context(n)) for n in range(200))
+    assert 30 < sum(not np.allclose(each["polys"], [square]) for each in results) < 70
+
+
+def test_fit_output_keeps_the_corners():
+    sample = scene(np.full((40, 100, 3), 200, np.uint8), box(0, 0, 99, 39))
+    done = affine(rotate=40, fit_output=True)(sample, ar.Context(0))
+    assert done["image"][..., 0].sum() == pytest.approx(200 * 40 * 100, rel=0.01)
+    assert (done["polys"] >= 0).all() and (done["polys"] < done["image"].shape[1::-1]).all()
+
+
+@pytest.mark.parametrize(("limit", "width"), [(None, 4000), (1000, 992), (9000, 7360)])
+def test_max_side_limit_bounds_the_long_side(limit, width):
+    op = operator("DetResizeForTest", max_side_limit=limit)
+    assert op({"image": noise(20, 200)}, ar.Context(0))["image"].shape[1] == width

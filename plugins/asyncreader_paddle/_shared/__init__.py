@@ -11,6 +11,7 @@ from ._loader import PaddleLoader
 from ._mixes import CutmixOperator, FmixOperator, MixupOperator
 from ._operators import Array, Box, CropImage, DeterministicOp, KeepKeys, Op, Sample, run_operators
 from ._sampler import CountedSteps, DistributedBatchSampler, derived_seed, permutation
+from ._trainer import trainer_variables, with_equal_rows
 from .read import literal, with_literals
 
 __all__ = [
@@ -36,5 +37,7 @@ __all__ = [
     "reader_options",
     "run_operators",
     "trainer_seed",
+    "trainer_variables",
+    "with_equal_rows",
     "with_literals",
 ]

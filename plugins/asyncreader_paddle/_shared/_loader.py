@@ -14,6 +14,8 @@ import numpy as np
 
 import asyncreader as ar
 
+from ._trainer import PLANNED, remove_group_handler
+
 _log = logging.getLogger("asyncreader.samples")
 
 
@@ -39,6 +41,7 @@ class PaddleLoader:
         place: Any = None,
         log: Any = None,
     ) -> None:
+        remove_group_handler()
         self.reader = reader
         self.dataset = reader.source  # Trainers take its length.
         self.batch: ar.Batch | None = None
@@ -52,8 +55,10 @@ class PaddleLoader:
         if isinstance(log, str):
             log = named if (named := logging.getLogger(log)).handlers else None
         if log is not None:
-            _log.addFilter(copier := functools.partial(_copy_to, log))
-            weakref.finalize(self, _log.removeFilter, copier)
+            _log.filters.insert(
+                0, redirect := functools.partial(_redirect, log)
+            )  # The newest wins.
+            weakref.finalize(self, _log.removeFilter, redirect)
 
     @property
     def batch_sampler(self) -> Self:
@@ -81,12 +86,19 @@ class PaddleLoader:
         if self._leave():
             await self.reader.__aexit__(None, None, None)
 
+    def _epoch_to_start(self) -> int | None:
+        """None stands for the one after the last."""
+        epoch, self._next_epoch = self._next_epoch, None
+        return epoch
+
     def _leave(self) -> bool:
         entered, self._entered, self.batch = self._entered, False, None
         self._batches = self._error = None
         return entered
 
     def _deliver(self, batch: ar.Batch) -> list[Any]:
+        if (planned := batch.settings.pop(PLANNED, None)) is not None:
+            batch.valid = batch.valid & (batch.indices == planned)
         self.batch = batch
         fields = list(self._layout(batch))
         paddle = sys.modules.get("paddle") if self._tensors else None
@@ -120,7 +132,7 @@ class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
     def _begun(self, iterate: Callable[[Any], Any]) -> Any:
         if self._batches is None:
             loader = self._loader
-            loader._entered, epoch, loader._next_epoch = True, loader._next_epoch, None
+            loader._entered, epoch = True, loader._epoch_to_start()
             source = loader.reader if epoch is None else loader.reader.epoch(epoch)
             self._batches = loader._batches = iterate(source)
         return self._batches
@@ -140,12 +152,14 @@ class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
             raise
 
 
-def _copy_to(log: Any, record: logging.LogRecord) -> bool:
-    """A filter. With no handler to go on to, Python would print the record a second time."""
-    if log not in (told := vars(record).setdefault("told", [])):
-        told.append(log)
-        log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
-    return _log.hasHandlers()
+def _redirect(log: Any, record: logging.LogRecord) -> bool:
+    """A filter. The record goes no further than our own loggers, since Paddle makes the root
+    logger print, as the trainer's does."""
+    log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
+    for handler in (*_log.handlers, *logging.getLogger("asyncreader").handlers):
+        if record.levelno >= handler.level:
+            handler.handle(record)
+    return False
 
 
 def _to_tensor(paddle: Any, value: Any, place: Any) -> Any:

@@ -12,7 +12,13 @@ import asyncreader as ar
 from asyncreader import ops
 from asyncreader.config import Section
 
-from .._shared import TrainerSeededReader, rank_and_world_size, read, reader_options
+from .._shared import (
+    TrainerSeededReader,
+    rank_and_world_size,
+    read,
+    reader_options,
+    with_equal_rows,
+)
 from ._errors import ModeException, SampleNumException
 from ._mixes import MixBuilder
 from ._samplers import MultiScaleSampler, RASampler
@@ -59,6 +65,8 @@ def current_reader(
         raise sampler.error("MultiScaleDataset and MultiScaleSampler only work together.", "name")
 
     merged = _options(config, section, kind, options, train=mode.endswith("Train"), mix=mix)
+    if drop_in:
+        merged = with_equal_rows(merged, options)
     source = _source(dataset, "label_ratio" in _DATASETS[name])
     if mix and merged["mix"] is mix and classes is not None:
         _check_labels(source, classes)

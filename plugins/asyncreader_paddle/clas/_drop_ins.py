@@ -11,7 +11,7 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import PaddleLoader, run_operators, with_literals
+from .._shared import PaddleLoader, run_operators, trainer_variables, with_literals
 from ._current import current_reader
 from ._legacy import legacy_reader
 from ._mixes import MixBuilder
@@ -52,10 +52,18 @@ class Reader(PaddleLoader):
 class DataLoader(PaddleLoader):
     keeps_errors = True  # The training loop takes any error for the end of a pass, and restarts.
 
-    def __init__(self, reader: ar.Reader, mix: Any, place: Any) -> None:
+    def __init__(self, reader: ar.Reader, mix: Any, place: Any, *, trains: bool) -> None:
         super().__init__(reader, operator.itemgetter("image", "label"), place=place, log="ppcls")
         # Training leaves out the top-k metric if this is set, since labels are then soft.
         self.collate_fn = _Entry([mix] if callable(mix) else list(mix)) if mix else None
+        self._trains, self._has_begun = trains, False
+
+    def _epoch_to_start(self) -> int | None:
+        """Not every release tells a loader the epoch that it resumes at, or is rebuilt in."""
+        epoch, first, self._has_begun = super()._epoch_to_start(), not self._has_begun, True
+        if epoch is None and first and (found := trainer_variables("epoch_id", "print_batch_step")):
+            return max(0, found[0] - 1) if self._trains else None
+        return epoch
 
 
 def build_dataloader(
@@ -75,7 +83,7 @@ def build_dataloader(
     if seed is not None:
         options["seed"] = seed
     reader, mix = current_reader(with_literals(load(config)), mode, options, drop_in=True)
-    return DataLoader(reader, mix, device)
+    return DataLoader(reader, mix, device, trains=mode.endswith("Train"))
 
 
 class _Entry:

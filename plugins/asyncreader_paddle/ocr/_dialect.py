@@ -42,8 +42,8 @@ def reader(config: Section, mode: str, options: Mapping[str, Any]) -> Reader:
 
 def open_reader(
     config: Section, mode: str, options: Mapping[str, Any]
-) -> tuple[Reader, tuple[str, ...] | None]:
-    """The reader, and the keys that its chain keeps, if it names them."""
+) -> tuple[Reader, tuple[str, ...] | None, Selection]:
+    """The reader, the keys that its chain keeps, if it names them, and its choice of lines."""
     if SECTIONS.get(mode) not in config:
         modes = [f"{each!r} ({key})" for each, key in SECTIONS.items() if key in config]
         raise config.error(f"there is no section for the mode {mode!r}. It has {', '.join(modes)}.")
@@ -95,7 +95,7 @@ def open_reader(
         workers=loader.integer("num_workers", None, minimum=0),
     )
     kept = [op.keys for op in chain if isinstance(op, KeepKeys)]
-    return Reader(source, chain, **merged), kept[-1] if kept else None
+    return Reader(source, chain, **merged), kept[-1] if kept else None, selection
 
 
 def _parts(config: Section, mode: str) -> list[Any]:

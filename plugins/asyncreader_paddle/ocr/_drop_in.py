@@ -14,28 +14,51 @@ from asyncreader.config import Section, load
 from .._shared import KeepKeys, PaddleLoader, run_operators
 from ._common import Undecodable
 from ._dialect import SECTIONS, open_reader
+from ._samplers import Selection
 from ._table import build
 
 
 @dataclass
 class _TrainerDataset:
+    """The trainer's one way to tell the epoch is its answer to `need_reset`.
+
+    Before 3.7 it builds a new loader with `seed=epoch`, and since then calls `reset_data_lines`.
+    """
+
     size: int
     config: object
     options: Mapping[str, Any]
+    selection: Selection
     lacks_epoch: bool
+    next_epoch: int | None = None
 
     def __len__(self) -> int:
         return self.size
 
     @property
     def need_reset(self) -> bool:
-        """The trainer's one way to tell the epoch: if this is true, it rebuilds with seed=epoch."""
         rebuild = getattr(sys.modules.get("tools.program"), "build_dataloader", build_dataloader)
-        # While that script imports PaddleOCR's function, its loader would replace this one.
-        if not self.lacks_epoch or rebuild.__module__ == "ppocr.data":
+        theirs = getattr(sys.modules.get("ppocr.data"), "SimpleDataSet", None)
+        # A script that rebuilds with PaddleOCR's function would replace this loader with theirs.
+        replaces = rebuild.__module__ == "ppocr.data" and not hasattr(theirs, "reset_data_lines")
+        if not self.lacks_epoch or replaces:
             return False
         _awaiting_epoch[id(self.config)] = self
         return True
+
+    def reset_data_lines(self, seed: int | None = None, epoch: int | None = None) -> None:
+        """Makes the next pass that epoch, which the trainer counts from 1."""
+        _awaiting_epoch.pop(id(self.config), None)
+        self.next_epoch = max(0, ((seed if epoch is None else epoch) or 0) - 1)
+        self.selection.tells_epoch = True
+
+
+class _OcrLoader(PaddleLoader):
+    def _epoch_to_start(self) -> int | None:
+        """`reset_data_lines` beats the `set_epoch(0)` with which the trainer follows it."""
+        epoch = super()._epoch_to_start()
+        told, self.dataset.next_epoch = self.dataset.next_epoch, None
+        return epoch if told is None else told
 
 
 _awaiting_epoch: weakref.WeakValueDictionary[int, _TrainerDataset] = weakref.WeakValueDictionary()
@@ -67,12 +90,12 @@ def build_dataloader(
         options = {**earlier.options, **options}
     elif seed is not None:
         options["seed"] = seed
-    reader, keys = open_reader(load(config), modes[mode], options)
-    loader = PaddleLoader(
+    reader, keys, selection = open_reader(load(config), modes[mode], options)
+    loader = _OcrLoader(
         reader, lambda batch: [batch[key] for key in keys or batch], place=device, log=logger
     )
     lacks_epoch = mode == "Train" and earlier is None
-    loader.dataset = _TrainerDataset(len(reader.source), config, options, lacks_epoch)
+    loader.dataset = _TrainerDataset(len(reader.source), config, options, selection, lacks_epoch)
     if seed and earlier is not None:
         loader.set_epoch(seed - 1)
     return loader

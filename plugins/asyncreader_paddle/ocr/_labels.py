@@ -136,7 +136,10 @@ class LabelFiles:
         if problem:
             raise SampleError(f"{problem}, but the line is {line[:100]!r}", stage="read")
         names = _alternatives(name) if name[0] == "[" else [name]
-        return [os.path.join(self._root, each.replace("\\", "/")) for each in names], rest[0]
+        return list(map(self._path, names)), rest[0]
+
+    def _path(self, name: str) -> str:
+        return name if "://" in name else os.path.join(self._root, name.replace("\\", "/"))
 
 
 def _extra(fields: list[str]) -> list[str]:

@@ -36,10 +36,19 @@ class _Maps(Op):
     def __init__(self, given: Section) -> None:
         _clipper()
         self._ratio = given.number("shrink_ratio", 0.4)
-        if given.get("total_epoch") is not None and given.get("epoch") not in (None, "None"):
-            self._ratio += 0.2 * given.number("epoch") / given.number("total_epoch", minimum=1)
+        self._growth = 0.2 / given.number("total_epoch", math.inf, minimum=1)
+        if self._growth and given.get("epoch") not in (None, "None"):
+            self._ratio += 0.2 * given.number("epoch") / given.number("total_epoch")
+            self._growth = 0
         if not 0 < self._ratio < 1:
             raise given.error(f"must be between 0 and 1, but is {self._ratio}.", "shrink_ratio")
+
+    def _ratio_now(self, ctx: Context) -> float:
+        return float(self._ratio + self._growth * ctx.settings.get("epoch", 0))
+
+    def _polygons(self, sample: Sample) -> Array:
+        polygons = np.array(self.field(sample, "polys"))
+        return polygons if polygons.size else polygons.reshape(0, 4, 2)
 
     def _blank(self, name: str, value: float, sample: Sample, ctx: Context) -> Array:
         image = self.field(sample, "image")
@@ -61,9 +70,10 @@ class MakeBorderMap(_Maps):
         nearness = self._blank("threshold_map", self._low, sample, ctx)
         mask = self._blank("threshold_mask", 0, sample, ctx)
         ignored = np.asarray(self.field(sample, "ignore_tags"), bool)
-        polygons = np.asarray(self.field(sample, "polys"))[~ignored]
+        polygons = self._polygons(sample)[~ignored]
+        share = 1 - self._ratio_now(ctx) ** 2
         for polygon, area, perimeter in zip(polygons, *areas_and_perimeters(polygons), strict=True):
-            reach = float(abs(area) * (1 - self._ratio**2) / perimeter) if area else 0
+            reach = float(abs(area) * share / perimeter) if area else 0
             if not reach or not (grown := _offset(polygon, reach)):
                 continue
             cv2.fillPoly(mask, grown[:1], (1,))
@@ -106,12 +116,11 @@ class MakeShrinkMap(_Maps):
     def __init__(self, given: Section) -> None:
         super().__init__(given)
         self._least_side = given.number("min_text_size", 8)
-        self._ratios = np.arange(self._ratio, 1, self._ratio).tolist()
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         regions = self._blank("shrink_map", 0, sample, ctx)
         mask = self._blank("shrink_mask", 1, sample, ctx)
-        polygons = np.array(self.field(sample, "polys"))
+        polygons, ratio = self._polygons(sample), self._ratio_now(ctx)
         np.clip(polygons, 0, (mask.shape[1] - 1, mask.shape[0] - 1), out=polygons)
         areas, perimeters = areas_and_perimeters(polygons)
         polygons[areas < 0] = polygons[areas < 0, ::-1]
@@ -119,7 +128,7 @@ class MakeShrinkMap(_Maps):
         ignored = np.asarray(self.field(sample, "ignore_tags"), bool) | small
         for number, polygon in enumerate(polygons):
             if not ignored[number]:
-                parts = self._shrink(polygon, abs(areas[number]), perimeters[number])
+                parts = self._shrink(polygon, abs(areas[number]), perimeters[number], ratio)
                 ignored[number] = not parts
                 for part in parts:
                     cv2.fillPoly(regions, [part], (1,))
@@ -128,10 +137,10 @@ class MakeShrinkMap(_Maps):
         sample["polys"], sample["ignore_tags"] = polygons, ignored
         return sample
 
-    def _shrink(self, polygon: Array, area: float, perimeter: float) -> list[Array]:
+    def _shrink(self, polygon: Array, area: float, perimeter: float, step: float) -> list[Array]:
         """Shrinks less and less, until the polygon stays in one piece."""
         parts: list[Array] = []
-        for ratio in self._ratios:
+        for ratio in np.arange(step, 1, step).tolist():
             if len(parts := _offset(polygon, -area * (1 - ratio**2) / perimeter)) == 1:
                 break
         return parts

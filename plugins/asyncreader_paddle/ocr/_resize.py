@@ -104,6 +104,7 @@ class SARRecResizeImg(DeterministicOp):
 class DetResizeForTest(DeterministicOp):
     def __init__(self, given: Section) -> None:
         self._rule, self._side = "min", 736.0
+        self._most = given.number("max_side_limit", 4000, minimum=1)
         if given.get("image_shape") is not None:
             self._shape = sizes(given, "image_shape", "height, width")
             self._rule = "height" if given.boolean("keep_ratio", False) else "shape"
@@ -136,4 +137,7 @@ class DetResizeForTest(DeterministicOp):
         scaled = int(height * scale), int(width * scale)
         if rule == "long, to 128":
             return tuple(128 * max(1, math.ceil(side / 128)) for side in scaled)
+        if max(scaled) > self._most:
+            scale = self._most / max(scaled)
+            scaled = int(scaled[0] * scale), int(scaled[1] * scale)
         return tuple(32 * max(1, round(side / 32)) for side in scaled)

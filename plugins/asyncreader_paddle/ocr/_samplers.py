@@ -26,6 +26,12 @@ class Selection:
         self._ends = list(itertools.accumulate(counts))
         self._redrawn = redrawn
         self.size = sum(counts)
+        self.tells_epoch = False
+        """Set under PaddleOCR 3.7, whose operators learn the epoch if lines are redrawn."""
+
+    def settings(self, epoch: int) -> list[dict[str, int]]:
+        partial = any(count < total for _, total, count in self._parts)
+        return [{"epoch": epoch + 1}] if self.tells_epoch and partial else []
 
     def indices(self, seed: int, epoch: int) -> Array:
         """In the source's order."""
@@ -56,7 +62,8 @@ class BatchSampler(DistributedBatchSampler):
     def steps(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> CountedSteps:
         choose = functools.partial(self.selection.indices, seed, epoch)
         order = derived_seed(seed, epoch, _ORDER)
-        return self.deal(self.selection.size, order, rank, world_size, choose)
+        settings = self.selection.settings(epoch)
+        return self.deal(self.selection.size, order, rank, world_size, choose, settings)
 
 
 class MultiScaleSampler:

@@ -35,17 +35,22 @@ def _bounds(given: Section, key: str) -> tuple[float, float]:
 
 def _read_step(entry: Section) -> Callable[[View, Generator], Flipped | Rotated | Scaled | None]:
     kind = entry.choice("type", ("Fliplr", "Flipud", "Affine", "Resize"))
+    entry.only("type", "args")
     given = entry.section("args", required=False)
     if kind == "Affine":
-        for key in sorted(given.keys() - {"rotate", "p"}):
-            raise given.error("is not supported: Affine can only rotate.", key)
-        angles = _bounds(given, "rotate")
-        return lambda view, rng: Rotated(view, rng.uniform(*angles))
+        given.only("rotate", "p", "fit_output")
+        angles, fit = _bounds(given, "rotate"), given.boolean("fit_output", False)
+        share = chance(given, "p")
+        return lambda view, rng: (
+            Rotated(view, rng.uniform(*angles), fit) if share == 1 or rng.random() < share else None
+        )
     if kind == "Resize":
+        given.only("size")
         low, high = _bounds(given, "size")
         if low <= 0:
             raise given.error(f"a scale must be above 0, but is {low}.", "size")
         return lambda view, rng: Scaled(view, rng.uniform(low, high))
+    given.only("p")
     p = chance(given, "p", 1)
     return lambda view, rng: Flipped(view, sideways=kind == "Fliplr") if rng.random() < p else None
 

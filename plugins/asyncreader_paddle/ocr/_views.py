@@ -47,13 +47,19 @@ class Flipped(View):
 
 
 class Rotated(View):
-    """Anticlockwise about the centre, with black outside."""
+    """Anticlockwise about the centre, with black outside. With `fit`, it grows to hold all."""
 
-    def __init__(self, source: View, degrees: float) -> None:
+    def __init__(self, source: View, degrees: float, fit: bool = False) -> None:
         self._source = source
         self.height, self.width = source.height, source.width
         centre = ((self.width - 1) / 2, (self.height - 1) / 2)
         self._matrix: Array = cv2.getRotationMatrix2D(centre, degrees, 1)
+        if fit:
+            edges = [(x, y) for x in (0, self.width) for y in (0, self.height)]
+            corners = self.move(np.array(edges))
+            low, high = np.floor(corners.min(0)), np.ceil(corners.max(0))
+            self._matrix[:, 2] -= low
+            self.width, self.height = (high - low + 1).astype(int).tolist()
 
     def move(self, points: Array) -> Array:
         return _apply(self._matrix, points)
@@ -62,7 +68,8 @@ class Rotated(View):
         back = cv2.invertAffineTransform(self._matrix)
         corners = _apply(back, np.array([(x, y) for x in (left, right) for y in (top, bottom)]))
         x0, y0 = (max(0, math.floor(value) - 1) for value in corners.min(0))
-        x1, y1 = np.minimum(np.ceil(corners.max(0)) + 2, (self.width, self.height)).astype(int)
+        ends = self._source.width, self._source.height
+        x1, y1 = np.minimum(np.ceil(corners.max(0)) + 2, ends).astype(int)
         if x0 >= x1 or y0 >= y1:
             return np.zeros((bottom - top, right - left, 3), np.uint8)
         back[:, 2] = corners[0] - (x0, y0)

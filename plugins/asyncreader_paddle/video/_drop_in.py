@@ -16,6 +16,8 @@ from .._shared import (
     TrainerSeededReader,
     reader_options,
     run_operators,
+    trainer_variables,
+    with_equal_rows,
     with_literals,
 )
 from .._shared.proposals.annotations import segment_shares
@@ -33,6 +35,22 @@ _OUTPUTS = {
     "start": "gt_start",
     "end": "gt_end",
 }
+
+
+_LATER_PASS = 1 << 20  # Added to an epoch, it gives one that training never reaches.
+
+
+class _VideoLoader(PaddleLoader):
+    """Follows the epoch of PaddleVideo's training loop, which skips those before a resume."""
+
+    _last_epoch: int | None = None
+
+    def _epoch_to_start(self) -> int | None:
+        epoch = super()._epoch_to_start()
+        if epoch is None and (found := trainer_variables("epoch", "resume_epoch")):
+            again, self._last_epoch = found[0] == self._last_epoch, found[0]
+            return found[0] + _LATER_PASS * again  # Precise BN makes a second pass.
+        return epoch
 
 
 def _section(cfg: Mapping[str, Any] | None) -> Section:
@@ -115,7 +133,8 @@ def build_dataloader(
         mix=build_mix(mix),
         **implied,
     )
+    options = with_equal_rows(options, kwargs)
     place = next(iter(places), None) if isinstance(places, list | tuple) else places
     kind = ar.Reader if "seed" in kwargs or kwargs.get("sampler") else TrainerSeededReader
     reader = kind(dataset.source, dataset.transforms, **options)
-    return PaddleLoader(reader, in_order, place=place, log="paddlevideo")
+    return _VideoLoader(reader, in_order, place=place, log="paddlevideo")
