@@ -32,6 +32,9 @@ def compression_of(head: bytes, name: str = "") -> str | None:
     """The module that unpacks a file. `head` is its first 16 bytes or more, or else all of it."""
     if not head and _ENDING.search(name.lower()):  # Even no text makes some bytes when packed.
         raise SampleError("it is cut short: a compressed file cannot be empty", stage="read")
+    if head.startswith(b"PK\3\4"):
+        reason = "it is a zip archive, which cannot be streamed. Unzip it, or use gzip or zstd"
+        raise SampleError(reason, stage="read")
     return next((module for module, magic in _MAGIC.items() if magic.match(head)), None)
 
 

@@ -124,9 +124,16 @@ def _with_data(group: _Group, extensions: Sequence[str]) -> _Group:
             group.data = group.members.pop(name)
             return group
     if extensions and group.problem is None:
+        found = ", ".join(f".{extension}" for extension in list(group.members)[:8]) or "nothing"
+        # All after a name's first dot is its extension, so 001.input.png is no .png member.
+        near = [name for name in group.members if name.rpartition(".")[2] in extensions]
+        way_out = (
+            f"A name's extension begins at its first dot, so pass data={near[0]!r}"
+            if near
+            else "Name another with data=, and keep a sample's members together (tar --sort=name)"
+        )
         group.problem = (
-            f"it has no member ending in .{', .'.join(extensions)}. Name others with data=, and "
-            "keep a sample's members together (tar --sort=name)"
+            f"it has no member ending in .{', .'.join(extensions)}, only {found}. {way_out}"
         )
     return group
 
