@@ -12,6 +12,7 @@ from .data.context import digest
 from .data.values import ScriptPickler, dumps
 from .engine import Meter
 from .memory import Arena, Lease
+from .order import BuiltInOrder
 
 __all__ = [
     "MOST_DEATHS",
@@ -34,10 +35,19 @@ __all__ = [
     "is_open",
     "leave_soon",
     "name_sample",
+    "plans_padding",
     "seconds",
     "whole",
     "world_size_of",
 ]
+
+
+def plans_padding(reader: Reader) -> bool:
+    """Whether an epoch's last step is padded, as far as that is known beforehand."""
+    ranks, order = reader._options.world_size, reader._order
+    if ranks == 1 or reader._options.drop_last:
+        return False
+    return order is None or (isinstance(order, BuiltInOrder) and order.samples % ranks > 0)
 
 
 def world_size_of(reader: Reader) -> int:

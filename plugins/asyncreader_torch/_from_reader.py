@@ -13,14 +13,19 @@ from torch.utils.data import IterableDataset
 
 from asyncreader import Batch, ConfigError, Epoch, Reader
 from asyncreader.feed import Ragged
-from asyncreader.internal import is_open, leave_soon, world_size_of
+from asyncreader.internal import is_open, leave_soon, plans_padding, world_size_of
 
-from ._order import length_of, rank_and_world_size
+from ._order import length_of
 from ._pass import END
 
 logger = logging.getLogger("asyncreader")
 
 _ATTRIBUTES = ("valid", "indices")
+_HIDDEN_PADDING = (
+    "The reader repeats samples so that all ranks take the same steps, and these fields cannot "
+    'tell such rows. Add "valid" to fields, which is false for them. For training, drop_last=True '
+    "also avoids a padded last step."
+)
 
 
 class ReaderBatches(IterableDataset):  # type: ignore[misc]
@@ -31,6 +36,8 @@ class ReaderBatches(IterableDataset):  # type: ignore[misc]
             raise ConfigError(f"from_reader takes an asyncreader.Reader, not {reader!r}.")
         self.reader = reader
         self.fields = (fields,) if isinstance(fields, str) else fields and tuple(fields)
+        if self.fields and "valid" not in self.fields and plans_padding(reader):
+            raise ConfigError(_HIDDEN_PADDING)
         self._leave: weakref.finalize[Any, Any] | None = None
         self._next_epoch: int | None = None
         self._skip = 0
@@ -70,12 +77,6 @@ class ReaderBatches(IterableDataset):  # type: ignore[misc]
 
     def _begin(self) -> _ReaderPass:
         reader, number = self.reader, self._next_epoch
-        if self._epoch is None and world_size_of(reader) == 1 < (ranks := rank_and_world_size()[1]):
-            logger.warning(
-                "There are %d ranks, but the reader was built for one, so each of them gets all "
-                "the samples. Give it rank= and world_size=.",
-                ranks,
-            )
         was_left = self._epoch is not None and self._number == reader.current_epoch
         number = reader.current_epoch + was_left if number is None else number
         if self._epoch is not None or number != self._number:
@@ -108,8 +109,15 @@ class ReaderBatches(IterableDataset):  # type: ignore[misc]
     def converted(self, batch: Batch) -> Any:
         if self._left is not None:
             self._left -= 1
+        is_padded = not batch.valid.all()
+        if is_padded and "valid" in batch:
+            raise ConfigError('The field "valid" hides which rows are padding. Rename it.')
         if self.fields is None:
-            return {name: _as_tensors(value) for name, value in batch.items()}
+            may_pad = is_padded or world_size_of(self.reader) > 1
+            marks = {"valid": batch.valid} if may_pad and "valid" not in batch else {}
+            return {name: _as_tensors(value) for name, value in (dict(batch) | marks).items()}
+        if is_padded and "valid" not in self.fields:
+            raise ConfigError(_HIDDEN_PADDING)
         if missing := [name for name in self.fields if name not in (*batch, *_ATTRIBUTES)]:
             raise ConfigError(f"fields names {missing[0]!r}, but the batch has {list(batch)}.")
         return tuple(

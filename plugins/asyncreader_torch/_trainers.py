@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 
 from asyncreader import ConfigError
 
+from ._from_reader import ReaderBatches
 from ._loader import DataLoader
 
 _OF_THE_BATCH_SAMPLER = ("batch_size", "sampler", "drop_last")
@@ -56,6 +58,10 @@ class TrainerMixin:
     """Comes before a Hugging Face trainer: `class MyTrainer(TrainerMixin, Trainer): ...`"""
 
     args: Any
+    callback_handler: Any
+    gather_function: Any
+    _evaluated: Any = None
+    _valid_rows: Any = None
     loader_options: Mapping[str, Any] = {}
     """For our DataLoader, such as `on_error`. The seed defaults to the trainer's."""
 
@@ -84,6 +90,34 @@ class TrainerMixin:
         # Accelerate knows how many batches of an iterable it has dealt out.
         resumed = super().get_resumed_dataloader(dataloader, num_batches)  # type: ignore[misc]
         return self._swap(resumed) if isinstance(inner, DataLoader) else resumed
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """Leaves a reader's padding out of the predictions and the labels."""
+        gather = self.gather_function
+
+        def gather_valid(values: Any) -> Any:
+            gathered = gather(values)
+            if self._valid_rows is None:
+                return gathered
+            valid = gather(self._valid_rows)
+            return _pytree.tree_map_only(
+                torch.Tensor, lambda x: x[valid] if x.shape[:1] == valid.shape else x, gathered
+            )
+
+        self._evaluated, self.gather_function = dataloader, gather_valid
+        try:
+            return super().evaluation_loop(dataloader, *args, **kwargs)  # type: ignore[misc]
+        finally:
+            self._evaluated, self.gather_function = None, gather
+
+    def _prepare_inputs(self, inputs: Any) -> Any:
+        """`from_reader`'s "valid" is no argument of the model."""
+        inputs = super()._prepare_inputs(inputs)  # type: ignore[misc]
+        loader = self._evaluated
+        loader = self.callback_handler.train_dataloader if loader is None else loader
+        is_reader = isinstance(getattr(loader, "dataset", None), ReaderBatches)
+        self._valid_rows = inputs.pop("valid", None) if is_reader else None
+        return inputs
 
     def _swap(self, prepared: Any) -> Any:
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed

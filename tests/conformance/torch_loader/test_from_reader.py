@@ -35,6 +35,33 @@ def test_batches_become_tensors_in_dicts_or_tuples():
         list(DataLoader.from_reader(reader(), fields=("image",)))
 
 
+def test_padding_can_always_be_told():
+    seen = []
+    for rank in range(8):
+        for batch in DataLoader.from_reader(reader(rank=rank, world_size=8)):
+            seen += batch["label"][batch["valid"]].tolist()
+    assert sorted(seen) == list(range(10))
+    with pytest.raises(ar.ConfigError, match='Add "valid" to fields'):
+        DataLoader.from_reader(reader(rank=0, world_size=3), fields="label")
+    for never_padded in reader(rank=1, world_size=2), reader(rank=1, world_size=3, drop_last=True):
+        list(DataLoader.from_reader(never_padded, fields="label"))
+    # A step that has lost all its samples gets a row of padding.
+    emptied = reader(rank=0, world_size=2, transforms=lambda s, _: s if s["label"] == 0 else None)
+    with pytest.raises(ar.ConfigError, match='Add "valid" to fields'):
+        list(DataLoader.from_reader(emptied, fields="label"))
+
+
+def test_a_process_group_counts_as_a_launcher(monkeypatch):
+    early = DataLoader.from_reader(reader(shard=True))
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    with pytest.raises(ar.ConfigError, match="one of 2 ranks since"):
+        list(early)
+    with pytest.raises(ar.ConfigError, match="rank 1 of 2"):
+        reader()
+    assert (len(reader(shard=True)), len(reader(shard=False))) == (2, 3)
+
+
 def test_a_state_resumes_and_names_the_next_epoch_after_the_last_batch():
     loader, batches, states = DataLoader.from_reader(reader()), [], []
     for _ in range(2):

@@ -112,6 +112,7 @@ def with_huggingface(run):
             return super().get_eval_dataloader(eval_dataset)
 
         def compute_loss(self, model, inputs, *args, **options):
+            assert "valid" not in inputs
             stage, step = "train" if model.training else "evaluate", self.state.global_step
             if not self.is_in_train:
                 stage, step = "predict", 0
@@ -157,6 +158,11 @@ def with_huggingface(run):
     if run["data"] == "folder":
         assert trainer.callback_handler.train_dataloader.reader.stats().native_samples
         assert trainer.predict(photos()).label_ids.tolist() == list(range(24))
+    elif run["data"] == "reader":  # On two ranks, one of these rows is padding.
+        five = [{"pixel_values": torch.zeros(3, 8, 8), "labels": n} for n in range(5)]
+        loader = DataLoader.from_reader(ar.Reader(five, batch_size=BATCH, shard=True, workers=0))
+        output = trainer.evaluation_loop(loader, "Prediction")
+        assert output.label_ids.tolist() == list(range(5)) and len(output.predictions) == 5
 
 
 def rank_main(run, rank, port):
