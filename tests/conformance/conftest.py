@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.conformance import REFERENCE
+from tests.conformance.ray_cluster import cluster, ray_on_loopback, running_cluster
+
+__all__ = ["cluster", "ray_on_loopback", "running_cluster"]
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +19,8 @@ def reference() -> Path:
 
 
 def _refuse_skip(report):
-    if report.skipped and os.environ.get("ASYNCREADER_NO_SKIPS"):
+    is_expected_failure = hasattr(report, "wasxfail")
+    if report.skipped and not is_expected_failure and os.environ.get("ASYNCREADER_NO_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"skipped, though ASYNCREADER_NO_SKIPS is set: {report.longrepr}"
     return report

@@ -4,11 +4,9 @@ import ipaddress
 import os
 import random
 import re
-import secrets
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 
@@ -22,70 +20,10 @@ from asyncreader.pool import Worker
 from asyncreader_ray import RayPool, _worker
 from asyncreader_ray._actor_count import ActorCount
 from tests.conformance import ROOT
-from tests.engine.support import epoch_of, indices_of, paint, records, snapshot, wait_for
+from tests.conformance.ray_cluster import ENVIRONMENT, FAR
+from tests.engine.support import epoch_of, is_gone, paint, records, snapshot, wait_for
 
 RECIPE = [ops.Decode(), ops.RandomResizedCrop(224), ops.RandomFlip(), ops.Normalize(), ops.ToCHW()]
-FAR = {"resources": {"far": 1}}
-ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_AUTO_CONNECT": "0",
-    # On any system, this makes Ray use loopback rather than probe the route to a public address.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_enable_metrics_collection": "0",
-    "RAY_enable_open_telemetry": "0",
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-    "RAY_worker_niceness": "0",  # Otherwise actors starve on a busy machine.
-    "RAY_health_check_initial_delay_ms": "0",
-    "RAY_health_check_period_ms": "500",
-}
-
-
-class Cluster:
-    def __init__(self, ray):
-        from ray.cluster_utils import Cluster
-
-        self.ray, self.nodes = ray, Cluster()
-        self.far = None
-
-    def add(self, **options):
-        return self.nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **options)
-
-    def restore(self):
-        self.far = self.far or self.add(**FAR)
-
-    def remove_far_node(self):
-        far, self.far = self.far, None
-        self.nodes.remove_node(far, allow_graceful=False)
-
-
-@pytest.fixture(scope="module")
-def running_cluster():
-    # pytest's own folders have names too long for a socket.
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        own = {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}
-        for name, value in (ENVIRONMENT | own).items():
-            patch.setenv(name, value)
-        assert "ray" not in sys.modules, "Ray reads its environment when it is imported"
-        ray = pytest.importorskip("ray")
-        # Even with the dashboard and usage reports off, that server asks the clouds' metadata
-        # addresses where it is. So does the detection of TPUs.
-        patch.setattr("ray._private.services.start_api_server", lambda *_, **__: ("", None))
-        patch.setattr("ray._private.accelerators.get_all_accelerator_resource_names", set)
-        cluster = Cluster(ray)
-        try:
-            cluster.add(no_monitor=True, include_log_monitor=False)
-            ray.init(cluster.nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
-            yield cluster
-        finally:
-            ray.shutdown()
-            cluster.nodes.shutdown()
-
-
-@pytest.fixture
-def cluster(running_cluster):
-    running_cluster.restore()
-    return running_cluster
 
 
 @pytest.fixture
@@ -127,13 +65,6 @@ def actors(pool):
     """The process on each node that takes this pool's work."""
     batches = epoch_of(ar.Reader(records(32), [sign], batch_size=4, pool=pool))
     return {node: int(pid) for b in batches for node, pid in zip(b["node"], b["pid"], strict=True)}
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_the_manuals_snippet(cluster, photos, tmp_path, monkeypatch, capsys):
@@ -232,34 +163,6 @@ def test_a_pool_that_cannot_be_placed_fails(cluster):
     pool = RayPool(2, actor_options={"resources": {"absent": 1}}, start_timeout=0.5)
     with pytest.raises(ar.ReaderError, match=r"no place in the Ray cluster within 0\.5 s"), pool:
         pass
-
-
-def test_a_sample_that_holds_the_gil_for_ever_times_out_alone(pool):
-    def spin(sample, ctx):
-        if sample["n"] == 150:
-            sum(range(1 << 62))
-        return sample
-
-    options = {"on_error": "skip", "sample_timeout": 0.5}
-    batches = epoch_of(ar.Reader(records(200), [spin], batch_size=20, pool=pool, **options))
-    assert indices_of(batches) == [n for n in range(200) if n != 150]
-    (failure,) = [failure for batch in batches for failure in batch.failures]
-    assert failure.index == 150
-    assert "sample_timeout" in str(failure)
-    assert "in spin" in failure.traceback
-
-
-def test_a_sample_that_kills_every_actor_fails_alone(pool):
-    def crash(sample, ctx):
-        if sample["n"] == 150:
-            os._exit(3)
-        return sample
-
-    batches = epoch_of(ar.Reader(records(200), [crash], batch_size=20, pool=pool, on_error="skip"))
-    assert indices_of(batches) == [n for n in range(200) if n != 150]
-    (failure,) = [failure for batch in batches for failure in batch.failures]
-    assert failure.index == 150
-    assert "was lost by Ray" in str(failure)
 
 
 def test_errors_in_an_actor_reach_the_caller(pool):

@@ -1,6 +1,7 @@
 """Shared by the engine's tests. Workers import it too, so it stays light."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -113,6 +114,34 @@ def resources():
         "threads": sorted(t.name for t in threading.enumerate() if "asyncreader" in t.name),
         "descriptors": psutil.Process().num_fds(),
     }
+
+
+def is_gone(pid):
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextlib.contextmanager
+def nothing_left():
+    """Within the promised second of the block's end, there is no new process, thread or file."""
+    import psutil
+
+    def census():
+        files = set()
+        for number in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                files.add((number, os.readlink(f"/proc/self/fd/{number}")))
+        return {*psutil.Process().children(), *threading.enumerate(), *files}
+
+    before = census()
+    yield
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: census() <= before, seconds=1)
+    assert census() - before == set()
 
 
 def is_idle(reader):

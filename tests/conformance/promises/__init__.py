@@ -1,0 +1,1 @@
+"""tests/promises, on the doors and pools that need a framework."""

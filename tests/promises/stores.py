@@ -1,0 +1,71 @@
+"""Where a source's files lie, and how reading them goes wrong there."""
+
+import contextlib
+import os
+import resource
+import threading
+import traceback
+
+from tests.remote.server import Server
+
+
+class Disk:
+    def __init__(self, folder, stack):
+        self.root, self._folder = str(folder), folder
+
+    def put(self, name, content):
+        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self._folder / name).write_bytes(content)
+
+    def remove(self, name):
+        (self._folder / name).unlink()
+
+    @contextlib.contextmanager
+    def stuck(self, name):
+        """A pipe that stops half-way stands for a mount that has stopped answering."""
+        content = (path := self._folder / name).read_bytes()
+        path.unlink()
+        os.mkfifo(path)
+        with open(path, "r+b", buffering=0) as pipe:
+            pipe.write(content[: len(content) // 2])
+            yield
+
+    @contextlib.contextmanager
+    def failing_briefly(self, name):
+        """No file opens for 0.3 s, which is a quarter of what the retries wait out."""
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        mend = threading.Timer(0.3, resource.setrlimit, (resource.RLIMIT_NOFILE, limits))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        mend.start()
+        try:
+            yield
+        except OSError as error:
+            # A half-built event loop complains when it is collected, which can crash Python 3.11
+            # while pytest parses a traceback's source.
+            traceback.clear_frames(error.__traceback__)
+            raise
+        finally:
+            mend.join()
+
+
+class Http:
+    def __init__(self, folder, stack):
+        self.server = stack.enter_context(Server())
+        self.root = self.server.url
+
+    def put(self, name, content):
+        self.server.files[name] = content
+
+    def remove(self, name):
+        del self.server.files[name]
+
+    @contextlib.contextmanager
+    def stuck(self, name):
+        self.server.faults[name] = ["stall"] * 100
+        yield
+
+    @contextlib.contextmanager
+    def failing_briefly(self, name):
+        self.server.faults[name] = faults = [503, "cut"]
+        yield
+        assert not faults
