@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import array
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
 
@@ -24,7 +24,7 @@ class NotASequence(TypeError):
 
 
 def unnest(
-    column: Sequence[Any], level: int, dtype: np.dtype[Any]
+    column: Sequence[Any], level: int, dtype: np.dtype[Any], exact: bool
 ) -> tuple[NDArray[Any], list[NDArray[np.int64]]]:
     """A new array of the rows that lie below `level` levels, and the lengths at each level."""
     if np.ma.MaskedArray in set(map(type, column)) and any(map(np.ma.is_masked, column)):
@@ -35,9 +35,10 @@ def unnest(
         if depth:
             sequences = list(chain.from_iterable(sequences))
         lengths.append(_measure(sequences, depth))
-    # NumPy only warns when it makes an integer of an array's NaN.
-    with np.errstate(invalid="raise" if dtype.kind in "iu" else "ignore"):
-        return _join(sequences, dtype), lengths
+    # NumPy only warns when it makes an integer of an array's NaN, or infinity of a number.
+    whole = dtype.kind in "iu"
+    with np.errstate(invalid="raise" if whole else "ignore", over="raise" if exact else None):
+        return _join(sequences, dtype, exact and whole), lengths
 
 
 def _measure(sequences: Sequence[Any], depth: int) -> NDArray[np.int64]:
@@ -50,28 +51,43 @@ def _measure(sequences: Sequence[Any], depth: int) -> NDArray[np.int64]:
         raise NotASequence(f"found an array without axes at depth {depth}") from error
 
 
-def _join(sequences: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _join(sequences: Sequence[Any], dtype: np.dtype[Any], checked: bool) -> NDArray[Any]:
     """Stack the rows of all sequences. An empty sequence has no rows, so its shape is ignored."""
     filled = list(filter(len, sequences))
     kinds = set(map(type, filled))
     if not filled:
         return np.empty(0, dtype)
     if kinds <= _PLAIN:
-        return _stack(filled, dtype)
+        return _stack(filled, dtype, checked)
     if kinds != {np.ndarray} or any(rows.dtype.hasobject for rows in filled):
-        filled = [_as_array(rows, dtype) for rows in filled]
-    # Left alone, concatenate would keep the layout of transposed inputs.
-    joined = np.empty((sum(map(len, filled)), *filled[0].shape[1:]), dtype)
-    return np.concatenate(filled, out=joined, casting="unsafe")
+        filled = [_as_array(rows, dtype, checked) for rows in filled]
+
+    def joined(dtype: np.dtype[Any]) -> NDArray[Any]:
+        # Left alone, concatenate would keep the layout of transposed inputs.
+        out = np.empty((sum(map(len, filled)), *filled[0].shape[1:]), dtype)
+        return np.concatenate(filled, out=out, casting="unsafe")
+
+    if checked and not all(np.can_cast(given, dtype) for given in {rows.dtype for rows in filled}):
+        return _unchanged(joined, dtype)
+    return joined(dtype)
 
 
-def _as_array(rows: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _unchanged(make: Callable[[np.dtype[Any]], NDArray[Any]], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Integers, of which NumPy has cut no fraction off and wrapped none around."""
+    rows, given = make(dtype), make(np.dtype(np.float64))
+    if (changed := given[rows != given]).size:
+        kind = OverflowError if (value := float(changed[0])).is_integer() else ValueError
+        raise kind(f"{dtype} cannot hold {value:.12g}. Round or cast it first, if that is meant")
+    return rows
+
+
+def _as_array(rows: Any, dtype: np.dtype[Any], checked: bool) -> NDArray[Any]:
     if hasattr(rows, "__array__") and not (found := np.asarray(rows)).dtype.hasobject:
         return found
-    return _stack([rows], dtype)
+    return _stack([rows], dtype, checked)
 
 
-def _stack(sequences: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _stack(sequences: list[Any], dtype: np.dtype[Any], checked: bool) -> NDArray[Any]:
     """np.array of the sequences' rows; faster for nested lists, whose shape it need not find."""
     shape = [sum(map(len, sequences))]
     inner = sequences
@@ -83,24 +99,29 @@ def _stack(sequences: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if type(first) is int and dtype.kind in "iu" and (ids := _read_ids(inner, dtype)) is not None:
         return ids.reshape(shape)
     refuse_overflow(chain.from_iterable(sequences), dtype)
-    # Anything is true or false, so for bool np.fromiter would take a misplaced list for a number.
-    if type(first) in (int, float) and dtype.kind != "b":
-        return np.fromiter(chain.from_iterable(inner), dtype, math.prod(shape)).reshape(shape)
-    return np.array(list(chain.from_iterable(sequences)), dtype, order="C")
+
+    def stacked(dtype: np.dtype[Any]) -> NDArray[Any]:
+        # Anything is true or false, so for bool np.fromiter would take a list for a number.
+        if type(first) in (int, float) and dtype.kind != "b":
+            return np.fromiter(chain.from_iterable(inner), dtype, math.prod(shape)).reshape(shape)
+        return np.array(list(chain.from_iterable(sequences)), dtype, order="C")
+
+    return _unchanged(stacked, dtype) if checked else stacked(dtype)
 
 
 def _read_ids(lists: list[Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:
-    """The lists' elements, if all are integers from 0 up that fit; otherwise NumPy must decide.
+    """The lists' elements, if all are integers that fit; otherwise NumPy must decide.
 
     An unsigned array.array reads Python integers three times as fast as NumPy or a signed one.
     """
-    buffer = array.array("Q")
-    try:
-        for elements in lists:
-            buffer.fromlist(elements)
-    except (TypeError, OverflowError):
-        return None
-    ids = np.frombuffer(buffer, np.uint64)
-    if int(ids.max()) > np.iinfo(dtype).max:
-        return None
-    return ids.view(np.int64).astype(dtype, copy=False)
+    for code in "Qq":
+        buffer = array.array(code)
+        try:
+            for elements in lists:
+                buffer.fromlist(elements)
+        except (TypeError, OverflowError):
+            continue
+        ids, limits = np.frombuffer(buffer, code), np.iinfo(dtype)
+        if int(ids.max()) <= limits.max and (code == "Q" or int(ids.min()) >= limits.min):
+            return ids.view(np.int64).astype(dtype, copy=False)
+    return None

@@ -61,12 +61,15 @@ def _as_dtype(name: str, given: DTypeLike) -> np.dtype[Any]:
 
 
 class Feeder:
-    """Turns samples into one new array for each slot, or a `Ragged` for a nested slot."""
+    """Turns samples into one new array for each slot, or a `Ragged` for a nested slot.
 
-    def __init__(self, slots: Iterable[Slot]) -> None:
+    A number that its slot cannot hold is an error. With `exact=False` it is cast as NumPy casts.
+    """
+
+    def __init__(self, slots: Iterable[Slot], *, exact: bool = True) -> None:
         if not isinstance(slots, Iterable) or isinstance(slots, str | Mapping):
             raise ConfigError(f"slots must be a list of feed.Slot, not {slots!r}")
-        self.slots = tuple(slots)
+        self.slots, self._exact = tuple(slots), exact
         names = set()
         for slot in self.slots:
             if not isinstance(slot, Slot):
@@ -81,7 +84,7 @@ class Feeder:
         if not set(map(type, rows)) <= {tuple, list} or set(map(len, rows)) != {len(self.slots)}:
             rows = [self._fields(sample, row) for row, sample in enumerate(rows)]
         return {
-            slot.name: _convert(slot, list(map(operator.itemgetter(position), rows)))
+            slot.name: _convert(slot, list(map(operator.itemgetter(position), rows)), self._exact)
             for position, slot in enumerate(self.slots)
         }
 
@@ -119,11 +122,11 @@ class SlotCollate(Operator):
         return fields
 
 
-def _convert(slot: Slot, column: list[Any]) -> NDArray[Any] | Ragged:
+def _convert(slot: Slot, column: list[Any], exact: bool) -> NDArray[Any] | Ragged:
     try:
-        rows, lengths = unnest(column, slot.level, slot.dtype)
+        rows, lengths = unnest(column, slot.level, slot.dtype, exact)
     except _BAD_VALUE as error:
-        raise _blame(slot, column, error) from error
+        raise _blame(slot, column, error, exact) from error
     try:
         rows = _fit(rows, slot)
     except ValueError as error:
@@ -161,12 +164,12 @@ def _first_with_rows(lengths: list[NDArray[np.int64]]) -> list[int]:
     return [position]
 
 
-def _blame(slot: Slot, column: list[Any], error: Exception) -> FeedError:
+def _blame(slot: Slot, column: list[Any], error: Exception, exact: bool) -> FeedError:
     """Convert a failed column again, sample by sample, to find the one at fault."""
     first: tuple[int, tuple[int, ...]] | None = None
     for row, field in enumerate(column):
         try:
-            rows, _ = unnest([field], slot.level, slot.dtype)
+            rows, _ = unnest([field], slot.level, slot.dtype, exact)
         except _BAD_VALUE as cause:
             return _describe(slot, cause, [row])
         if len(rows):

@@ -12,8 +12,9 @@ from asyncreader.feed._slots import SlotCollate
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64"]
 
 
-def convert(column, shape=(), dtype="float32", level=0):
-    return Feeder([Slot("x", shape, dtype, level)]).feed([field] for field in column)["x"]
+def convert(column, shape=(), dtype="float32", level=0, **options):
+    feeder = Feeder([Slot("x", shape, dtype, level)], **options)
+    return feeder.feed([field] for field in column)["x"]
 
 
 def one_by_one(column, level, dtype):
@@ -42,7 +43,11 @@ def columns(draw):
 def test_any_mix_of_lists_and_arrays_matches_the_definition(case, dtype):
     column, level = case
     rows, lengths = one_by_one(column, level, dtype)
-    result = convert(column, (), dtype, level)
+    fits = "int" not in dtype or np.array_equal(rows, one_by_one(column, level, "float64")[0])
+    if not fits:
+        with pytest.raises(FeedError, match="cannot hold"):
+            convert(column, (), dtype, level)
+    result = convert(column, (), dtype, level, exact=fits)
     np.testing.assert_array_equal(result.values if level else result, rows, strict=True)
     if level:
         assert [entry.tolist() for entry in result.lengths] == lengths
@@ -77,10 +82,34 @@ def test_the_result_is_a_new_contiguous_array(level, count):
     np.testing.assert_array_equal(rows, (np.concatenate if level else np.stack)([source] * count))
 
 
-def test_integer_arrays_wrap_and_floats_truncate():
-    assert convert([np.array([257])], dtype="uint8").tolist() == [[1]]
-    assert convert([np.array([257]), [2.9]], dtype="uint8", level=1).tolist() == [[1], [2]]
-    assert convert([[2**53 + 1, -1.9]], dtype="int64", level=1).tolist() == [[2**53 + 1, -1]]
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize(
+    ("field", "dtype", "cast"),
+    [
+        (np.array([257]), "uint8", [1]),
+        (np.array([2**63], np.uint64), "int64", [-(2**63)]),
+        (np.array([0.7]), "int64", [0]),
+        ([2.9], "uint8", [2]),
+        ([2**53 + 1, -1.9], "int64", [2**53 + 1, -1]),
+        (np.array([1e5]), "float16", [np.inf]),
+    ],
+)
+def test_a_number_that_its_slot_cannot_hold_is_refused(field, dtype, cast, level):
+    with pytest.raises(FeedError, match=r"sample 1 .*(cannot hold|overflow)"):
+        convert([np.zeros(len(field), dtype), field], dtype=dtype, level=level)
+    assert convert([field], dtype=dtype, level=level, exact=False).tolist() == [cast]
+
+
+def test_whole_numbers_of_any_type_fit():
+    column = [[2.0], [2**53 + 1, -1], np.array([3.0]), np.array([2**62 + 1], np.uint64)]
+    assert convert(column, dtype="int64", level=1).values.tolist() == [
+        2,
+        2**53 + 1,
+        -1,
+        3,
+        2**62 + 1,
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])

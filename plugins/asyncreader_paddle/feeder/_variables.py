@@ -35,7 +35,7 @@ def _spell(dtype: Any) -> Any:
 def build_feeder(feed_list: Iterable[Any], program: Any = None) -> Feeder:
     if not isinstance(feed_list, Iterable) or isinstance(feed_list, str):
         raise NotAVariable(f"feed_list is a list of variables, not {type(feed_list).__name__}")
-    return Feeder([_as_slot(entry, program) for entry in feed_list])
+    return Feeder([_as_slot(entry, program) for entry in feed_list], exact=False)
 
 
 def _as_slot(entry: Any, program: Any) -> Slot:
