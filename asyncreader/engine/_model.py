@@ -19,6 +19,7 @@ class Model:
     def __init__(self, function: Callable[[Batch], Any], thread: OwnThread) -> None:
         self._function, self._thread = function, thread
         self._call: LoopCall[Any] | None = None
+        self._row_lists: set[str] = set()
 
     async def rows(self, batch: Batch, loop: Loop) -> list[Any] | Exception:
         """Each row's output, or what the model raised. An async model runs on `loop`."""
@@ -38,22 +39,38 @@ class Model:
             output = self._function(batch)
             if inspect.isawaitable(awaited := output):
                 output = call.run(lambda: awaited)
-            return split(output, len(batch.indices))
+            return split(output, len(batch.indices), self._row_lists)
         except BaseException as error:
             return as_exception(error, "The model")
 
 
-def split(output: Any, count: int, name: str = "output") -> list[Any]:
-    """Arrays, tensors and lists hold rows. Dicts and tuples hold several such outputs."""
+def split(output: Any, count: int, row_lists: set[str], name: str = "output") -> list[Any]:
+    """Arrays, tensors and lists hold rows. Dicts and tuples hold several such outputs.
+
+    `row_lists` gathers the names of the lists that have shown that they hold rows.
+    """
     if isinstance(output, Mapping):
-        columns = {key: split(part, count, f"{name}[{key!r}]") for key, part in output.items()}
+        columns = {
+            key: split(part, count, row_lists, f"{name}[{key!r}]") for key, part in output.items()
+        }
         return [{key: column[row] for key, column in columns.items()} for row in range(count)]
     if isinstance(output, tuple) and any(_length(part) is not None for part in output):
-        parts = [split(part, count, f"{name}[{place}]") for place, part in enumerate(output)]
+        parts = [
+            split(part, count, row_lists, f"{name}[{place}]") for place, part in enumerate(output)
+        ]
         # Named tuples keep their names: Python's, and C's, which torch.topk returns.
         plain = type(output) if hasattr(output, "n_fields") else tuple
         make = getattr(output, "_make", plain)
         return [make(row) for row in zip(*parts, strict=True)]
+    if isinstance(output, list) and name not in row_lists:
+        if not all(hasattr(part, "shape") and _length(part) == count for part in output):
+            row_lists.add(name)
+        elif len(output) > 1:  # Taken as rows, each caller could get the others' results.
+            raise ReaderError(
+                f"The model's {name} is a list of {len(output)} arrays with a row for each record, "
+                "so it may hold several outputs, as ONNX Runtime's does. Return tuple(outputs) if "
+                "so. If each array is one record's, stack them, or put each in a dict."
+            )
     if (length := _length(output)) != count:
         found = f"is {type(output).__name__}, with no" if length is None else f"has {length}"
         raise ReaderError(

@@ -248,3 +248,21 @@ async def test_uploads_have_a_size_limit(pool):
 def test_bad_options_are_named(options):
     with pytest.raises(ar.ConfigError, match=next(iter(options))):
         ar.Batcher(**{"model": echo, **options})
+
+
+async def test_a_list_of_outputs_is_never_dealt_out_as_rows(pool):
+    def outputs(batch):
+        return [batch["n"], -batch["n"]]
+
+    async with ar.Batcher(outputs, batch_size=2, max_wait=NEVER, pool=pool) as batcher:
+        errors = await outcomes(batcher, [{"n": 1}, {"n": 2}])
+    assert all("Return tuple(outputs)" in str(error) for error in errors)
+
+
+async def test_a_list_that_has_held_rows_may_look_like_outputs(pool):
+    def boxes(batch):
+        return [np.zeros((n, 4)) for n in batch["n"]]
+
+    async with ar.Batcher(boxes, batch_size=2, max_wait=NEVER, pool=pool) as batcher:
+        for counts in [1, 2], [2, 2]:
+            assert list(map(len, await outcomes(batcher, [{"n": n} for n in counts]))) == counts
