@@ -263,6 +263,11 @@ def _order(
                 f"A sampler needs steps(size, epoch, seed, rank, world_size), which "
                 f"{type(sampler).__name__} lacks."
             )
+        if shuffle or drop_last:
+            raise ConfigError(
+                f"{'shuffle' if shuffle else 'drop_last'}=True would have no effect, since "
+                f"{type(sampler).__name__} decides the steps. Leave it out."
+            )
         return SamplerOrder(sampler, size, seed, rank, world_size, batch_size)
     if batch_size is None:
         raise ConfigError("batch_size is required.")

@@ -174,6 +174,12 @@ def test_spares_are_indices(spares):
         epoch_of(ar.Reader(records(40), waves({0}), sampler=sampler, on_error="replace", workers=0))
 
 
+@pytest.mark.parametrize("option", ["shuffle", "drop_last"])
+def test_an_option_that_a_sampler_overrules_is_refused(option):
+    with pytest.raises(ar.ConfigError, match=f"{option}=True would have no effect"):
+        ar.Reader(records(40), sampler=by_length(), **{option: True})
+
+
 def test_every_rejected_sample_is_named():
     def last_only(sample, ctx):
         return sample if sample["n"] == 1499 else None

@@ -76,8 +76,8 @@ def open_reader(
         given = read.overridden(
             loader,
             batch_size_per_card=options.get("batch_size"),
-            shuffle=options.get("shuffle"),
-            drop_last=options.get("drop_last"),
+            shuffle=options.pop("shuffle", None),
+            drop_last=options.pop("drop_last", None),
         )
         size = given.integer("batch_size_per_card", minimum=1)
         sampler = BatchSampler(
