@@ -44,6 +44,9 @@ def uses_globals(op: object) -> bool:
 
 def may_keep(op: object) -> bool:
     """Whether it is or runs other people's code, which may keep the arrays that it is given."""
-    if uses_globals(op) or _package(type(op)).partition("_")[0] != "asyncreader":
-        return True
-    return any(map(may_keep, getattr(op, "operators", ())))
+    return uses_globals(op) or not _is_all_ours(op)
+
+
+def _is_all_ours(op: object) -> bool:
+    is_ours = _package(type(op)).partition("_")[0] == "asyncreader"
+    return is_ours and all(map(_is_all_ours, getattr(op, "operators", ())))
