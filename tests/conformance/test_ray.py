@@ -255,3 +255,16 @@ def test_all_must_start_and_then_one_is_enough():
     actors.left(now=1000)
     assert actors.reason_to_give_up(20, now=1009) is None
     assert "0 of 2 actors running" in actors.reason_to_give_up(20, now=1011)
+
+
+def test_actors_get_a_module_s_settings(pool, tmp_path, monkeypatch):
+    (tmp_path / "ray_settings.py").write_text(
+        "import threading\nSCALE, LOCK = 1, threading.Lock()\n"
+        "def scale(sample, ctx):\n    with LOCK:\n        return {'x': SCALE}"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    import ray_settings
+
+    ray_settings.SCALE = 10
+    [batch] = epoch_of(ar.Reader([{}], ray_settings.scale, batch_size=1, pool=pool))
+    assert batch["x"].tolist() == [10]

@@ -241,3 +241,14 @@ def test_unequal_shapes_raise_in_the_consumer(tmp_path):
     (tmp_path / "1.png").write_bytes(png(0, 30, 30))
     with pytest.raises(ar.ReaderError, match="cannot be stacked"):
         batches(config(tmp_path))
+
+
+def test_under_another_launcher_training_must_be_told_of_ranks(tmp_path, monkeypatch):
+    words(tmp_path, 4)
+    values = config(tmp_path, loader={"batch_size_per_card": 2})
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    with pytest.raises(ar.ConfigError, match=r"shard=True.*shard=False"):
+        batches(values)
+    assert [len(batches(values, shard=shard)) for shard in (True, False)] == [1, 2]
+    assert column(batches(values, "valid"), "label") == names(*range(4))
