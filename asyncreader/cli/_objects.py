@@ -10,8 +10,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..base.errors import name_sample
-from ..ops.internal import Array
+from ..base.errors import SampleError, name_sample
+from ..ops.internal import Array, EncodedMasks
 from ..sources import Coco
 from ..sources.internal import path_of
 from ._target import class_name
@@ -59,11 +59,32 @@ def _class_numbers(objects: Mapping[str, Any]) -> list[int]:
     return list(labels.tolist()) if labels.ndim == 1 and labels.dtype.kind in "iu" else []
 
 
+def draw_every_mask(masks: EncodedMasks) -> None:
+    """That finds their faults. All are told at once."""
+    faults = []
+    for number in range(len(masks)):
+        try:
+            masks[number]
+        except SampleError as error:
+            faults.append(error.reason)
+    if faults:
+        raise SampleError("; ".join(faults))
+
+
 def odd_boxes(source: Coco) -> Iterator[str]:
     largest, count = 0.0, 0
-    for index, record in enumerate(source):
+    yield from (f"{fault}, so it is left out." for fault in source._strays())
+    for index in range(len(source)):
+        try:
+            record = source[index]
+        except SampleError:
+            continue  # It is among the bad samples.
         boxes, (height, width) = np.asarray(record["boxes"]), record["original"].size
-        starts, ends, corner = boxes[:, :2], boxes[:, 2:], np.array([width, height])
+        starts, ends, corner = (
+            boxes[:, :2],
+            boxes[:, 2:],
+            np.array([width or np.inf, height or np.inf]),
+        )
         largest, count = max(largest, (ends - starts).max(initial=0)), count + len(boxes)
         empty = np.asarray((ends <= starts).any(1))
         outside = np.asarray(((ends <= 0) | (starts >= corner)).any(1))

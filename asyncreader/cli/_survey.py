@@ -25,6 +25,7 @@ from ..ops.internal import fuse, probe, uses_globals
 from ..order import Cursor, Step
 from ..sources.internal import Source, path_of
 from ..worker import apply
+from ._objects import draw_every_mask
 
 _PROBES = 256  # Spread over the source and taken first, so that a wrong root shows at once.
 
@@ -86,9 +87,9 @@ class _Inspect(ops.Operator):
             return {"facts": _Facts(ctx.index)}
         label = sample.get("label")
         if self._chain is None:
-            image = self._image(None, sample["data"], ctx, sample.get("original"))
-            for _ in sample.get("masks", ()):
-                pass  # Drawing a mask finds its faults.
+            image = self._image(None, sample, ctx)
+            if "masks" in sample:
+                draw_every_mask(sample["masks"].for_size((image.height, image.width)))
             classes = (
                 np.unique(sample["labels"]).tolist() if "labels" in sample else _classes(label)
             )
@@ -102,7 +103,7 @@ class _Inspect(ops.Operator):
 
         ctx.read, ctx.source_size = noting, self._size  # type: ignore[method-assign]
         result = apply(self._chain, sample, ctx)
-        images = [self._image(path, data, ctx) for path, data in files if _is_image(data)]
+        images = [self._image(path, {"data": data}, ctx) for path, data in files if _is_image(data)]
         if result is None:
             return {"facts": _Facts(ctx.index, rejection=ctx._rejection or "rejected")}
         # A class may be a word in the list, which only the transforms turn into a number.
@@ -110,8 +111,8 @@ class _Inspect(ops.Operator):
             label = result["label"]
         return {"facts": _Facts(ctx.index, images, _classes(label))}
 
-    def _image(self, path: Any, data: Any, ctx: Context, original: Any = None) -> _Image:
-        path, file = path_of({"path": path}), {"data": data, "original": original}
+    def _image(self, path: Any, file: Sample, ctx: Context) -> _Image:
+        path, data = path_of({"path": path}), file["data"]
         try:
             pixels = self._decode(dict(file), ctx)["image"]
         except SampleError as error:

@@ -30,7 +30,7 @@ _APPLIES_TO = {
     **dict.fromkeys(("override", "dialect"), ("config",)),
     **dict.fromkeys(("masks", "upright"), (_COCO,)),
     "root": ("list", _COCO),
-    "classes": (*_IMAGES, "config"),
+    "classes": (*_IMAGES, "config", _COCO),
     "encoding": ("list", "config", _COCO),
 }
 _MIXES = {"mixup": ops.Mixup, "cutmix": ops.Cutmix, "fmix": ops.FMix}
@@ -136,7 +136,13 @@ class Target:
     def _source(self) -> Images | Coco:
         if self.kind == _COCO:
             options: dict[str, Any] = {"masks": self.masks, "upright": self.upright}
-            return Coco(self.target, self.root, encoding=self.encoding, **options)
+            return Coco(
+                self.target,
+                self.root,
+                classes=self._given_classes(),
+                encoding=self.encoding,
+                **options,
+            )
         if self.kind == "folder":
             return _folder(self.target, self._given_classes())
         return ImageList(

@@ -29,6 +29,25 @@ def test_check_reports_odd_boxes(cli, tmp_path):
     ]
 
 
+def test_check_lists_every_broken_entry(cli, tmp_path):
+    document = coco_document()
+    sound = document["annotations"][0]
+    document["images"][2] |= {"height": None}
+    document["annotations"] += [
+        *({**sound, "id": n, "image_id": 5, "bbox": [1]} for n in range(100, 140)),
+        *({**sound, "id": n, "segmentation": {"size": [24, 24], "counts": [1]}} for n in (7, 8)),
+        *({**sound, "id": n, "image_id": 77} for n in (200, 201)),
+    ]
+    path = write_coco(tmp_path, document)
+    result = cli("check", path, "--masks", "--json", "--workers", 0)
+    boxes, masks = (each["reason"] for each in result.report["bad"])
+    assert all(f"annotation {n}: " in boxes for n in range(100, 140))
+    assert "annotation 7: " in masks and "annotation 8: " in masks
+    assert "annotation 201: no image has the id 77" in result.report["warnings"][-1]
+    assert (result.status, result.report["good"]) == (1, 1)
+    assert "annotation 139" in " ".join(cli("check", path, "--workers", 0).out.split())
+
+
 def test_check_doubts_boxes_that_are_shares(cli, tmp_path):
     document = coco_document()
     for annotation in document["annotations"]:

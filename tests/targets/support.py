@@ -100,5 +100,7 @@ def write_coco(folder, document=None):
     for image in coco_document()["images"]:
         (folder / image["file_name"]).write_bytes(jpeg(smooth(image["height"], image["width"])))
     path = folder / "instances.json"
-    path.write_text(json.dumps(document or coco_document(), ensure_ascii=False), "utf-8")
+    path.write_text(
+        json.dumps(document or coco_document(), ensure_ascii=False), "utf-8", "backslashreplace"
+    )
     return path

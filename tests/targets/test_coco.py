@@ -1,5 +1,6 @@
 import gc
 import json
+import re
 import shutil
 import sys
 
@@ -67,30 +68,121 @@ def test_a_batch_is_padded_without_a_joint(tmp_path):
     )
 
 
+SQUARE = [4, 2, 14, 2, 14, 12, 4, 12]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"segmentation": []},
+        {"segmentation": [[]]},
+        {"segmentation": ...},
+        {"segmentation": SQUARE},
+        {"segmentation": np.reshape(SQUARE, (4, 2)).tolist()},
+        {"bbox": []},
+        {"bbox": ...},
+        {"bbox": [0, 0, 0, 0]},
+        {"bbox": None, "segmentation": {"size": [24, 24], "counts": [98, *[10, 14] * 9, 10, 252]}},
+        {"bbox": [14, 12, -10, -10], "segmentation": None},
+        {"bbox": ["4", "2.0", "10", "10"], "iscrowd": "0"},
+        {"image_id": "9", "category_id": "44"},
+        {"area": float("nan"), "note": "\udc80"},
+        {"attributes": {"rotation": 0.0, "occluded": False}},
+        {"attributes": {"rotation": 180}, "segmentation": []},
+    ],
+    ids=str,
+)
+def test_annotations_as_tools_export_them(tmp_path, fields):
+    def last(source):
+        return plain(source[2] | {"masks": np.asarray(source[2]["masks"])})
+
+    expected = last(sources.Coco(write_coco(tmp_path), masks=True))
+    assert last(changed(tmp_path, "annotations", 0, fields, masks=True)) == expected
+
+
+def test_a_rotated_box_is_enclosed_and_its_mask_is_turned(tmp_path):
+    fields = {"bbox": [2, 11, 20, 2], "segmentation": [], "attributes": {"rotation": 45}}
+    record = changed(tmp_path, "annotations", 0, fields, masks=True)[2]
+    reach = 11 / 2**0.5
+    assert record["boxes"][0] == pytest.approx([12 - reach] * 2 + [12 + reach] * 2)
+    mask = record["masks"][0]
+    assert (mask[6, 6], mask[17, 17], mask[17, 6], mask[12, 4]) == (1, 1, 0, 0)
+
+
+def test_a_box_is_taken_from_runs_that_go_on_in_the_next_column(tmp_path):
+    fields = {"bbox": [], "segmentation": {"size": [24, 24], "counts": [46, 5, 525]}}
+    assert changed(tmp_path, "annotations", 0, fields)[2]["boxes"].tolist() == [[1, 0, 3, 24]]
+
+
+@pytest.mark.parametrize("size", [None, ..., 0])
+@pytest.mark.parametrize("fuse", [True, False])
+def test_an_image_of_unknown_size_takes_its_files(tmp_path, size, fuse):
+    def batches(source):
+        chain = [ops.Decode(), ops.Joint([ops.Resize(16)])]
+        with ar.Reader(source, chain, batch_size=3, workers=0, fuse=fuse) as reader:
+            return list(map(plain, reader))
+
+    expected = batches(sources.Coco(write_coco(tmp_path), masks=True))
+    source = changed(tmp_path, "images", 0, {"height": size, "width": size}, masks=True)
+    assert batches(source) == expected
+    turned = source[0] | {"data": jpeg(smooth(40, 30), orientation=6)}
+    with pytest.raises(SampleError, match="its size does not tell"):
+        run([ops.Decode()], turned)
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"bbox": ...}, 'it has no "bbox"'),
+        ({"bbox": ..., "segmentation": []}, 'it has no "bbox"'),
         ({"bbox": [1, 2, 3]}, "must be the numbers"),
-        ({"bbox": ["1", "2", "3", "4"]}, "must be the numbers"),
+        ({"bbox": [1, 2, 3, 4, 0.5]}, "must be the numbers"),
+        ({"bbox": ["1,5", "2", "3", "4"]}, "must be the numbers"),
         ({"bbox": [1, 2, float("nan"), 4]}, "must be the numbers"),
         ({"bbox": [1, 2, 10**400, 4]}, "must be the numbers"),
-        ({"bbox": [9, 9, -3, 4]}, "negative width"),
         ({"category_id": ...}, 'it has no "category_id"'),
         ({"category_id": 7}, "no category has the id 7"),
-        ({"image_id": "5"}, "no image has the id '5', but one has 5"),
-        ({"image_id": None}, "whole number or text"),
-        ({"iscrowd": "0"}, "must be 0 or 1"),
-        ({"segmentation": []}, "which masks=True needs"),
-        ({"segmentation": [1, 2, 3, 4, 5, 6]}, r"must be \[\[x, y"),
+        ({"category_id": None}, "whole number or text"),
+        ({"iscrowd": 2}, "must be 0 or 1"),
+        ({"attributes": {"rotation": "left"}}, "number of degrees"),
+        ({"segmentation": [1, 2, [3, 4, 5, 6]]}, r"must be \[\[x, y"),
         ({"segmentation": [[1, 2, 3, 4, 5]]}, r"must be \[\[x, y"),
         ({"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, r"must be \[\[x, y"),
         ({"segmentation": {"counts": [3, -1], "size": [30, 40]}}, r"must be \[\[x, y"),
     ],
 )
-def test_a_malformed_annotation_is_named(tmp_path, fields, message):
-    with pytest.raises(ConfigError, match=rf"instances\.json: annotation 73: .*{message}"):
-        changed(tmp_path, "annotations", 2, fields, masks=True)
+def test_a_broken_annotation_fails_its_own_image(tmp_path, fields, message):
+    source = changed(tmp_path, "annotations", 2, fields, masks=True)
+    with ar.Reader(source, batch_size=1, workers=0, on_error="skip", collate=lambda s: {}) as r:
+        assert [index for batch in r for index in batch.indices] == [1, 2]
+        [failure] = r.failures
+    assert re.search(rf"a\.jpg.*instances\.json, image 5.*annotation 73: .*{message}", str(failure))
+
+
+def test_an_annotation_for_no_image_is_left_out_with_a_warning(tmp_path, caplog):
+    source = changed(tmp_path, "annotations", 0, {"image_id": 6})
+    assert [len(record["boxes"]) for record in source] == [2, 0, 0]
+    assert "annotation 71: no image has the id 6" in caplog.text
+    document = coco_document()
+    document["images"] = document["images"][1:2]
+    with pytest.raises(ConfigError, match="no annotation is for a listed image"):
+        sources.Coco(write_coco(tmp_path, document))
+
+
+def test_masks_are_refused_where_there_are_only_boxes(tmp_path):
+    document = coco_document()
+    for annotation in document["annotations"]:
+        annotation["segmentation"] = []
+    with pytest.raises(ConfigError, match="which masks=True needs"):
+        sources.Coco(write_coco(tmp_path, document), masks=True)
+
+
+def test_a_resize_outside_a_joint_is_refused_at_once(tmp_path):
+    source = sources.Coco(write_coco(tmp_path))
+    with pytest.raises(ConfigError, match=r"Resize\(8\) moves the pixels, but not 'boxes'.*Joint"):
+        ar.Reader(source, [ops.Decode(), ops.Resize(8)], batch_size=3)
+    chain = [ops.Decode(), lambda sample, ctx: {"image": sample["image"]}, ops.Resize(8)]
+    with ar.Reader(source, chain, batch_size=3, workers=0) as reader:
+        assert [batch["image"].shape for batch in reader] == [(3, 8, 8, 3)]
 
 
 @pytest.mark.parametrize(
@@ -113,15 +205,59 @@ def test_a_mask_that_cannot_be_drawn_is_named(tmp_path, segmentation, message):
     ("key", "fields", "message"),
     [
         ("images", {"id": 5}, "more than one image has the id 5"),
-        ("images", {"width": 0}, 'image 2: its "width" must be'),
+        ("images", {"width": -3}, 'image 2: its "width" must be'),
         ("images", {"file_name": ...}, 'image 2: it has no "file_name"'),
-        ("categories", {"id": 44}, "more than one category has the id 44"),
-        ("annotations", {"id": ..., "bbox": None}, "annotation number 2"),
+        ("images", {"file_name": "a\0"}, 'image 2: its "file_name" must be'),
+        ("images", {"id": [2]}, "whole number or text"),
     ],
 )
-def test_other_faults(tmp_path, key, fields, message):
+def test_a_broken_image_fails_alone(tmp_path, key, fields, message):
+    source = changed(tmp_path, key, 1, fields)
+    with pytest.raises(SampleError, match=message):
+        source[1]
+    assert source[2]["labels"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"id": 44}, "more than one category has the id 44"),
+        ({"id": ...}, 'number 2: it has no "id"'),
+    ],
+)
+def test_a_broken_category_could_shift_every_label(tmp_path, fields, message):
     with pytest.raises(ConfigError, match=message):
-        changed(tmp_path, key, 1, fields)
+        changed(tmp_path, "categories", 1, fields)
+
+
+@pytest.mark.parametrize(
+    "part", ['"id": 73', '"height": 36', '"name": "bottle"', '"size": [30, 40]']
+)
+@pytest.mark.parametrize("area", ["1", "NaN"])
+def test_a_repeated_key_is_told(tmp_path, part, area):
+    text = write_coco(tmp_path).read_text("utf-8").replace(part, f"{part}, {part}")
+    (tmp_path / "a.json").write_text(text.replace('"id": 71', f'"area": {area}, "id": 71'), "utf-8")
+    with pytest.raises(ConfigError, match=f"has '{part.split(chr(34))[1]}' twice"):
+        sources.Coco(tmp_path / "a.json")
+
+
+def test_ids_in_digits_sort_as_numbers(tmp_path):
+    document = coco_document()
+    document["categories"] = [{"id": each} for each in ("x", "100", "44", 5, "3")]
+    source = sources.Coco(write_coco(tmp_path, document))
+    assert (source.category_ids, source[0]["labels"].tolist()) == (
+        ["3", 5, "44", "100", "x"],
+        [0, 2],
+    )
+
+
+def test_given_classes_number_the_categories_by_name(tmp_path):
+    source = sources.Coco(write_coco(tmp_path), classes=["bottle", "dog", "猫"])
+    assert (source[0]["labels"].tolist(), source.category_ids) == ([2, 0], [44, None, 3])
+    with pytest.raises(ConfigError, match="'猫' is not in `classes`"):
+        sources.Coco(source.path, classes=["bottle"])
+    twins = changed(tmp_path, "categories", 1, {"name": "bottle"}, classes=["bottle"] * 2)
+    assert twins[0]["labels"].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -188,6 +324,12 @@ def test_roots_and_fingerprints(tmp_path):
     fingerprint = sources.Coco(moved, tmp_path / "train").fingerprint()
     assert sources.Coco(write_coco(tmp_path), masks=True).fingerprint() == fingerprint
     assert changed(tmp_path, "annotations", 0, {"category_id": 3}).fingerprint() != fingerprint
+
+
+def test_stored_states_keep_their_fingerprint(tmp_path):
+    """The digest is the first release's, which did not turn the box."""
+    source = changed(tmp_path, "annotations", 0, {"attributes": {"rotation": 30}})
+    assert source.fingerprint() == "01e8a784516c502a8d887b34007ab533"
 
 
 def test_there_is_no_object_for_each_annotation(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from ... import native
@@ -212,9 +213,21 @@ class Encoded:
         return top, left, rows, columns
 
 
+def _where_the_file_is(sample: Sample) -> str:
+    if isinstance(sample.get("image"), str | os.PathLike):
+        return 'Its "image" is a file name: call that field "path", and the reader reads it.'
+    for name, value in sample.items():
+        if isinstance(value, bytes):
+            return (
+                f'The bytes are in {name!r}: call that field "data", as '
+                f"Parquet(..., data={name!r}) does."
+            )
+    return "It is decoded already." if "image" in sample else 'Give its record a "path".'
+
+
 def _as_bytes(sample: Sample) -> bytes:
     if "data" not in sample:
-        hint = "It is decoded already." if "image" in sample else 'Give its record a "path".'
+        hint = _where_the_file_is(sample)
         raise SampleError(f'Decode needs "data", but the sample has {list(sample)}. {hint}')
     try:
         return bytes(memoryview(sample["data"]))

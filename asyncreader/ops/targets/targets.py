@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,10 @@ class EncodedMasks(abc.ABC):
 
     @abc.abstractmethod
     def __getitem__(self, number: int) -> Array: ...
+
+    @abc.abstractmethod
+    def for_size(self, size: tuple[int, int]) -> EncodedMasks:
+        """The same, once the size of an image is known that the source did not know."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -114,7 +119,12 @@ class Follower:
             for name in set(per_box) - {fields.boxes, fields.points, *masks}:
                 sample[name] = self._kept_rows(name, _array(name, sample[name])).view(Rows)
         for name in masks:
-            given = sample[name]
+            if isinstance(given := sample[name], bytes | str | os.PathLike):
+                what = "bytes" if isinstance(given, bytes) else "name"
+                raise SampleError(
+                    f"{name!r} is still a file's {what}, not pixels. Decode it in a transform "
+                    "before the Joint."
+                )
             values = given if isinstance(given, EncodedMasks) else _array(name, given)
             said = name in per_box or isinstance(given, Rows)
             axis = (

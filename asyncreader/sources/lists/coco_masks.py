@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,32 +21,66 @@ from ...ops.internal import EncodedMasks
 _POLYGONS, _RUNS, _COMPRESSED_RUNS = b"p", b"r", b"c"
 _HEAD = struct.Struct("<c2I")
 _BETWEEN_POLYGONS = array("d", [math.inf]).tobytes()
+_Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 _MOST_IMAGES_AWAY = 10  # Drawing walks the whole outline, also where it is outside the image.
 
 
+class _RunLengths(msgspec.Struct):
+    size: tuple[_Count, _Count]
+    counts: list[_Count] | Annotated[str, msgspec.Meta(pattern="^[ -~]*$")]
+
+
+class _Segmentation(msgspec.Struct, array_like=True):
+    """Only for a struct does msgspec keep what it has made of the type."""
+
+    shapes: list[list[float] | float] | _RunLengths | None
+
+
 def pack(segmentation: Any) -> bytes:
-    """Raises a ValueError that says what is wrong."""
-    if not segmentation:
-        raise ValueError('it has no "segmentation", which masks=True needs')
-    try:
-        if isinstance(segmentation, dict):
-            counts, (height, width) = segmentation["counts"], _whole(segmentation["size"])
-            return _pack_runs(counts if isinstance(counts, str) else _whole(counts), height, width)
-        if all(type(part) is list and not len(part) % 2 for part in segmentation):
-            polygons = [array("d", part) for part in segmentation]
-            if math.isfinite(sum(map(sum, segmentation))):
-                # Fewer than three corners enclose nothing, and pycocotools takes two for a box.
-                return _POLYGONS + _BETWEEN_POLYGONS.join(p for p in polygons if len(p) >= 6)
-    except (KeyError, TypeError, OverflowError, ValueError, struct.error):
-        pass
+    """Empty if there is none. Raises a ValueError that says what is wrong."""
+    with contextlib.suppress(msgspec.ValidationError):
+        shapes = msgspec.convert([segmentation or None], _Segmentation, strict=False).shapes
+        if isinstance(shapes, _RunLengths):
+            return _pack_runs(shapes.counts, *shapes.size)
+        found: Any = shapes
+        if not found or found == [[]]:
+            return b""
+        if list not in (kinds := set(map(type, found))):
+            found = [found]
+        elif float not in kinds and len(found) > 2 and set(map(len, found)) == {2}:
+            found = [[number for corner in found for number in corner]]
+        even = all(type(part) is list and not len(part) % 2 for part in found)
+        if even and math.isfinite(sum(map(sum, found))):
+            return pack_polygons(found)
     raise ValueError(
         'its "segmentation" must be [[x, y, x, y, ...], ...] or {"size": [height, width], '
         f'"counts": ...}}, not {excerpt(segmentation)}'
     )
 
 
-def _whole(numbers: list[Any]) -> list[Any]:
-    return [int(n) if type(n) is float and n.is_integer() else n for n in numbers]
+def pack_polygons(polygons: list[list[float]]) -> bytes:
+    """Fewer than three corners enclose nothing, and pycocotools would take two for a box."""
+    return _POLYGONS + _BETWEEN_POLYGONS.join(array("d", p) for p in polygons if len(p) >= 6)
+
+
+def extent_of(packed: bytes) -> tuple[float, float, float, float] | None:
+    """Left, top, right and bottom. None if it covers nothing."""
+    if not packed:
+        return None
+    if packed.startswith(_POLYGONS):
+        numbers = np.frombuffer(packed[1:])
+        corners = numbers[numbers != math.inf].reshape(-1, 2).clip(-1e9, 1e9)
+        starts, ends = corners, corners
+    else:
+        _, height, width = _HEAD.unpack_from(packed)
+        runs = _runs(packed, height, width)
+        stops = runs.cumsum(dtype=np.int64)[1::2][runs[1::2] > 0]
+        left, top = np.divmod(stops - runs[1::2][runs[1::2] > 0], height or 1)
+        right, bottom = np.divmod(stops - 1, height or 1)
+        # Runs go down the columns, so one that goes on in the next touches both edges.
+        starts = np.stack([left, np.where(left < right, 0, top)], 1)
+        ends = np.stack([right + 1, np.where(left < right, height, bottom + 1)], 1)
+    return (*starts.min(0).tolist(), *ends.max(0).tolist()) if len(starts) else None
 
 
 def _pack_runs(counts: Any, height: Any, width: Any) -> bytes:
@@ -62,9 +98,14 @@ class CocoMasks(EncodedMasks):
     def __repr__(self) -> str:
         return "<{} masks of {} × {}, not yet drawn>".format(*self.shape)
 
+    def for_size(self, size: tuple[int, int]) -> CocoMasks:
+        return CocoMasks(self._packed, self._names, size)
+
     def __getitem__(self, number: int) -> NDArray[np.uint8]:
         packed, (_, height, width) = self._packed[number], self.shape
         try:
+            if not height:
+                raise ValueError("the file gives no size for its image, so decode that first")
             draw = _draw_polygons if packed.startswith(_POLYGONS) else _draw_runs
             return draw(packed, height, width)
         except ValueError as error:
@@ -88,6 +129,12 @@ def _draw_polygons(packed: bytes, height: int, width: int) -> NDArray[np.uint8]:
 
 def _draw_runs(packed: bytes, height: int, width: int) -> NDArray[np.uint8]:
     """Not by pycocotools, which leaves memory unwritten where the runs end early."""
+    runs = _runs(packed, height, width)
+    values = (np.arange(len(runs)) & 1).astype(np.uint8)
+    return values.repeat(runs).reshape(width, height).T
+
+
+def _runs(packed: bytes, height: int, width: int) -> NDArray[Any]:
     kind, *size = _HEAD.unpack_from(packed)
     if size != [height, width]:
         sizes = (*size, height, width)
@@ -96,10 +143,9 @@ def _draw_runs(packed: bytes, height: int, width: int) -> NDArray[np.uint8]:
         )
     body = packed[_HEAD.size :]
     runs = np.frombuffer(body, np.uintc) if kind == _RUNS else _decompressed(body)
-    if runs.sum() != height * width or runs.min() < 0:
+    if runs.sum() != height * width or runs.min(initial=0) < 0:
         raise ValueError(f"its run lengths do not add up to {height} × {width} pixels")
-    values = (np.arange(len(runs)) & 1).astype(np.uint8)
-    return values.repeat(runs).reshape(width, height).T
+    return runs
 
 
 def _decompressed(text: bytes) -> NDArray[np.int64]:

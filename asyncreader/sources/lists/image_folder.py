@@ -12,6 +12,7 @@ from ...storage.root import Root
 from .compact import Strings
 from .formats import PassedOver
 from .images import EXTENSIONS, Images, class_numbers
+from .splits import check_numbering
 
 # What archivers, file servers and Windows leave behind, beside names that start with a dot.
 _LITTER = frozenset(
@@ -63,9 +64,16 @@ class ImageFolder(Images):
             )
         if not (loose or names):
             raise ConfigError(f"{base.name} holds no images ({', '.join(suffixes)}).")
+        if classes is None and not loose:
+            check_numbering(base.name, list(numbers), _class_folders)
         names.extend(loose)
         found = None if loose else list(numbers)
         super().__init__(base, names, None if loose else labels, found, all_relative=True)
+
+
+def _class_folders(path: str) -> list[str]:
+    walker = Walker(os.path.join(path, ""), ("",))
+    return sorted(walker.scan("", frozenset([os.path.realpath(path)]))[1])
 
 
 class Walker:

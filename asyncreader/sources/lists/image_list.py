@@ -19,6 +19,7 @@ from .labels import Labels
 from .layout import TOTAL, BadLine, Layout
 from .lines import line_error, read_pieces
 from .roots import choose_root
+from .splits import check_numbering
 
 _SAMPLED_LINES = 200
 
@@ -104,6 +105,13 @@ class ImageList(Images):
         self._numbers = listed.numbers
         best = choose_root(roots, listed.names, self.path, self.locate(0), check=check_root)
         labels, found = listed.values[0].finish() if listed.values else (None, None)
+
+        def classes_of(other: str) -> list[str] | None:
+            columns = ListFile(other, given, Labels, encoding, max_line_bytes).values
+            return columns[0].finish()[1] if columns else None
+
+        if classes is None and found:
+            check_numbering(self.path, found, classes_of)
         super().__init__(best, listed.names, labels, found, all_relative=listed.all_relative)
 
     def locate(self, index: int) -> str:

@@ -23,10 +23,14 @@ EXTENSIONS = (
 Columns: TypeAlias = tuple[list[bytes], dict[str, NDArray[Any] | list[Any]]]
 
 
-def class_numbers(classes: Sequence[str]) -> dict[str, int]:
+def check_class_names(classes: Sequence[str]) -> Sequence[str]:
     if isinstance(classes, str) or not all(isinstance(name, str) for name in classes):
         raise ConfigError("`classes` must be a list of class names.")
-    numbers = {name: number for number, name in enumerate(classes)}
+    return classes
+
+
+def class_numbers(classes: Sequence[str]) -> dict[str, int]:
+    numbers = {name: number for number, name in enumerate(check_class_names(classes))}
     if len(numbers) != len(classes):
         twice = next(name for number, name in enumerate(classes) if numbers[name] != number)
         raise ConfigError(f"`classes` names {twice!r} twice.")
