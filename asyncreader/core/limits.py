@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..base.errors import NothingLeft, ReaderError, SampleError
+from ..base.printing import NAME_LENGTH, one_line
 from .failure import Loss
 
 LOGGED_OF_EACH = 5
@@ -107,7 +108,7 @@ class Losses:
             f"of {self.rows:,} samples, {self.failed:,} failed and {self.rejected:,} were rejected"
         )
         reasons = [
-            f"{count:,} × {reason.partition(': ')[2] or 'no reason given'}"
+            f"{count:,} × {one_line(reason.partition(': ')[2], NAME_LENGTH) or 'no reason given'}"
             for reason, count in self._reasons.most_common(3)
         ]
         return f"{text} ({'; '.join(reasons)})." if reasons else f"{text}."

@@ -217,6 +217,7 @@ def test_names_are_escaped_and_shortened_in_logs_and_errors(caplog, record, tran
     assert is_tame("\n".join(caplog.messages)) and is_tame(str(raised.value))
     assert is_tame("\n".join([str(cause), *getattr(cause, "__notes__", [])]))
     assert cause.path == record.get("path")
+    assert len(caplog.messages[-1]) < 500  # The pass's count, with the reasons for rejections.
 
 
 def test_names_are_escaped_while_a_source_is_built(tmp_path):
