@@ -37,3 +37,17 @@ def test_a_zip_archive_is_called_one(tmp_path, kind):
         archive.writestr("rows.jsonl", '{"n": 1}\n' * 50)
     with pytest.raises(ar.ReaderError, match="is a zip archive"):
         read(kind(shard))
+
+
+def test_a_file_name_in_the_image_field_is_not_called_decoded(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"image": "a.png"}\n')
+    with pytest.raises(ar.SampleError, match='"path"') as raised:
+        read(sources.JSONLines(tmp_path / "a.jsonl"), ops.Decode())
+    assert "decoded already" not in str(raised.value)
+
+
+def test_bytes_in_another_field_and_an_undecoded_mask_are_named(png):
+    with pytest.raises(ar.SampleError, match="data='jpg'"):
+        read([{"jpg": png}], ops.Decode())
+    with pytest.raises(ar.SampleError, match="'mask' is still a file's bytes"):
+        read([{"data": png, "mask": png}], ops.Decode(), ops.Joint([ops.Resize(4)]))
