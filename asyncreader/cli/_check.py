@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ..base.errors import ConfigError
 from ..sources import Coco
 from ._clean import Cleaner
 from ._doubts import doubts, logged_warnings
 from ._objects import odd_boxes
+from ._shard_survey import survey_shards
 from ._survey import Survey, survey
-from ._target import Target, class_name
+from ._target import SHARDS, Target, class_name
 from ._terminal import Terminal, counted, in_bytes
 
 _ROWS = 12  # Of a table that --json gives whole.
@@ -28,11 +30,15 @@ def check(
     workers: int | None,
     timeout: float | None,
 ) -> int:
+    if target.kind == SHARDS:
+        if clean is not None:
+            raise ConfigError("--clean writes a list, so it is not for shards.")
+        return _check_shards(terminal, target, as_json, workers, timeout)
     # The config's order is not used, so it should not be refused for having no full batch.
     with logged_warnings() as warnings:
         reader = target.reader(drop_last=False, rank=0, world_size=1)
     cleaner = None if clean is None else Cleaner(reader, clean, target.encoding)
-    names = target.class_names(reader)
+    names = target.class_names(reader.source)
     with terminal.progress("Checking") as show:
         found = survey(
             reader,
@@ -56,6 +62,17 @@ def check(
     return 1 if found.bad else 0
 
 
+def _check_shards(
+    terminal: Terminal, target: Target, as_json: bool, workers: int | None, timeout: float | None
+) -> int:
+    names, decode = target.class_names(None), target.decoder(strict=True)
+    with terminal.progress("Checking") as show:
+        found = survey_shards(target.shards, decode, show, workers=workers, timeout=timeout)
+    warnings = list(doubts(found, names, labelled=target.mode != "infer"))
+    _show(terminal, found, _report(found, names) | {"warnings": warnings, "cleaned": None}, as_json)
+    return 1 if found.bad or found.broken else 0
+
+
 def _report(found: Survey, names: Sequence[str]) -> dict[str, Any]:
     heights: Counter[int] = Counter()
     widths: Counter[int] = Counter()
@@ -74,6 +91,8 @@ def _report(found: Survey, names: Sequence[str]) -> dict[str, Any]:
         "samples": found.samples,
         "good": found.good,
         "bad": [finding._asdict() for finding in found.bad],
+        "unlisted": found.unlisted,
+        "broken_shards": [{"path": path, "reason": reason} for path, reason in found.broken],
         "rejected": [finding._asdict() for finding in found.rejected],
         "sizes": sizes or None,
         "formats": dict(sorted(found.formats.items(), key=lambda item: (-item[1], item[0]))),
@@ -100,6 +119,12 @@ def _show(terminal: Terminal, found: Survey, report: dict[str, Any], as_json: bo
         terminal.heading("Bad")
     for finding in found.bad:
         terminal.say(f"  {finding.name}: ", (finding.reason, "red"))
+    if found.unlisted:
+        terminal.say(f"  and {found.unlisted:,} more, in long runs of bad records")
+    if found.broken:
+        terminal.heading("Shards that cannot be read to their end")
+    for path, reason in found.broken:
+        terminal.say(f"  {path}: ", (reason, "red"))
     if found.rejected:
         heading = "Rejected by the config's transforms, which is not an error"
         _show_some(terminal, heading, [f"{each.name}: {each.reason}" for each in found.rejected])
@@ -111,8 +136,9 @@ def _show(terminal: Terminal, found: Survey, report: dict[str, Any], as_json: bo
         _show_some(terminal, "Legal, but probably not meant", report["warnings"])
     terminal.say()
     rejected = f", {len(found.rejected):,} rejected" if found.rejected else ""
-    summary = f"{found.good:,} good, {len(found.bad):,} bad{rejected}."
-    terminal.say((summary, "bold red" if found.bad else "bold green"))
+    broken = f", {counted(len(found.broken), 'broken shard')}" if found.broken else ""
+    summary = f"{found.good:,} good, {found.bad_count:,} bad{rejected}{broken}."
+    terminal.say((summary, "bold red" if found.bad or found.broken else "bold green"))
     if report["cleaned"]:
         terminal.say(f"Wrote {report['cleaned']}, a list without the bad samples.")
 

@@ -32,7 +32,7 @@ def option(text: str, metavar: str | None = None, *names: str, **settings: Any) 
 
 def _of_images(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
     return option(
-        text, metavar, *names, rich_help_panel="Lists, folders and COCO files", **settings
+        text, metavar, *names, rich_help_panel="Lists, folders, COCO files and shards", **settings
     )
 
 
@@ -40,7 +40,8 @@ Source = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="A list of images, a folder of them, a COCO file, or a config (.yaml, .yml or .json).",
+        help="A list of images, a folder of them, a COCO file, a config (.yaml, .yml or .json), "
+        "or shards (.tar, .parquet or .jsonl) as a folder, a pattern or a URL.",
         show_default=False,
     ),
 ]
@@ -69,6 +70,9 @@ Dialect = Annotated[
 Root = Annotated[
     str | None,
     _of_images("Where a file's names start from; by default, its own folder.", "FOLDER_OR_URL"),
+]
+Data = Annotated[
+    str | None, _of_images("The member of a tar shard, or the Parquet column, to decode.", "NAME")
 ]
 Delimiter = Annotated[
     str | None, _of_images("What parts a name from its label; by default, detected.", "TEXT")

@@ -12,6 +12,7 @@ import numpy as np
 from .._reader import Reader
 from ..base import host
 from ..base.errors import ConfigError, ReaderError
+from ..base.text import excerpt
 from ..data.context import Context, Sample, Transform
 from ..data.ragged import Ragged
 from ..sources.internal import path_of
@@ -21,7 +22,7 @@ from ._pixels import Viewer
 from ._run import report_failures
 from ._sheet import Card, contact_sheet, lacks_glyphs, load_font
 from ._target import Target, class_name
-from ._terminal import Terminal, counted
+from ._terminal import Terminal, counted, in_bytes
 
 _TEXT = "label as text"
 _LEAST_SHARE = 0.005
@@ -48,7 +49,7 @@ def preview(
     reader = target.reader(
         batch_size=batch_size, seed=seed, drop_last=False, prefetch=1, workers=workers
     )
-    names, options = target.class_names(reader), reader._options
+    names, options = target.class_names(reader.source), reader._options
     if options.collate is None:
         reader._options = dataclasses.replace(options, transforms=[_KeepText(options.transforms)])
     with terminal.progress("Loading"), reader:
@@ -56,6 +57,11 @@ def preview(
     if not rows:
         report_failures(terminal, reader)
         raise ReaderError("No sample was delivered, so there is nothing to show.")
+
+    if target.lacks_images:
+        _print_records(terminal, [row for _, row in rows])
+        report_failures(terminal, reader)
+        return 1 if reader.failures.count else 0
 
     viewer = Viewer(options.transforms, [row for _, row in rows])
     cards = []
@@ -70,8 +76,8 @@ def preview(
 
     terminal.table(
         [
-            [str(number), _whence(reader, index), " + ".join(card.caption)]
-            for number, ((index, _), card) in enumerate(zip(rows, cards, strict=True), 1)
+            [str(number), _whence(reader, index, row), " + ".join(card.caption)]
+            for number, ((index, row), card) in enumerate(zip(rows, cards, strict=True), 1)
         ],
         "><<",
     )
@@ -83,6 +89,21 @@ def preview(
     terminal.say((f"Wrote {output}", "bold"), f": {counted(len(rows), 'sample')}, in that order.")
     report_failures(terminal, reader)
     return 1 if reader.failures.count else 0
+
+
+def _print_records(terminal: Terminal, rows: Sequence[Sample]) -> None:
+    for number, row in enumerate(rows, 1):
+        terminal.say((f"Record {number}", "bold"))
+        fields = {name: value for name, value in row.items() if name != _TEXT}
+        terminal.table([[name, _shown(value)] for name, value in fields.items()], "<<")
+    terminal.say()
+    terminal.say("These records hold no image, so no sheet was drawn.")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bytes | memoryview):
+        return in_bytes(len(value))
+    return excerpt(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
 
 
 class _KeepText:
@@ -117,9 +138,9 @@ def _rows(reader: Reader) -> Iterator[tuple[int, dict[str, Any]]]:
             yield int(batch.indices[place]), {name: each[place] for name, each in columns.items()}
 
 
-def _whence(reader: Reader, index: int) -> str:
+def _whence(reader: Reader, index: int, row: Sample) -> str:
     source = reader._source
-    path = None if source.size is None else path_of(source.record(index))
+    path = path_of(row if source.size is None else source.record(index))
     return path or source.locate(index) or f"sample {index}"
 
 

@@ -50,7 +50,8 @@ def run(terminal: Terminal, reader: Reader, pace: Pace) -> int:
         )
     where = counted(workers, "worker") if workers else "one thread"
     terminal.say(f"Reading {'a stream' if size is None else counted(size, 'sample')} with {where}.")
-    terminal.say(("Transforms   ", "dim"), ", ".join(map(_named, reader._options.transforms)))
+    transforms = ", ".join(map(_named, reader._options.transforms))
+    terminal.say(("Transforms   ", "dim"), transforms or "none")
     if reader._options.mix:
         terminal.say(("Mix          ", "dim"), ", ".join(map(_named, reader._options.mix)))
     timing = _stream(terminal, reader, pace)

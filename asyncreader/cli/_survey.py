@@ -6,11 +6,11 @@ long run of unreadable files. So each step here has one extra row that cannot fa
 
 from __future__ import annotations
 
-import copy
+import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,14 +18,11 @@ import numpy as np
 
 from .. import ops
 from .._reader import Reader
-from ..base.errors import ConfigError, SampleError, name_sample
+from ..base.errors import ConfigError, name_sample
 from ..data.batch import Batch
-from ..data.context import Context, Sample, Transform
-from ..ops.internal import fuse, probe, uses_globals
 from ..order import Cursor, Step
 from ..sources.internal import Source, path_of
-from ..worker import apply
-from ._objects import draw_every_mask
+from ._inspect import Facts, Inspect
 
 _PROBES = 256  # Spread over the source and taken first, so that a wrong root shows at once.
 
@@ -44,7 +41,11 @@ class Finding(NamedTuple):
 
 @dataclass
 class Survey:
-    """The counters cover the good samples."""
+    """The counters cover the good samples.
+
+    `broken` has each shard that could not be read to its end, and why. `unlisted` counts the bad
+    records of which a reader kept no more than that.
+    """
 
     samples: int
     good: int = 0
@@ -55,110 +56,24 @@ class Survey:
     file_bytes: Counter[int] = field(default_factory=Counter)
     classes: Counter[int] = field(default_factory=Counter)
     only_alpha: list[Finding] = field(default_factory=list)
+    broken: list[tuple[str, str]] = field(default_factory=list)
+    unlisted: int = 0
 
+    @property
+    def bad_count(self) -> int:
+        return len(self.bad) + self.unlisted
 
-class _Image(NamedTuple):
-    format: str
-    height: int
-    width: int
-    size: int
-    path: str | None
-    only_alpha: bool
-
-
-@dataclass(frozen=True)
-class _Facts:
-    sample: int
-    images: Sequence[_Image] = ()
-    classes: Sequence[int] = ()
-    rejection: str | None = None
-
-
-class _Inspect(ops.Operator):
-    """Runs `chain`, if there is one, and decodes strictly each image that it was given."""
-
-    def __init__(self, chain: Sequence[Transform] | None, decode: ops.Decode, size: int) -> None:
-        self._chain = None if chain is None else fuse(chain)
-        self._decode, self._size = decode, size
-        self.uses_globals = any(map(uses_globals, chain or ()))
-
-    def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        if ctx.index == self._size:
-            return {"facts": _Facts(ctx.index)}
-        label = sample.get("label")
-        if self._chain is None:
-            image = self._image(None, sample, ctx)
-            if "masks" in sample:
-                draw_every_mask(sample["masks"].for_size((image.height, image.width)))
-            classes = (
-                np.unique(sample["labels"]).tolist() if "labels" in sample else _classes(label)
-            )
-            return {"facts": _Facts(ctx.index, [image], classes)}
-        files, read = [(None, sample.get("data"))], ctx.read
-
-        def noting(paths: Sequence[Any]) -> list[bytes]:
-            contents = read(paths)
-            files.extend(zip(paths, contents, strict=True))
-            return contents
-
-        ctx.read, ctx.source_size = noting, self._size  # type: ignore[method-assign]
-        result = apply(self._chain, sample, ctx)
-        images = [self._image(path, {"data": data}, ctx) for path, data in files if _is_image(data)]
-        if result is None:
-            return {"facts": _Facts(ctx.index, rejection=ctx._rejection or "rejected")}
-        # A class may be a word in the list, which only the transforms turn into a number.
-        if isinstance(label, str) and isinstance(result.get("label"), int | np.integer):
-            label = result["label"]
-        return {"facts": _Facts(ctx.index, images, _classes(label))}
-
-    def _image(self, path: Any, file: Sample, ctx: Context) -> _Image:
-        path, data = path_of({"path": path}), file["data"]
-        try:
-            pixels = self._decode(dict(file), ctx)["image"]
-        except SampleError as error:
-            note = " (a reader decodes it all the same)" if self._is_tolerated(file, ctx) else ""
-            raise SampleError(error.reason + note, path=path) from None
-        only_alpha = self._decode.background is None and _is_blank(pixels)
-        if only_alpha:
-            contrast = 0 if pixels[0, 0].max() > 127 else 255
-            composite = ops.Decode(max_pixels=self._decode.max_pixels, background=contrast)
-            only_alpha = not _is_blank(composite({"data": data}, ctx)["image"])
-        return _Image(*probe(data), len(data), path, only_alpha)
-
-    def _is_tolerated(self, file: Sample, ctx: Context) -> bool:
-        lenient = copy.copy(self._decode)
-        lenient.strict = False
-        try:
-            lenient(dict(file), ctx)
-        except SampleError:
-            return False
-        return True
-
-
-def _is_blank(pixels: np.ndarray) -> bool:
-    """The middle row settles it for nearly every picture."""
-    return all((part == pixels[0, 0]).all() for part in (pixels[len(pixels) // 2], pixels))
-
-
-def _is_image(data: Any) -> bool:
-    """Transforms also read videos and features. They have refused what should be an image."""
-    try:
-        return type(data) is bytes and bool(probe(data))
-    except SampleError:
-        return False
-
-
-def _classes(label: Any) -> list[int]:
-    """Of a class number, or of a row of zeros and ones."""
-    if type(label) is int:
-        return [label]
-    if not isinstance(label, np.ndarray | np.integer):
-        return []
-    if label.size == 1 and label.dtype.kind in "iu":
-        return [int(label.item())]
-    row = label[0] if isinstance(label, np.ndarray) and label.ndim == 2 else label
-    flags = row.ndim == 1 and np.isin(row, (-1, 0, 1)).all()
-    return np.flatnonzero(row == 1).tolist() if flags else []
+    def add_good(self, facts: Facts, finding: Callable[[str, str | None], Finding]) -> None:
+        """`finding` names the sample, given a reason and perhaps one of its files."""
+        self.good += 1
+        self.classes.update(facts.classes)
+        for image in facts.images:
+            self.formats[image.format] += 1
+            self.sizes[image.height, image.width] += 1
+            self.file_bytes[image.size] += 1
+            if image.only_alpha:
+                reason = "its content is only in the alpha channel"
+                self.only_alpha.append(finding(reason, image.path))
 
 
 class _Everything:
@@ -204,7 +119,7 @@ def survey(
     found = Survey(source.size)
     with Reader(
         everything,
-        _Inspect(chain, decode, source.size),
+        Inspect(chain, decode, source.size),
         sampler=everything,
         seed=options.seed,
         workers=workers,
@@ -241,15 +156,7 @@ def _add(found: Survey, batch: Batch, source: Source) -> int:
         if facts.rejection:
             found.rejected.append(finding(facts.sample, "transform", facts.rejection))
             continue
-        found.good += 1
-        found.classes.update(facts.classes)
-        for image in facts.images:
-            found.formats[image.format] += 1
-            found.sizes[image.height, image.width] += 1
-            found.file_bytes[image.size] += 1
-            if image.only_alpha:
-                reason = "its content is only in the alpha channel"
-                found.only_alpha.append(finding(facts.sample, "transform", reason, image.path))
+        found.add_good(facts, functools.partial(finding, facts.sample, "transform"))
     for error in batch.failures:
         assert error.index is not None
         path, origin = error.path, error.origin

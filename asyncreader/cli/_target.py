@@ -1,9 +1,10 @@
-"""What a command is pointed at: a folder, a list, a COCO file or a config."""
+"""What a command is pointed at: a folder, a list, a COCO file, shards or a config."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -14,29 +15,33 @@ from .. import config, ops
 from .._reader import Reader
 from ..base.errors import ConfigError
 from ..base.text import decode_pieces, size_of, warn
-from ..sources import Coco, ImageFolder, ImageList, Lines
+from ..sources import Coco, ImageFolder, ImageList, Lines, ShuffleBuffer
 from ..sources.internal import EXTENSIONS, Images, Strings, Walker
 from ..storage.root import Root
+from ..storage.urls import redact
+from ._shards import ShardSet, names_shards
 
 _CONFIGS = (".yaml", ".yml", ".json")
 _COCO = "COCO file"
 _COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{')
-_SHARD = re.compile(r"\.(tgz|parquet|(tar|jsonl)(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
+SHARDS = "set of shards"
 _IMAGES = ("list", "folder")
 _APPLIES_TO = {
     **dict.fromkeys(("delimiter", "ignore_extra"), ("list",)),
-    **dict.fromkeys(("mix", "views"), _IMAGES),
-    **dict.fromkeys(("size", "max_pixels", "background"), (*_IMAGES, _COCO)),
+    **dict.fromkeys(("mix", "views"), (*_IMAGES, SHARDS)),
+    **dict.fromkeys(("size", "max_pixels", "background"), (*_IMAGES, _COCO, SHARDS)),
     **dict.fromkeys(("override", "dialect"), ("config",)),
     **dict.fromkeys(("masks", "upright"), (_COCO,)),
-    "root": ("list", _COCO),
-    "classes": (*_IMAGES, "config", _COCO),
+    "root": ("list", _COCO, SHARDS),
+    "data": (SHARDS,),
+    "classes": (*_IMAGES, "config", _COCO, SHARDS),
     "encoding": ("list", "config", _COCO),
 }
 _MIXES = {"mixup": ops.Mixup, "cutmix": ops.Cutmix, "fmix": ops.FMix}
 _BACKGROUNDS = {"white": 255, "grey": 128, "black": 0, "none": None}
 _SIZE = 224
 _BATCH_SIZE = 64
+_SHUFFLE_BUFFER = 1000
 _DETECTION_SIZE = 640
 _DETECTION_BATCH_SIZE = 8
 
@@ -49,6 +54,7 @@ class Target:
     mode: str = "train"
     classes: str | None = None
     root: str | None = None
+    data: str | None = None
     delimiter: str | None = None
     encoding: str | None = None
     ignore_extra: bool = False
@@ -71,12 +77,7 @@ class Target:
     def __post_init__(self) -> None:
         if self.mix and self.views:
             raise ConfigError("--mix takes one image of each sample, so it cannot go with --views.")
-        if self.kind == "list" and _SHARD.search(self.target):
-            raise ConfigError(
-                f"{self.target} is a shard, which the commands do not take. In Python, give a "
-                "Reader sources.TarShards, sources.Parquet or sources.JSONLines."
-            )
-        if self.kind != "folder":
+        if self.kind not in ("folder", SHARDS):
             size_of(os.path.expanduser(self.target))
         if self.kind == "list" and self.target.lower().rpartition(".")[2] in EXTENSIONS:
             raise ConfigError(f"{self.target} is an image. Give its folder, a list or a config.")
@@ -84,16 +85,27 @@ class Target:
             if getattr(self, name) and self.kind not in kinds:
                 raise ConfigError(
                     f"--{name.replace('_', '-')} is for a {' or a '.join(kinds)}, but "
-                    f"{self.target} is taken for a {self.kind}."
+                    f"{redact(self.target)} is taken for a {self.kind}."
                 )
 
     @functools.cached_property
     def kind(self) -> str:
+        if names_shards(self.target):
+            return SHARDS
         if os.path.isdir(os.path.expanduser(self.target)):
             return "folder"
         if self.target.lower().endswith(".json") and not self.dialect and self._lists_images():
             return _COCO
         return "config" if self.target.lower().endswith(_CONFIGS) else "list"
+
+    @functools.cached_property
+    def shards(self) -> ShardSet:
+        return ShardSet(self.target, self.root, self.data)
+
+    @property
+    def lacks_images(self) -> bool:
+        """Then its records are taken as they are."""
+        return self.kind == SHARDS and not self.shards.has_images
 
     def _lists_images(self) -> bool:
         text = ""
@@ -109,14 +121,19 @@ class Target:
         if self.kind == "config":
             loaded = config.load(self.target, self.override, encoding=self.encoding)
             return config.from_config(loaded, self.mode, dialect=self.dialect, **options)
+        if self.lacks_images and (self.mix or self.views or self.size):
+            raise ConfigError(
+                f"--mix, --views and --size need images, and the first records of "
+                f"{redact(self.target)} have none. --data names the member or column that has."
+            )
         source = self._source()
         if self.mix and isinstance(source, Images) and source.labels is None:
             raise ConfigError(f"--mix needs labels, and {self.target} has none.")
         implied: dict[str, Any] = {
             "batch_size": _DETECTION_BATCH_SIZE if self.kind == _COCO else _BATCH_SIZE,
-            "shuffle": self.mode == "train",
+            "shuffle": self.mode == "train" and self.kind != SHARDS,
             "on_error": "skip",
-            "max_errors": len(source),
+            "max_errors": math.inf if self.kind == SHARDS else len(source),
             "mix": [_MIXES[self.mix](1.0)] if self.mix else [],
         }
         return Reader(source, self._recipe(), **implied | options)
@@ -127,13 +144,16 @@ class Target:
         background = None if self.kind == "config" else _BACKGROUNDS[self.background or "white"]
         return ops.Decode(strict=strict, background=background, **limit)
 
-    def class_names(self, reader: Reader) -> Sequence[str]:
-        return getattr(reader.source, "classes", None) or self._given_classes() or ()
+    def class_names(self, source: object) -> Sequence[str]:
+        return getattr(source, "classes", None) or self._given_classes() or ()
 
     def _given_classes(self) -> list[str] | None:
         return None if self.classes is None else [name.strip() for name in Lines(self.classes)]
 
-    def _source(self) -> Images | Coco:
+    def _source(self) -> Any:
+        if self.kind == SHARDS:
+            shards = self.shards.source(shuffle=self.mode == "train")
+            return ShuffleBuffer(shards, _SHUFFLE_BUFFER) if self.mode == "train" else shards
         if self.kind == _COCO:
             options: dict[str, Any] = {"masks": self.masks, "upright": self.upright}
             return Coco(
@@ -157,6 +177,8 @@ class Target:
     def _recipe(self) -> list[Any]:
         size = self.size or (_DETECTION_SIZE if self.kind == _COCO else _SIZE)
         geometry: list[Any]
+        if self.lacks_images:
+            return []
         if self.views:
             return [self.decoder(), _views(size)]
         if self.kind == _COCO:
