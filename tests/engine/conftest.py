@@ -6,7 +6,7 @@ from PIL import Image
 
 import asyncreader as ar
 
-from .support import wait_for
+from .support import wait_until_all_work
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def warm_pool():
 def pool(warm_pool):
     """No test leaves a worker stuck or starting, which the next would see being replaced."""
     yield warm_pool
-    wait_for(lambda: all(slot.is_ready and not slot.jobs for slot in warm_pool._inside.slots))
+    wait_until_all_work(warm_pool)
 
 
 @pytest.fixture(scope="session")

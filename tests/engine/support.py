@@ -144,20 +144,32 @@ def nothing_left():
     assert census() - before == set()
 
 
-def is_idle(reader):
-    """Whether every stage has stopped for want of room, judged by the engine's own gauges."""
-    active = reader._delivered.meter._active
-    stages = ("source", "read", "transform", "batch", "mix")
-    return active["pass"] and not any(active[name] for name in stages)
+def shared_bytes():
+    """What this process's open readers and pools hold in shared memory, by the kernel's count."""
+    blocks = {}
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(path := f"/proc/self/fd/{number}").startswith("/memfd:"):
+                status = os.stat(path)
+                blocks[status.st_ino] = status.st_blocks
+    return 512 * sum(blocks.values())
 
 
-def settle(reader, count):
-    """Wait until the reader has gone as far as it will, and return `count()` then."""
-    seen = []
+def sign(sample, ctx):
+    return {"pid": os.getpid()}
 
-    def still():
-        seen.append(count() if is_idle(reader) else None)
-        return seen[-1] and seen[-20:] == [seen[-1]] * 20
 
-    wait_for(still)
-    return seen[-1]
+def give_turns(pool, turns):
+    """Runs that many jobs of another reader, and gives the workers that took them.
+
+    A pool is fair, so a reader that could go on has had as many turns, however busy the machine.
+    """
+    import asyncreader as ar
+
+    batches = epoch_of(ar.Reader([{}] * turns, sign, batch_size=1, pool=pool))
+    return {batch["pid"].item() for batch in batches}
+
+
+def wait_until_all_work(pool):
+    """Until no worker is starting, or stuck in the work of a reader that has left."""
+    wait_for(lambda: len(give_turns(pool, 2 * pool.workers)) == pool.workers)

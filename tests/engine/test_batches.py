@@ -1,6 +1,7 @@
 """What a reader delivers when nothing goes wrong."""
 
 import gc
+import itertools
 import random
 import threading
 
@@ -11,7 +12,16 @@ from PIL import Image
 import asyncreader as ar
 from asyncreader import ops, sources
 
-from .support import epoch_of, indices_of, paint, records, settle, snapshot
+from .support import (
+    epoch_of,
+    give_turns,
+    indices_of,
+    paint,
+    records,
+    shared_bytes,
+    snapshot,
+    wait_for,
+)
 
 RECIPE = [ops.Decode(), ops.RandomResizedCrop(32), ops.RandomFlip(), ops.Normalize(), ops.ToCHW()]
 
@@ -94,9 +104,9 @@ def test_memory_is_reused_and_labels_do_not_hold_pixels(pool):
 
     with ar.Reader(records(800), large, batch_size=4, pool=pool) as reader:
         labels = [batch["label"] for batch in reader]
-        committed = reader._inside.engine.resources.arena.committed_bytes
+        committed = shared_bytes()
     assert np.concatenate(labels)[:, 0].tolist() == list(range(800))
-    assert committed < 800 * (1 << 16) / 4
+    assert 0 < committed < 800 * (1 << 16) / 4
 
 
 def test_a_stalled_consumer_stops_the_reads(pool):
@@ -113,20 +123,20 @@ def test_a_stalled_consumer_stops_the_reads(pool):
     source = Counted()
     with ar.Reader(source, paint, batch_size=8, pool=pool, read_concurrency=16) as reader:
         batches = iter(reader)
-        next(batches)
-        # Delivered, prefetched, two chunks a worker, read ahead, and the step that crosses it.
-        assert settle(reader, lambda: source.reads) <= 8 + 2 * 8 + 4 * 8 + 16 + 8
-        before = source.reads
-        for _ in range(20):
+        for delivered in (8, 16, 24):
             next(batches)
-        assert settle(reader, lambda: source.reads) > before
+            wait_for(lambda: source.reads >= delivered + 2 * 8)  # noqa: B023
+            give_turns(pool, 50)
+            # Prefetched, two chunks a worker, read ahead, and the step that crosses it.
+            assert source.reads <= delivered + 2 * 8 + 4 * 8 + 16 + 8
+        assert len(indices_of(itertools.islice(batches, 20))) == 160
 
 
 @pytest.mark.anyio
 async def test_loading_goes_on_while_the_consumer_blocks_its_loop(pool):
     async with ar.Reader(records(64), paint, batch_size=4, pool=pool, prefetch=3) as reader:
         await anext(aiter(reader))
-        assert settle(reader, lambda: reader.stats().stages["batch"].samples) >= 4 * 4
+        wait_for(lambda: reader.stats().stages["batch"].samples >= 4 * 4)
 
 
 def test_field_types(pool):

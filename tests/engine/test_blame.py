@@ -15,13 +15,13 @@ from asyncreader import sources
 from asyncreader.pool._slot import WorkerSlot
 
 from .support import (
-    await_for,
     epoch_of,
     first_time,
     indices_of,
     paint,
     records,
     wait_for,
+    wait_until_all_work,
     workers,
 )
 
@@ -179,14 +179,9 @@ async def test_a_pool_outlives_a_shortage_of_descriptors(monkeypatch):
     others, limits = set(workers()), resource.getrlimit(resource.RLIMIT_NOFILE)
     async with ar.Batcher(lambda batch: batch["n"], workers=1) as batcher:
         [worker] = set(workers()) - others
-        worker.kill()
         resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
         try:
-            await await_for(
-                lambda: (
-                    batcher._inside.engine.transformer.session.supervisor.slots[0]._worker is None
-                )
-            )
+            os.kill(worker.pid, signal.SIGKILL)
             with pytest.raises(ar.ReaderError, match="cannot start"):
                 await batcher.submit({"n": 1})
         finally:
@@ -222,7 +217,7 @@ def test_a_pass_may_be_abandoned_just_as_one_of_its_rows_turns_slow(pool, tmp_pa
         reader.epoch(0)
         wait_for((tmp_path / "begun").exists)
         assert sorted(indices_of(reader.epoch(1))) == list(range(1000))
-        wait_for(lambda: not any(slot.jobs for slot in pool._inside.slots))
+        wait_until_all_work(pool)
         assert sorted(indices_of(reader.epoch(2))) == list(range(1000))
 
 

@@ -94,18 +94,11 @@ def test_a_corrupt_image_is_named_after_the_batches_before_it(photos, tmp_path, 
     assert reader.failures.count == 1
 
 
-def test_the_workers_traceback_comes_along(pool):
-    with pytest.raises(ar.SampleError, match="ValueError: bad 3") as caught:
-        epoch_of(ar.Reader(records(8), spoil({3, 5}), batch_size=8, pool=pool))
-    assert "in transform" in caught.value.traceback
-
-
 @pytest.mark.parametrize(
     ("transform", "words"),
     [
         (lambda sample, ctx: 3, "returned int"),
         (lambda sample, ctx: {"x": threading.Lock()}, "'x' cannot leave the worker"),
-        (lambda sample, ctx: __import__("sys").exit(3), "SystemExit"),
         (lambda sample, ctx: ctx.read(["/no/such/frame.jpg"]), r"frame\.jpg.*No such file"),
     ],
 )

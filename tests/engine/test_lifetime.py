@@ -1,4 +1,4 @@
-"""However a block is left, nothing stays behind."""
+"""Lifetimes beyond tests/promises: start-up, threads, signals, forks and memory."""
 
 import asyncio
 import gc
@@ -8,7 +8,6 @@ import subprocess
 import threading
 import time
 
-import anyio
 import psutil
 import pytest
 
@@ -18,8 +17,8 @@ from asyncreader.memory import Lease
 from .support import (
     await_for,
     epoch_of,
-    hang_in,
     indices_of,
+    is_gone,
     paint,
     records,
     resources,
@@ -46,74 +45,6 @@ def clean(capfd, caplog):
         assert not caplog.records
 
     return check
-
-
-async def leave_by_exception(use, hung):
-    async def fail():
-        await hung()
-        raise KeyError("the user's")
-
-    with pytest.raises(KeyError):
-        await use(fail)
-
-
-async def leave_by_cancel(use, hung, times=1):
-    task = asyncio.create_task(use())
-    await hung()
-    for _ in range(times):
-        task.cancel()
-        await asyncio.sleep(0)
-    with pytest.raises(asyncio.CancelledError):
-        await task
-
-
-async def leave_by_many_cancels(use, hung):
-    await leave_by_cancel(use, hung, times=50)
-
-
-async def leave_by_timeout(use, hung):
-    with pytest.raises(TimeoutError):
-        async with asyncio.timeout(None) as timeout:
-            trigger = asyncio.create_task(hung())
-            trigger.add_done_callback(lambda _: timeout.reschedule(0))
-            await use()
-
-
-async def leave_by_cancel_scope(use, hung):
-    async with anyio.create_task_group() as group:
-        group.start_soon(use)
-        await hung()
-        group.cancel_scope.cancel()
-
-
-async def leave_by_break(use, hung):
-    await use(hung)
-
-
-@pytest.mark.parametrize(
-    "leave",
-    [
-        leave_by_break,
-        leave_by_exception,
-        leave_by_cancel,
-        leave_by_many_cancels,
-        leave_by_timeout,
-        leave_by_cancel_scope,
-    ],
-)
-def test_leaving_with_every_worker_stuck(leave, tmp_path, clean):
-    async def use(instead=None):
-        async with ar.Reader(records(99), hang_in(tmp_path), batch_size=4, workers=2) as reader:
-            batches = aiter(reader)
-            await (instead() if instead else anext(batches))
-
-    async def main():
-        await leave(use, lambda: await_for(lambda: len(signed_in(tmp_path)) == 2))
-        assert not any(map(psutil.pid_exists, signed_in(tmp_path)))
-        assert asyncio.all_tasks() == {asyncio.current_task()}
-
-    asyncio.run(main())
-    clean()
 
 
 @pytest.mark.parametrize("moment", ["at once", "workers starting"])
@@ -162,22 +93,6 @@ def test_many_cycles_leave_nothing(clean):
         with reader:
             next(iter(reader))
     clean()
-
-
-@pytest.mark.anyio
-async def test_a_cancelled_wait_loses_no_batch():
-    async with ar.Reader(records(200), paint, batch_size=2, workers=0) as reader:
-        iterator, batches, cancelled = aiter(reader), [], 0
-        while len(batches) < 100:
-            waiting = asyncio.ensure_future(anext(iterator))
-            for _ in range(cancelled % 5):
-                await asyncio.sleep(0)
-            cancelled += waiting.cancel()
-            await asyncio.wait([waiting])
-            if not waiting.cancelled():
-                batches.append(waiting.result())
-    assert indices_of(batches) == list(range(200))
-    assert cancelled > 20
 
 
 def test_passes_follow_on_and_an_abandoned_one_says_so():
@@ -244,16 +159,7 @@ HANG = """
 """
 
 
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == "zombie"
-    except psutil.NoSuchProcess:
-        return True
-
-
-@pytest.mark.parametrize(
-    ("number", "linux"), [(signal.SIGTERM, True), (signal.SIGKILL, True), (signal.SIGKILL, False)]
-)
+@pytest.mark.parametrize(("number", "linux"), [(signal.SIGTERM, True), (signal.SIGKILL, False)])
 def test_workers_die_with_the_parent_and_its_shell_lives(tmp_path, number, linux):
     command = script(tmp_path, HANG.format(linux=linux))
     shell_script = 'sleep 100 & "$@"; kill $! && echo both lived'

@@ -17,6 +17,7 @@ from .support import (
     records,
     resources,
     run,
+    shared_bytes,
     signed_in,
     wait_for,
 )
@@ -143,10 +144,9 @@ def test_a_scripts_own_classes_work_in_a_spawned_process(tmp_path):
 
 def test_batches_are_in_memory_without_os_memfd_create(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
-    with ar.Reader(records(1), batch_size=1, workers=0) as reader:
-        assert os.readlink(
-            f"/proc/self/fd/{reader._inside.engine.resources.arena.memory.fd}"
-        ).startswith("/memfd:")
+    with ar.Reader(records(64), paint, batch_size=64, workers=0) as reader:
+        [batch] = reader
+        assert shared_bytes() >= batch["image"].nbytes
 
 
 def test_shared_memory_is_bounded_when_shapes_vary(pool):
@@ -160,8 +160,8 @@ def test_shared_memory_is_bounded_when_shapes_vary(pool):
         return {"x": np.ones(ctx.settings["side"], np.uint8)}
 
     with ar.Reader([{}] * 8, make, sampler=Sizes(), pool=pool) as reader:
-        peak = max(reader._inside.engine.resources.arena.committed_bytes for _ in reader)
-    assert peak < 24 * 8 * max(sides)
+        peak = max(shared_bytes() for _ in reader)
+    assert 8 * max(sides) <= peak < 24 * 8 * max(sides)
 
 
 @pytest.mark.parametrize("module", ["job", "package"])

@@ -1,3 +1,5 @@
+import functools
+import threading
 import time
 from types import SimpleNamespace
 
@@ -7,31 +9,67 @@ from PIL import Image
 import asyncreader as ar
 from asyncreader import ops, sources
 
-from .support import epoch_of, records, settle
+from .support import PATIENCE, epoch_of, records, wait_for
 
 
-class SlowRead(sources.Read):
-    def read(self):
-        time.sleep(0.05)
-        return b""
+class Clock:
+    """Leaps where a test would sleep, and so far that the machine's own delays do not count."""
+
+    def __init__(self, monkeypatch):
+        self._ahead, self._is_asking, self._asked = 0, False, threading.Semaphore(0)
+        self._consumer = threading.current_thread()
+        for name in ("monotonic", "perf_counter"):
+            monkeypatch.setattr(time, name, functools.partial(self._read, getattr(time, name)))
+
+    def _read(self, real):
+        now = real() + self._ahead
+        if self._is_asking and threading.current_thread() is self._consumer:
+            self._is_asking = False
+            self._asked.release()
+        return now
+
+    def leap(self, seconds):
+        self._ahead += seconds
+
+    def ask(self, batches):
+        self._is_asking = True
+        return next(batches)
+
+    def keep_the_consumer_waiting(self):
+        assert self._asked.acquire(timeout=PATIENCE)
+        self.leap(5)
 
 
 @pytest.mark.parametrize("slow", ["storage", "workers", "consumer"])
-def test_the_verdict_names_the_bottleneck(slow):
+def test_the_verdict_names_the_bottleneck(slow, monkeypatch):
+    clock = Clock(monkeypatch)
+
+    class SlowRead(sources.Read):
+        def read(self):
+            clock.keep_the_consumer_waiting()
+            return b""
+
     def work(sample, ctx):
-        time.sleep(0.05 * (slow == "workers"))
+        if slow == "workers":
+            clock.keep_the_consumer_waiting()
         return sample
 
     source = [{"data": SlowRead()}] * 16 if slow == "storage" else records(16)
-    with ar.Reader(source, work, batch_size=2, workers=0, read_concurrency=1) as reader:
+    with ar.Reader(source, work, batch_size=1, workers=0, read_concurrency=1) as reader:
         assert reader.stats().bottleneck == "unknown"
-        for _ in reader:
-            if slow == "consumer" and reader.stats().batches < 3:
-                settle(reader, lambda: reader.stats().stages["batch"].samples)
-                time.sleep(0.3)
+        batches = iter(reader)
+        for step in range(16):
+            clock.ask(batches)
+            if slow == "consumer" and step == 1:
+                wait_for(
+                    lambda: (
+                        clock.leap(1) or reader.stats().stages["transform"].blocked_seconds > 30
+                    ),
+                    seconds=600,
+                )
     stats = reader.stats()
     assert stats.bottleneck == slow and slow in stats.verdict
-    assert (stats.samples, stats.batches) == (16, 8)
+    assert (stats.samples, stats.batches) == (16, 16)
     assert [stage.samples for stage in stats.stages.values()] == [16, 16, 16]
     transform = stats.stages["transform"]
     if slow != "workers":

@@ -14,11 +14,11 @@ import asyncreader as ar
 from .support import (
     await_for,
     epoch_of,
+    give_turns,
     hang_in,
     indices_of,
     paint,
     records,
-    settle,
     signed_in,
     snapshot,
     wait_for,
@@ -60,8 +60,8 @@ async def test_an_endless_source_is_pulled_on_demand_and_closed(pool, kind, opti
         for _ in range(10):
             batch = await anext(batches)
             assert batch["image"][:, 0, 0, 0].tolist() == batch.indices.tolist()
-        pulled = await asyncio.to_thread(settle, reader, lambda: source.pulled)
-        assert pulled <= 40 + 2 * 4 + 4 * 4 + 8 + 4
+        await asyncio.to_thread(give_turns, pool, 100)
+        assert source.pulled <= 40 + 2 * 4 + 4 * 4 + 8 + 4
     assert source.closed
     here = threading.current_thread().name
     assert source.places == {here if kind == "awaited" else "asyncreader-source"}

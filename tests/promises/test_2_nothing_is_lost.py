@@ -45,7 +45,7 @@ def test_a_sample_that_hangs_fails_alone(case):
 
 
 def test_a_sample_that_kills_every_worker_fails_alone(case):
-    fail_alone(case, "kills", [9], "died")
+    fail_alone(case, "kills", [9], "SIGKILL" if case.pool.shares_memory else "was lost by Ray")
 
 
 def test_a_rejected_sample_is_counted(case):

@@ -14,7 +14,15 @@ import pytest
 import asyncreader as ar
 from asyncreader.core.chunk import Chunk
 from asyncreader.memory import Lease
-from tests.engine.support import await_for, hang_in, paint, records, resources, signed_in
+from tests.engine.support import (
+    await_for,
+    hang_in,
+    paint,
+    records,
+    resources,
+    shared_bytes,
+    signed_in,
+)
 from tests.service.support import NEVER, Gated, echo, lined_up, outcomes, start
 
 pytestmark = pytest.mark.anyio
@@ -255,7 +263,7 @@ async def test_a_storm_of_requests_leaves_nothing_behind(pool, caplog):
 
     def model(batch):
         nonlocal peak
-        peak = max(peak, arena.committed_bytes)
+        peak = max(peak, shared_bytes())
         return batch["image"][:, 0, 0, 0]
 
     async def client(batcher, numbers):

@@ -3,13 +3,12 @@
 Consumers that read on a stream that they did not name are in `tests/gpu/checks.py`.
 """
 
-import time
-
 import numpy as np
 import pytest
 
 import asyncreader as ar
 from asyncreader.memory import _arena
+from tests.engine.support import shared_bytes
 from tests.gpu.checks import TAIL, host
 from tests.gpu.inputs import arrays, read, reader
 
@@ -74,9 +73,13 @@ def test_unpinning_during_a_capture(gpu, double, monkeypatch):
 def test_a_pause_unpins_nothing(gpu, double, monkeypatch):
     monkeypatch.setattr(_arena, "_IDLE_SECONDS", 0)
     monkeypatch.setattr("asyncreader.engine._engine._TRIM_SECONDS", 0.001)
-    with reader(arrays(20), TAIL, device="cuda") as batches:
+    with reader(arrays(20), TAIL, device="cuda") as batches, reader(arrays(200), TAIL) as plain:
         assert sum(1 for _ in batches) == 4
-        time.sleep(0.1)  # A hundred turns of the trimming that a reader without a device does.
+        for _ in range(2):  # The pause is long enough for a reader without a device to trim twice.
+            held = list(plain)
+            size, most = sum(batch["image"].nbytes for batch in held), shared_bytes()
+            del held
+            until(lambda: shared_bytes() < most - size / 2)  # noqa: B023
         assert double.pinned and not double.calls["cuMemHostUnregister"]
 
 
