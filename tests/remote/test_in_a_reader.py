@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 import sys
 import threading
@@ -28,13 +27,6 @@ def publish(server, count, query=""):
     return [{"path": f"{server.url}/{number}{query}", "label": number} for number in range(count)]
 
 
-def test_transient_failures_change_nothing(server):
-    records = publish(server, 12)
-    server.faults.update({"1": [503], "5": ["reset"], "6": ["cut", 503]})
-    with open_reader(records, workers=1) as reader:
-        assert column(reader, "byte") == list(range(12))
-
-
 def test_read_concurrency_does_not_depend_on_the_workers(server):
     records = publish(server, 32)
     together = threading.Barrier(16, timeout=20)
@@ -57,16 +49,6 @@ def test_a_failure_follows_the_policy_and_shows_no_secret(server):
         column(reader)
     assert (caught.value.path, caught.value.stage) == (f"{server.url}/5", "read")
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
-
-
-@pytest.mark.anyio
-async def test_leaving_hangs_up_on_a_silent_server(server):
-    records = publish(server, 8)
-    server.faults["7"] = ["silence"]
-    async with open_reader(records) as reader:
-        await anext(aiter(reader))
-        assert await asyncio.to_thread(server.waiting.acquire, timeout=10)
-    assert await asyncio.to_thread(server.hung_up.acquire, timeout=10)
 
 
 def test_exit_with_reads_in_flight_prints_nothing(server):

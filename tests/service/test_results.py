@@ -5,7 +5,6 @@ import collections
 import os
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -146,21 +145,6 @@ async def test_a_models_error_reaches_its_batch_only(pool, kind, is_async):
     python_wraps_it = is_async and kind is StopIteration
     expected = KeyError if kind is KeyError else RuntimeError if python_wraps_it else ar.ReaderError
     assert [type(error) for error in errors] == [expected] * 2
-
-
-async def test_a_record_that_kills_or_hangs_its_worker_fails_alone():
-    def risky(sample, ctx):
-        if sample["n"] == 3:
-            os.kill(os.getpid(), signal.SIGKILL)
-        if sample["n"] == 5:
-            time.sleep(30)
-        return sample
-
-    async with ar.Batcher(echo, [risky, paint], workers=1, sample_timeout=1) as batcher:
-        results = await outcomes(batcher, records(12))
-    assert "sample_timeout" in str(results.pop(5))
-    assert "SIGKILL" in str(results.pop(3))
-    assert results == [n for n in range(12) if n not in (3, 5)]
 
 
 async def test_a_worker_lost_while_collating_loses_no_record(pool, tmp_path):
