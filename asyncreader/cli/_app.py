@@ -58,6 +58,7 @@ def run(
     upright: p.Upright = False,
     max_pixels: p.MaxPixels = None,
     background: p.Background = None,
+    white: p.White = None,
     dialect: p.Dialect = None,
 ) -> int:
     """Stream your data, and report the speed and the bottleneck.
@@ -100,6 +101,7 @@ def check(
     upright: p.Upright = False,
     max_pixels: p.MaxPixels = None,
     background: p.Background = None,
+    white: p.White = None,
     dialect: p.Dialect = None,
 ) -> int:
     """Decode everything, and list each bad sample with its cause.
@@ -141,6 +143,7 @@ def preview(
     upright: p.Upright = False,
     max_pixels: p.MaxPixels = None,
     background: p.Background = None,
+    white: p.White = None,
     dialect: p.Dialect = None,
 ) -> int:
     """Save a PNG of a batch as the model would see it, with labels.

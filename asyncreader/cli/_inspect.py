@@ -84,7 +84,8 @@ class Inspect(ops.Operator):
         only_alpha = self._decode.background is None and _is_blank(pixels)
         if only_alpha:
             contrast = 0 if pixels[0, 0].max() > 127 else 255
-            composite = ops.Decode(max_pixels=self._decode.max_pixels, background=contrast)
+            composite = copy.copy(self._decode)
+            composite.background = contrast, contrast, contrast
             only_alpha = not _is_blank(composite({"data": data}, ctx)["image"])
         return _Image(*probe(data), len(data), path, only_alpha)
 

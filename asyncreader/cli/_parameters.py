@@ -84,6 +84,7 @@ Background = Annotated[
     Backgrounds | None,
     _of_images("Under transparent pixels: white (the default), grey, black or none.", "COLOUR"),
 ]
+White = Annotated[float | None, _of_images("White, in images of more than 8 bits.", "VALUE")]
 MaxPixels = Annotated[
     int | None, _of_images("The largest image to decode; by default, 150 million.", "N", min=1)
 ]

@@ -29,7 +29,7 @@ _IMAGES = ("list", "folder")
 _APPLIES_TO = {
     **dict.fromkeys(("delimiter", "ignore_extra"), ("list",)),
     **dict.fromkeys(("mix", "views"), (*_IMAGES, SHARDS)),
-    **dict.fromkeys(("size", "max_pixels", "background"), (*_IMAGES, _COCO, SHARDS)),
+    **dict.fromkeys(("size", "max_pixels", "background", "white"), (*_IMAGES, _COCO, SHARDS)),
     **dict.fromkeys(("override", "dialect"), ("config",)),
     **dict.fromkeys(("masks", "upright"), (_COCO,)),
     "root": ("list", _COCO, SHARDS),
@@ -62,6 +62,7 @@ class Target:
     mix: str | None = None
     max_pixels: int | None = None
     background: str | None = None
+    white: float | None = None
     override: Sequence[str] | None = None
     dialect: str | None = None
     masks: bool = False
@@ -142,7 +143,8 @@ class Target:
         """Configs decode as their upstream does, which drops alpha."""
         limit: dict[str, Any] = {"max_pixels": self.max_pixels} if self.max_pixels else {}
         background = None if self.kind == "config" else _BACKGROUNDS[self.background or "white"]
-        return ops.Decode(strict=strict, background=background, **limit)
+        white: Any = "guess" if self.kind == "config" else self.white
+        return ops.Decode(strict=strict, background=background, white=white, **limit)
 
     def class_names(self, source: object) -> Sequence[str]:
         return getattr(source, "classes", None) or self._given_classes() or ()

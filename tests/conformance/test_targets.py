@@ -112,7 +112,7 @@ def test_the_same_parameters_give_torchvisions_targets(case):
     for seed in range(30):
         given = scene(seed)
         chain, transform = case(given["image"].shape[:2], seed)
-        joint = ops.Joint(chain, masks=("mask", "masks"), points="points", mask_fill=255)
+        joint = ops.Joint(chain, masks=("mask", "masks"), points="points", pairs=(), mask_fill=255)
         ours = run([joint], given, seed)
         theirs = {name: transform(value) for name, value in as_tensors(given).items()}
         boxes, kept = F.sanitize_bounding_boxes(theirs["boxes"])

@@ -11,7 +11,7 @@ from PIL import Image
 import asyncreader as ar
 from asyncreader import SampleError, ops
 
-from .images import jpeg, noise, saved
+from .images import jpeg, noise, png, saved
 
 
 def by_reader(record, chain, **options):
@@ -80,6 +80,13 @@ def test_a_drawing_that_would_vanish_fails_by_name(door, level):
     with pytest.raises(SampleError, match=r"logo\.png.*vanishes.*background=0"):
         door(drawing(level) | {"path": "logo.png"}, [ops.Decode()])
     assert door(drawing(level), [ops.Decode(background=0)])["image"].max() == level
+
+
+def test_twelve_bits_in_sixteen_are_not_delivered_as_black(door):
+    record = {"data": png(np.arange(4096).reshape(64, 64, 1), 0, 16)}
+    with pytest.raises(SampleError, match="nearly black"):
+        door(record, [ops.Decode()])
+    assert door(record, [ops.Decode(white=4095)])["image"].max() == 255
 
 
 def by_mixing_reader(door, mix, **fields):

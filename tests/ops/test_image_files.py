@@ -108,17 +108,36 @@ def test_the_brightest_pixel_is_not_taken_for_the_depth():
     [
         (png(RAMP[..., None], 0, 16), 255, "no value above 255"),
         (png(np.dstack([RAMP] * 3), 2, 16), 255, "no value above 255"),
-        (png(RAMP[..., None] * 16, 0, 16), 15, "nearly black, since 65,535"),
-        (png(np.dstack([RAMP * 16] * 3), 2, 16), 15, "nearly black, since 65,535"),
-        (grey_tiff([[0, 1, 7]], "<f4"), 7, "nearly black, since 255"),
+        (png(RAMP[..., None] * 16, 0, 16), 15, "nearly black, if 65,535"),
+        (png(np.dstack([RAMP * 16] * 3), 2, 16), 15, "nearly black, if 65,535"),
+        (grey_tiff([[0, 1, 7]], "<f4"), 7, "nearly black, if 255"),
         (grey_tiff([[-1, 1]], "<f4"), 255, "below 0"),
     ],
     ids=["8 in 16", "8 in 16, colour", "12 in 16", "12 in 16, colour", "mask", "negative"],
 )
-def test_a_doubtful_range_is_logged_once(data, brightest, warning, logged):
-    assert decode(data).max() == decode(data).max() == brightest
+def test_a_doubtful_range_is_refused_or_guessed_aloud(data, brightest, warning, logged):
+    with pytest.raises(SampleError, match=rf"{warning}.*Decode\(white="):
+        decode(data)
+    assert decode(data, white="guess").max() == decode(data, white="guess").max() == brightest
     [record] = logged.records
     assert warning in record.getMessage()
+
+
+@pytest.mark.parametrize(
+    ("data", "white"),
+    [
+        (png(RAMP[..., None], 0, 16), 255),
+        (png(RAMP[..., None] * 16, 0, 16), 4095),
+        (png(np.dstack([RAMP * 64] * 3), 2, 16), 16383),
+        (grey_tiff(np.where(RAMP, RAMP * 12, -1000), "<i2"), 3060),
+        (grey_tiff(RAMP / 85, "<f4"), 3),
+        (DEEP["10 bits, stated"], 7),
+        (png(RAMP[..., None], 0, 8), 4095),
+    ],
+    ids=["8 in 16", "12 in 16", "14 in 16", "negative", "floats", "stated", "8 bits"],
+)
+def test_the_user_says_which_value_is_white(data, white):
+    assert np.array_equal(decode(data, white=white)[..., 1], RAMP)
 
 
 @pytest.mark.parametrize(("top", "dtype"), [(3.7, "<f4"), (900, "<f4"), (1e5, "<i4")])

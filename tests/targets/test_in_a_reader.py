@@ -11,7 +11,7 @@ from tests.ops.images import jpeg, noise
 from .support import painted, plain, run
 
 END = [ops.Normalize(), ops.ToCHW()]
-TARGETS = {"masks": ("mask", "masks"), "points": "points", "mask_fill": -1}
+TARGETS = {"masks": ("mask", "masks"), "points": "points", "pairs": (), "mask_fill": -1}
 JITTER = [ops.ScaleJitter(48), ops.RandomCropOrPad(48), ops.RandomFlip()]
 VIEW = [ops.RandomResizedCrop(24), ops.ColorJitter(hue=0.2), ops.GaussianBlur(p=0.5), *END]
 CHAINS = {

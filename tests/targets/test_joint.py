@@ -13,7 +13,7 @@ from tests.ops.images import jpeg, noise, outcome
 
 from .support import BITS, extent, painted, plain, run
 
-EVERYTHING = {"masks": ("mask", "masks"), "points": "points", "mask_fill": -1}
+EVERYTHING = {"masks": ("mask", "masks"), "points": "points", "pairs": (), "mask_fill": -1}
 END = [ops.Normalize(), ops.ToCHW()]
 
 
@@ -182,6 +182,17 @@ def test_boxes_with_too_little_left_are_dropped(options, kept):
     assert kept == "ab" or got["joints"][2].tolist() == [[2, 3, 14], [5, 6, 17]]
 
 
+@pytest.mark.parametrize(("direction", "order"), [("horizontal", [0, 2, 1]), ("both", [0, 1, 2])])
+def test_left_and_right_points_change_places_in_a_mirror(direction, order):
+    points = np.array([[[5, 1, 1], [2, 3, 2], [8, 3, 3]]])
+    joint = ops.Joint([ops.RandomFlip(1, direction=direction)], points="pose", pairs=[(1, 2)])
+    [got] = run([joint], {"image": noise(6, 10), "pose": points})["pose"]
+    assert got[:, 2].tolist() == points[0, order, 2].tolist()
+    assert got[:, 0].tolist() == (10 - points[0, order, 0]).tolist()
+    with pytest.raises(SampleError, match="name the point 2, but 'pose' has 2"):
+        run([joint], {"image": noise(6, 10), "pose": points[:, :2]})
+
+
 def test_a_sample_without_objects():
     sample = {"image": noise(30, 40), "boxes": [], "labels": [], "masks": [], "points": []}
     joint = ops.Joint([ops.RandomIoUCrop(), ops.Resize(8)], masks="masks", points="points")
@@ -235,6 +246,9 @@ def test_letterbox():
         ("Joint([OneOf([RandomFlip(), AutoAugment()])])", "cannot tell where AutoAugment"),
         ("Joint([lambda sample, ctx: sample])", "cannot tell"),
         ("Joint(RandomFlip())", "a list"),
+        ("Joint([OneOf([RandomFlip()])], points='pose')", r"pairs=\(\) if there are none"),
+        ("Joint([], points='pose', pairs=(1, 2))", "a list of pairs"),
+        ("Joint([], points='pose', pairs=[(1, 2), (2, 3)])", "each point once"),
         ("Joint([], boxes=3)", "boxes"),
         ("Joint([], masks='image')", "a field each"),
         ("Joint([], min_visible=2)", "min_visible"),

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from ...base.arrays import Array
 from ...base.errors import ConfigError, SampleError
 
 Colour: TypeAlias = tuple[int, int, int]
+White: TypeAlias = float | Literal["guess"] | None
+"""What the user says of files that do not state their white."""
 Background: TypeAlias = int | Sequence[int] | None
 
 NEARLY_BLACK = 16
@@ -36,7 +38,12 @@ def background_colour(given: Any) -> Colour | None:
 
 
 def to_rgb(
-    samples: Array, background: Colour | None, white: int | None = None, *, may_fade: bool = False
+    samples: Array,
+    background: Colour | None,
+    white: int | None = None,
+    *,
+    told: White = None,
+    may_fade: bool = False,
 ) -> Array:
     """`samples` are grey or RGB, perhaps with alpha last. `white` is what the file says it is.
 
@@ -46,7 +53,7 @@ def to_rgb(
     has_alpha = samples.shape[2] in (2, 4)
     colours = samples[..., :-1] if has_alpha else samples
     if colours.dtype != np.uint8 or white is not None:
-        colours = _eight_bits(colours, white)
+        colours = _eight_bits(colours, white, told)
     rgb = np.repeat(colours, 3 // colours.shape[2], axis=2)
     if background is None or not has_alpha:
         return rgb
@@ -78,26 +85,34 @@ def check_nothing_vanished(background: Colour, *layers: Array) -> None:
         )
 
 
-def _eight_bits(values: Array, white: int | None) -> Array:
+def _eight_bits(values: Array, stated: int | None, told: White) -> Array:
     floats = values.dtype.kind == "f"
     known = values[np.isfinite(values)] if floats else values
     low, high = float(known.min(initial=0)), float(known.max(initial=0))
-    stated = white is not None
-    white = white or _white(known, low, high)
+    given = None if told == "guess" else told
+    white = stated or given or _white(known, low, high)
     scaled: Array
     if floats:
         scaled = np.rint(np.clip(np.nan_to_num(values), 0, white) * (255 / white))
-    elif white > 255 and white & (white + 1) == 0:
-        scaled = np.maximum(values, 0) >> (white.bit_length() - 8)
+    elif white > 255 and white == (1 << (bits := int(white).bit_length())) - 1:
+        scaled = np.maximum(values, 0) >> (bits - 8)
     else:
         scaled = np.rint(values * np.float32(255 / white))
     result = np.asarray(np.clip(scaled, 0, 255), np.uint8)
-    if low < -white / 10:
-        _warn(values.dtype.name, "has values below 0, which became black")
-    elif not stated and high > 0 and result.max() < NEARLY_BLACK:
-        _warn(values.dtype.name, f"is nearly black, since {white:,} was taken for white")
-    elif not stated and high > 0 and white == 255 and values.dtype.itemsize == 2:
-        _warn(values.dtype.name, "has no value above 255, so 255 was taken for white")
+    doubt, guessed = None, not (stated or given) and high > 0
+    if low < -white / 10 and not given:
+        doubt = "has values below 0, which would be black"
+    elif guessed and result.max() < NEARLY_BLACK:
+        doubt = f"is nearly black, if {white:,} is taken for white"
+    elif guessed and white == 255 and values.dtype.itemsize == 2:
+        doubt = "has no value above 255, so either 255 is white or it is nearly black"
+    if doubt and told != "guess":
+        raise SampleError(
+            f"the image of {values.dtype.name} {doubt}. Its values run from {low:g} to {high:g}. "
+            "Say which is white, as in Decode(white=4095) for 12 bits"
+        )
+    if doubt:
+        _warn(values.dtype.name, doubt)
     return result
 
 
@@ -115,7 +130,7 @@ def _white(values: Array, low: float, high: float) -> int:
             return 255 if high <= 255 else 65535 if high <= 65535 else full
     raise SampleError(
         f"the image's {values.dtype.name} values run from {low:g} to {high:g}, and the file does "
-        "not say which is white. Scale it to 8 or 16 bits."
+        "not say which is white. Say so with Decode(white=), or scale it to 8 or 16 bits."
     )
 
 

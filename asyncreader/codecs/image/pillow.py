@@ -22,7 +22,7 @@ from PIL import Image
 from ...base.arrays import Array
 from ...base.errors import SampleError
 from . import limits, png
-from .depth import NEARLY_BLACK, Colour, check_nothing_vanished, is_only, to_rgb
+from .depth import NEARLY_BLACK, Colour, White, check_nothing_vanished, is_only, to_rgb
 from .formats import corrupt, format_of, pillow_plugin, unsupported
 from .headers import exif_orientation, truncated, xmp_orientation
 from .jpeg2000_limits import check_jpeg2000
@@ -126,7 +126,9 @@ class PillowFile:
             return xmp_orientation(xmp) or 1
         return 1
 
-    def pixels(self, strict: bool = False, background: Colour | None = None) -> Array:
+    def pixels(
+        self, strict: bool = False, background: Colour | None = None, told: White = None
+    ) -> Array:
         """uint8 RGB as stored. Without a background, alpha is dropped."""
         with self._guard():
             if self.format == "PNG":
@@ -134,7 +136,7 @@ class PillowFile:
             else:
                 self._check_strips()
                 self._picture.load()
-            image = self._rgb(background)
+            image = self._rgb(background, told)
             if self.format == "TIFF" and self.orientation != 1:
                 image = as_stored(image, self.orientation)
             if image.shape[:2] != (self.height, self.width):
@@ -169,11 +171,11 @@ class PillowFile:
         if boxes and not 1 <= area / (self.height * self.width) <= 16:
             raise ValueError("its strips do not add up to the image")
 
-    def _rgb(self, background: Colour | None) -> Array:
+    def _rgb(self, background: Colour | None, told: White) -> Array:
         picture = self._picture
         key = picture.info.get("transparency") if background else None
         if picture.mode.startswith(("I", "F")):
-            return self._deep_grey(key, background)
+            return self._deep_grey(key, background, told)
         bits = self._bits()
         if key is None:
             picture.info.pop("transparency", None)
@@ -189,10 +191,10 @@ class PillowFile:
         # OpenCV has it, but misreads separate planes.
         planar = self.format == "TIFF" and self._picture.tag_v2.get(_PLANES) == 2
         deep = bits == 16 and picture.mode != "CMYK" and not planar
-        if deep and (key or image.max() < NEARLY_BLACK):
+        if deep and (key or told not in (None, "guess") or image.max() < NEARLY_BLACK):
             samples = opencv_samples(self._bare)
             if samples is not None and samples.dtype == np.uint16:
-                return to_rgb(samples, None if layer is None else background)
+                return to_rgb(samples, None if layer is None else background, told=told)
         if background and layer is not None and is_only(image, background):
             check_nothing_vanished(background, np.asarray(layer))
         return image
@@ -202,7 +204,7 @@ class PillowFile:
             return int(self._picture.tag_v2.get(_BITS, (1,))[0])
         return self._bare[24] if self.format == "PNG" else 8
 
-    def _deep_grey(self, key: int | None, background: Colour | None) -> Array:
+    def _deep_grey(self, key: int | None, background: Colour | None, told: White) -> Array:
         grey, white = np.asarray(self._picture), None
         tags = getattr(self._picture, "tag_v2", {})
         if self.format in ("PNG", "PPM"):
@@ -220,7 +222,7 @@ class PillowFile:
             if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO and grey.dtype.kind == "u":
                 white = white or int(np.iinfo(grey.dtype).max)
                 grey = white - grey
-        image = to_rgb(grey, None, white)
+        image = to_rgb(grey, None, white, told=told)
         if background and key is not None:
             image[grey == key] = background
             if is_only(image, background):

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import TiffImagePlugin
 
 from ...base.arrays import Array
-from .depth import Colour, to_rgb
+from .depth import Colour, White, to_rgb
 from .formats import corrupt, unsupported
 from .headers import truncated
 from .limits import MeteredFile, check_tiff_tiles
@@ -57,14 +57,16 @@ class OpenCvFile:
             raise unsupported(f"this {kind} file's header")
         self.height, self.width = int(size["height"]), int(size["width"])
 
-    def pixels(self, strict: bool = False, background: Colour | None = None) -> Array:
+    def pixels(
+        self, strict: bool = False, background: Colour | None = None, told: White = None
+    ) -> Array:
         samples = opencv_samples(self._data)
         if samples is None or samples.shape[:2] != (self.height, self.width):
             raise corrupt(self.format, "it does not hold the pixels that its header promises")
         white = 1 if self.format == "HDR" else None  # Its highlights lie far above white.
         if self.format == "PAM" and (stated := re.search(rb"\nMAXVAL\s+(\d{1,5})", self._data)):
             white = int(stated[1])
-        return to_rgb(samples, background, white)
+        return to_rgb(samples, background, white, told=told)
 
 
 class RareTiff:
@@ -90,13 +92,15 @@ class RareTiff:
             if any(start + length > len(data) for start, length in strips):
                 raise truncated("TIFF")
 
-    def pixels(self, strict: bool = False, background: Colour | None = None) -> Array:
+    def pixels(
+        self, strict: bool = False, background: Colour | None = None, told: White = None
+    ) -> Array:
         samples = opencv_samples(self._data) if self._plain else None
         if samples is not None:
             samples = as_stored(samples, self.orientation)
         if samples is None or samples.shape[:2] != (self.height, self.width):
             raise unsupported(f"this kind of TIFF, with {self._layout},")
-        return to_rgb(samples, background if self._has_alpha else None)
+        return to_rgb(samples, background if self._has_alpha else None, told=told)
 
 
 def as_stored(upright: Array, orientation: int) -> Array:
@@ -123,7 +127,9 @@ class BitFieldBmp:
         if self._bits not in (16, 32) or self.width < 1 or not height:
             raise unsupported(f"a BMP of {height} × {self.width} × {self._bits} bits in fields")
 
-    def pixels(self, strict: bool = False, background: Colour | None = None) -> Array:
+    def pixels(
+        self, strict: bool = False, background: Colour | None = None, told: White = None
+    ) -> Array:
         size = self._bits // 8
         stride = (self.width * size + 3) // 4 * 4
         if self._start + stride * self.height > len(self._data):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...base.errors import SampleError
-from ...codecs.image.depth import Background, background_colour
+from ...codecs.image.depth import Background, White, background_colour
 from ...codecs.video.video import Video, within
 from ...data.context import Context, Sample
 from ..base import arguments as check
@@ -41,9 +41,10 @@ class FrameFolder:
         pattern: str = "img_{:05}.jpg",
         upright: bool = True,
         background: Background = 255,
+        white: White = None,
     ) -> None:
         self._path, self._ctx, self._pattern = os.fspath(path), ctx, pattern
-        self._decode = Decode(upright=upright, background=background)
+        self._decode = Decode(upright=upright, background=background, white=white)
         self._names = _list_images(self._path) if count is None else []
         self._count = len(self._names) if count is None else count
         if self._count < 1:
@@ -107,12 +108,14 @@ class DecodeClip(BuiltIn):
         random: bool = False,
         upright: bool = True,
         background: Background = 255,
+        white: White = None,
     ) -> None:
         self.frames = check.whole("frames", frames)
         self.stride = None if stride is None else check.whole("stride", stride)
         self.random = bool(random)
         self.upright = upright
         self.background = background_colour(background)
+        self.white = Decode(white=white).white
         self.deterministic = not random
 
     def choose(self, count: int, ctx: Context) -> Sequence[int]:
@@ -133,7 +136,11 @@ class DecodeClip(BuiltIn):
             raise SampleError(f'{self!r} needs "path" or "data", but got {list(sample)}.')
         if data is None and os.path.isdir(sample["path"]):
             folder = FrameFolder(
-                sample["path"], ctx, upright=self.upright, background=self.background
+                sample["path"],
+                ctx,
+                upright=self.upright,
+                background=self.background,
+                white=self.white,
             )
             frames = folder.read(self.choose(len(folder), ctx))
         else:

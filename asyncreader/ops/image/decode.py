@@ -9,7 +9,7 @@ from ... import native
 from ...base.arrays import Array
 from ...base.errors import SampleError
 from ...codecs.image import jpeg
-from ...codecs.image.depth import Background, background_colour
+from ...codecs.image.depth import Background, White, background_colour
 from ...codecs.image.headers import JPEG_START, JpegHeader, read_jpeg_header
 from ...codecs.image.limits import MAX_PIXELS, check_pixels
 from ...codecs.image.pillow import ImageFile, open_image
@@ -65,7 +65,8 @@ class Decode(BuiltIn):
 
     `order` is "rgb" or "bgr". `upright=False` ignores the file's orientation. `strict=True` refuses
     damage that viewers pass over. `background` is the grey level or (red, green, blue) that shows
-    through transparent pixels. With None, alpha is dropped and the stored colours show.
+    through transparent pixels. With None, alpha is dropped and the stored colours show. `white` is
+    the value that becomes 255, in files of more than 8 bits that do not state it.
     """
 
     deterministic = True
@@ -78,12 +79,14 @@ class Decode(BuiltIn):
         max_pixels: int = MAX_PIXELS,
         strict: bool = False,
         background: Background = 255,
+        white: White = None,
     ) -> None:
         self.order = check.one_of("order", order, ("rgb", "bgr"))
         self.upright = upright
         self.max_pixels = check.whole("max_pixels", max_pixels)
         self.strict = strict
         self.background = background_colour(background)
+        self.white = white if white in (None, "guess") else check.positive("white", white)
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         sample["image"], _ = self._read(sample, ctx, _WHOLE, PACKED_BYTES, None)
@@ -155,6 +158,7 @@ class Encoded:
         "_background",
         "_bgr",
         "_strict",
+        "_white",
         "data",
         "header",
         "height",
@@ -182,6 +186,7 @@ class Encoded:
         self._bgr = options.order == "bgr"
         self._strict = options.strict
         self._background = options.background
+        self._white = options.white
 
     @property
     def size(self) -> tuple[int, int]:
@@ -192,7 +197,9 @@ class Encoded:
         if isinstance(header, JpegHeader):
             image = jpeg.decode_whole(self.data, header, self._bgr, self._strict)
         else:
-            image = jpeg.in_order(header.pixels(self._strict, self._background), self._bgr)
+            image = jpeg.in_order(
+                header.pixels(self._strict, self._background, self._white), self._bgr
+            )
         return turn(image, TURNS[self.orientation])
 
     def part(self, box: Box) -> Array:

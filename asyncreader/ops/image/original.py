@@ -31,8 +31,7 @@ class Original:
     @property
     def mirrored(self) -> bool:
         """Whether left hands have become right hands."""
-        down, across, transposed = self._way_there
-        return ((down.scale < 0) != (across.scale < 0)) != transposed
+        return self._way_there.mirrored
 
     def boxes(self, boxes: ArrayLike) -> Array:
         """(..., 4) of left, top, right and bottom, clipped to the part that was seen."""

@@ -85,6 +85,10 @@ class Placement(NamedTuple):
         height, width = self.down.source, self.across.source
         return (width, height) if self.transposed else (height, width)
 
+    @property
+    def mirrored(self) -> bool:
+        return ((self.down.scale < 0) != (self.across.scale < 0)) != self.transposed
+
     def then(self, other: Placement) -> Placement:
         down, across = (self.across, self.down) if other.transposed else (self.down, self.across)
         transposed = self.transposed != other.transposed

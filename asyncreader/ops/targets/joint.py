@@ -17,7 +17,7 @@ from ..base.left_behind import refusal
 from ..base.operator import is_deterministic, uses_globals
 from ..image.decode import Decode
 from ..image.fused import Fused, runs_of, stock
-from ..image.geometry import Pad, Padded
+from ..image.geometry import Pad, Padded, RandomFlip
 from ..image.geometry_run import moves_of
 from ..image.placement import Placement
 from .detection import RandomRotate90
@@ -33,8 +33,8 @@ class Joint(BuiltIn):
     `min_size` pixels or less than `min_visible` of its area left is dropped, with its row of each
     `per_box` field. `masks` names one field or several, each a map of the whole image or a mask for
     each box. A map that may be padded needs `mask_fill`, since any value could be a class. `points`
-    are (n, 2) or (boxes, n, 2), and gain a third column that is 0 once they are out of view. The
-    field "original" maps back.
+    are (n, 2) or (boxes, n, 2), and gain a third column that is 0 once they are out of view. In a
+    mirrored image, the `pairs` among them change places. The field "original" maps back.
     """
 
     deterministic = True
@@ -46,6 +46,7 @@ class Joint(BuiltIn):
         boxes: str | None = "boxes",
         masks: str | Sequence[str] | None = ("mask", "masks"),
         points: str | None = None,
+        pairs: Sequence[Sequence[int]] | None = None,
         per_box: str | Sequence[str] | None = ("labels",),
         min_size: float = 1,
         min_visible: float = 0,
@@ -60,6 +61,7 @@ class Joint(BuiltIn):
             boxes,
             _names("masks", masks),
             points,
+            _pairs(pairs),
             _names("per_box", per_box),
             check.number("min_size", min_size, 0),
             check.number("min_visible", min_visible, 0, 1),
@@ -68,6 +70,11 @@ class Joint(BuiltIn):
         named = ["image", "original", *filter(None, (boxes, points)), *self._fields.masks]
         if len(set(named)) < len(named):
             raise ConfigError(f"Joint's image and targets need a field each, not {named}.")
+        if points is not None and pairs is None and any(map(_mirrors, unwrapped(operators))):
+            raise ConfigError(
+                "A flip turns a left hand into a right hand. Give Joint the points that then "
+                "change places, as in pairs=[(1, 2), (3, 4)], or pairs=() if there are none."
+            )
         self._set_operators(operators)
 
     def _set_operators(self, operators: Sequence[Transform]) -> None:
@@ -103,6 +110,21 @@ def _names(argument: str, value: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise check.refuse(argument, "a field's name, several, or None", value)
     return names
+
+
+def _pairs(value: Any) -> tuple[tuple[int, int], ...]:
+    if value is None:
+        return ()
+    if not check.is_series(value) or not all(map(check.is_series, value)):
+        raise check.refuse("pairs", "a list of pairs of the points' numbers", value)
+    pairs = tuple(check.pair("pairs", pair, 0) for pair in value)
+    if len({number for pair in pairs for number in pair}) < 2 * len(pairs):
+        raise check.refuse("pairs", "pairs that name each point once", value)
+    return pairs
+
+
+def _mirrors(op: object) -> bool:
+    return isinstance(op, RandomFlip) and op.p > 0 and op.direction != "both"
 
 
 def _steps(operators: Sequence[Any]) -> list[Any]:

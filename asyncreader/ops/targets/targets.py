@@ -52,6 +52,7 @@ class Fields(NamedTuple):
     boxes: str | None
     masks: tuple[str, ...]
     points: str | None
+    pairs: tuple[tuple[int, int], ...]
     per_box: tuple[str, ...]
     min_size: float
     min_visible: float
@@ -141,6 +142,7 @@ class Follower:
                 sample[name] = _moved_map(values, axis, placement, fill)
         if fields.points is not None and fields.points in sample:
             points = _moved_points(fields.points, sample[fields.points], placement)
+            points = _swapped(fields.points, points, fields.pairs, placement.mirrored)
             if points.ndim == 3 or fields.points in per_box:
                 points = self._kept_rows(fields.points, points)
             sample[fields.points] = points.view(Rows)
@@ -248,6 +250,17 @@ def _boxes(name: Any, value: Any) -> Array:
             "and bottom. Are the last two a width and a height?"
         )
     return boxes
+
+
+def _swapped(name: str, points: Array, pairs: tuple[tuple[int, int], ...], mirrored: bool) -> Array:
+    if not pairs or not points.size:
+        return points
+    order = np.arange(points.shape[-2])
+    if (last := max(map(max, pairs))) >= len(order):
+        raise SampleError(f"Joint's pairs name the point {last}, but {name!r} has {len(order)}.")
+    for left, right in pairs if mirrored else ():
+        order[left], order[right] = right, left
+    return points[..., order, :]
 
 
 def _moved_points(name: str, value: Any, placement: Placement) -> Array:

@@ -144,7 +144,7 @@ def _transforms(dataset: Section) -> list[Any]:
             "MultiScaleDataset needs a RandCropImage, ResizeImage or CropImage with a size.",
             "transform_ops",
         )
-    return [*(transforms or [ops.Decode(background=None)]), ops.ToCHW()]
+    return [*(transforms or [ops.Decode(background=None, white="guess")]), ops.ToCHW()]
 
 
 def _source(dataset: Section, multi_label: bool) -> Any:

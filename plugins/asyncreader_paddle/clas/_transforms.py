@@ -106,7 +106,9 @@ class TransformBuilder:
         if not to_np and not self._legacy:
             to_rgb, channel_first = pillow, False
         self.layout = "hwc"
-        decode = ops.Decode(order="rgb" if to_rgb else "bgr", upright=not pillow, background=None)
+        decode = ops.Decode(
+            order="rgb" if to_rgb else "bgr", upright=not pillow, background=None, white="guess"
+        )
         return [decode, self._to_chw()] if channel_first else decode
 
     def _resize(

@@ -25,6 +25,7 @@ class DecodeImage(DeterministicOp):
             order="rgb" if mode == "RGB" else "bgr",
             upright=not given.boolean("ignore_orientation", False),
             background=None,
+            white="guess",
         )
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:

@@ -37,6 +37,7 @@ class FrameDecoder:
             pattern=pattern,
             upright=False,
             background=None,
+            white="guess",
         )
         return Clip(folder.read(sampler.choose(len(folder), ctx)))
 
