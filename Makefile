@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Many tests wait for a time-out or a worker, so two cores are best filled by three processes.
+JOBS ?= 3
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint native
@@ -11,7 +13,8 @@ demo: $(VENV)/with-core
 # Compiled first: where Python writes no bytecode, each worker would compile the package again.
 test: $(VENV)/with-test native
 	$(BIN)/python -m compileall -q asyncreader plugins
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --ignore tests/conformance --ignore tests/gpu
+	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --durations 10 \
+		--ignore tests/conformance --ignore tests/gpu
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -56,6 +56,9 @@ class NativeKernel(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
         editable = version == "editable"
+        is_built = (_BUILD["FOLDER"] / _BUILD["library_name"]()).exists()
+        if editable and is_built and not {"CC", "CFLAGS"} & os.environ.keys():
+            return  # All of a checkout's environments use the same file.
         try:
             library = _BUILD["build"](_BUILD["FOLDER"] if editable else Path(self._scratch.name))
         except (OSError, subprocess.CalledProcessError) as error:
