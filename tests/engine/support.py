@@ -141,7 +141,7 @@ def nothing_left():
     yield
     with contextlib.suppress(AssertionError):
         wait_for(lambda: census() <= before, seconds=1)
-    assert census() - before == set()
+    assert not (left := census() - before), left
 
 
 def shared_bytes():

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import itertools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from .samples import Step
 from .sources import SOURCES
 
 ALL_DOORS = doors.DOORS | FRAMEWORK_DOORS
-KNOWN_FAILURE_SECONDS = 3  # Some of them are hangs.
+KNOWN_HANG_SECONDS = 3
 
 
 class Case:
@@ -51,7 +52,7 @@ def cases_of(test, door_names, pool):
             continue
         known = rows(tables.KNOWN_FAILURES, check, door, source, pool)
         marks = [pytest.mark.xfail(reason=row.why, strict=True) for row in known]
-        seconds = KNOWN_FAILURE_SECONDS if known else 2 * PATIENCE
+        seconds = KNOWN_HANG_SECONDS if known and re.search("stuck|hangs", check) else 2 * PATIENCE
         marks.append(pytest.mark.timeout(seconds, func_only=True))
         cases.append(pytest.param((door, source), id=f"{door}-{source}", marks=marks))
     return cases

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import resource
+import select
 import threading
 import traceback
 
+from tests.engine.support import PATIENCE
 from tests.remote.server import Server
 
 
@@ -22,13 +24,16 @@ class Disk:
 
     @contextlib.contextmanager
     def stuck(self, name):
-        """A pipe that stops half-way stands for a mount that has stopped answering."""
+        """A pipe that stops half-way stands for a mount that has stopped answering.
+
+        Gives a function that tells whether a read has got that far.
+        """
         content = (path := self._folder / name).read_bytes()
         path.unlink()
         os.mkfifo(path)
         with open(path, "r+b", buffering=0) as pipe:
             pipe.write(content[: len(content) // 2])
-            yield
+            yield lambda: not select.select([pipe], [], [], 0)[0]
 
     @contextlib.contextmanager
     def failing_briefly(self, name):
@@ -62,7 +67,8 @@ class Http:
     @contextlib.contextmanager
     def stuck(self, name):
         self.server.faults[name] = ["stall"] * 100
-        yield
+        yield lambda: self.server.waiting.acquire(blocking=False)
+        assert self.server.hung_up.acquire(timeout=PATIENCE), "the client still waits"
 
     @contextlib.contextmanager
     def failing_briefly(self, name):

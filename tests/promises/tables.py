@@ -70,22 +70,25 @@ NOT_APPLICABLE = [
         sources="files",
     ),
     Row(
-        "a thread that is stuck in the kernel can only be abandoned",
+        "Parquet is read from its end, and a pipe has none",
         "leaving_during_a_stuck_read_*",
-        sources="tar parquet jsonl",
+        sources="parquet",
     ),
     Row("these start workers of their own", f"leaving_ends_* {OWN_PROCESS}", pools="ray"),
 ]
 
 # The promise holds, but the case would run no code that another does not. Each worker that a
 # check starts costs more than all its passes.
+SAME_BYTES = "a worker gets the same bytes from a server as from a disk"
+CONVERTERS = "from_reader paddle_tensors"
+ONLY_CONVERT = "these convert a reader's batches in the host, and do nothing else"
 REPEATS = [
     Row("the torch loader cannot tell where a data set keeps its bytes", "*", "torch", "memory"),
     Row("the host reads, whatever the pool", READS, pools="ray"),
-    Row("a worker gets the same bytes from a server as from a disk", sources=REMOTE, pools="ray"),
-    Row("as above", REPLACE_WORKERS, sources=REMOTE),
+    Row(SAME_BYTES, sources=REMOTE, pools="ray"),
+    Row(SAME_BYTES, REPLACE_WORKERS, sources=REMOTE),
     Row(
-        "finding a killer takes four workers, and depends only on whether the source is a stream",
+        "finding a killer takes four workers, so files stand for lists and tar for streams",
         "a_sample_that_kills_*",
         sources="memory parquet jsonl *stream",
     ),
@@ -102,25 +105,17 @@ REPEATS = [
     Row(
         "urls, tar_url, parquet and async_stream between them load every library and thread",
         "a_whole_program_*",
-        "reader batcher clas* ocr video from_reader paddle_tensors",
+        f"reader batcher from_reader {PADDLE}",
         "files memory tar parquet_url jsonl* stream",
     ),
+    Row(ONLY_CONVERT, doors=CONVERTERS, sources="memory tar_url parquet* jsonl* stream"),
+    Row(ONLY_CONVERT, "a_sample_that_* a_killed_* leaving_ends_as_much_*", CONVERTERS),
+    Row(ONLY_CONVERT, doors=CONVERTERS, pools="ray"),
+    Row("Ray replaces an actor alike for every door", REPLACE_WORKERS, PADDLE, pools="ray"),
     Row(
-        "these only convert a reader's batches, so one list and one stream do",
-        doors="from_reader paddle_tensors",
-        sources="memory tar_url parquet* jsonl* stream",
-    ),
-    Row(
-        "as above",
-        "a_sample_that_* a_killed_* leaving_ends_as_much_*",
-        "from_reader paddle_tensors",
-    ),
-    Row("as above", doors="from_reader paddle_tensors", pools="ray"),
-    Row(
-        "an actor is slow to start, and runs the same code for every door",
+        "Ray replaces an actor alike for every source",
         REPLACE_WORKERS,
-        "clas* ocr video",
+        sources="memory jsonl *stream",
         pools="ray",
     ),
-    Row("as above, for every source", REPLACE_WORKERS, sources="memory jsonl *stream", pools="ray"),
 ]

@@ -7,7 +7,7 @@ import anyio
 import psutil
 import pytest
 
-from tests.engine.support import PATIENCE, await_for, is_gone, nothing_left, signed_in, wait_for
+from tests.engine.support import await_for, is_gone, nothing_left, signed_in, wait_for
 
 from . import host
 from .samples import EVERY, numbers_of
@@ -119,11 +119,11 @@ def test_leaving_ends_as_much_in_every_way(case, way, capfd, caplog):
     leave_a_stuck_worker(case, way, capfd, caplog)
 
 
-def test_leaving_during_a_stuck_read_hangs_up(case):
-    door, store = case.door(workers=0), case.source.store
-    with store.stuck(case.source.file_of(9)), nothing_left():
-        leave(by_cancel, door, lambda: store.server.waiting.acquire(blocking=False))
-        assert store.server.hung_up.acquire(timeout=PATIENCE)
+def test_leaving_during_a_stuck_read_does_not_wait_for_it(case):
+    """A download is hung up on. A thread that is stuck in the kernel ends when its read does."""
+    door = case.door(workers=0)
+    with nothing_left(), case.source.store.stuck(case.source.file_of(9)) as is_stuck:
+        leave(by_cancel, door, is_stuck)
 
 
 def test_workers_end_with_a_killed_host(case):
