@@ -85,7 +85,7 @@ def test_preview_draws_boxes_and_masks(cli, tmp_path, monkeypatch):
 def test_preview_draws_a_joints_own_fields(cli, monkeypatch):
     cards = watch_cards(monkeypatch)
     record = {"image": np.zeros((40, 40, 3), np.uint8), "tips": [[10, 20]], "mask": np.eye(40)}
-    joint = ops.Joint([ops.RandomFlip(1)], points="tips")
+    joint = ops.Joint([ops.RandomFlip(1)], points="tips", pairs=())
     assert cli("preview", use_reader(monkeypatch, [record], [joint])).status == 0
     [[image, mask]] = cards[0].strips
     assert (extent(image.pixels.any(2)), mask.title) == ([28, 18, 33, 23], "mask")

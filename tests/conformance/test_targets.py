@@ -132,7 +132,7 @@ def test_the_same_parameters_give_torchvisions_targets(case):
 def test_turns_are_torchvisions():
     for seed in range(12):
         given = scene(seed)
-        ours = run([ops.Joint([ops.RandomRotate90(1)], masks="masks", min_size=0)], given, seed)
+        ours = run([ops.Joint([ops.RandomRotate90(1)], min_size=0)], given, seed)
         theirs = as_tensors(given)
         quarters = 1 + int(3 * Context(seed).rng.random(2)[1])
         assert (ours["masks"] == torch.rot90(theirs["masks"], quarters, (1, 2)).numpy()).all()

@@ -49,5 +49,7 @@ def refusal(op: object, names: list[str]) -> str:
 def refuse_targets(
     op: object, sample: Mapping[str, Any], size: Callable[[], tuple[int, int]]
 ) -> None:
+    if _PLAIN.issuperset(map(type, sample.values())):  # A file and its label, and so most samples.
+        return
     if names := targets_in(sample, size):
         raise SampleError(refusal(op, names))

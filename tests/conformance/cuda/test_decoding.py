@@ -1,8 +1,9 @@
 """What `decode=True` costs the host, as only the double can show it."""
 
 import numpy as np
+import pytest
 
-from asyncreader import feed, native, ops
+from asyncreader import SampleError, feed, native, ops
 from asyncreader.feed.cuda import _decode
 from tests.gpu.checks import GEOMETRY, TAIL, compare_decoded
 from tests.gpu.inputs import encode, jpegs, on_disk, picture, reader
@@ -59,3 +60,15 @@ def test_image_too_large_for_the_device_is_left_to_a_worker():
     kernel = native.Kernel(native.library(), avx2=False)
     kernel._orders[geometry.filter] = lambda *sizes: True  # Down first: 120 million pixels.
     assert kernel.pack(data, (False,) * 3, False, geometry, b"", memoryview(b"")) == "too large"
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit", "message"),
+    [({"boxes": np.ones((1, 4))}, 10**6, "but not 'boxes'"), ({}, 1000, "limit is 1,000")],
+)
+def test_the_device_refuses_what_the_workers_refuse(gpu, fields, limit, message):
+    source = [{"data": encode(picture(0, 24, 32)), **fields}]
+    chain = [ops.Decode(max_pixels=limit), ops.Resize(40)]
+    opened = reader(source, chain, device=feed.Cuda(decode=True))
+    with opened, pytest.raises(SampleError, match=message):
+        list(opened)
