@@ -23,7 +23,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from asyncreader import sources
+from asyncreader import native, sources
 
 from .gpu_loaders import DALI, GPU_DECODING, LOADERS, SIZE, SYNTHETIC, TORCH, synthetic
 
@@ -131,6 +131,12 @@ def report(results, baselines, target):
     return not missed and all(name in rates or results[name] == NOT_INSTALLED for name in results)
 
 
+def has_kernel():
+    """The checkout hides an installed asyncreader, and `pip install .` builds no kernel in it."""
+    subprocess.run([sys.executable, native.FOLDER / "_build.py"], stdout=subprocess.DEVNULL)
+    return native.library() is not None
+
+
 def tests_pass():
     if importlib.util.find_spec("pytest") is None:
         print("The GPU tests were not run: pytest is not installed.")
@@ -174,6 +180,11 @@ def main(arguments=None):
     options = parse(arguments)
     if importlib.util.find_spec("torch") is None:
         sys.exit("Nothing was run: the tests and the benchmark need torch.")
+    if not has_kernel():
+        sys.exit(
+            "Nothing was run: without the native kernel the CPU would do all the decoding. "
+            'Leave ASYNCREADER_NATIVE unset, and build it with: pip install -e ".[cuda]"'
+        )
     import torch
 
     if options.device == "cpu":

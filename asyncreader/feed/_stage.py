@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._options import Options
 from ..data.context import Context, Mix, Sample, Transform
 from ..memory import Lease
 
@@ -76,9 +75,3 @@ def _select(fields: _Fields, rows: Any, count: int) -> _Fields:
         return value
 
     return {name: select(value) for name, value in fields.items()}
-
-
-def open_device(options: Options) -> DeviceStage:
-    from .cuda import open_stage  # Importing asyncreader loads no CUDA.
-
-    return open_stage(options.device, options.transforms, options.collate, options.mix)

@@ -28,6 +28,8 @@ _IDLE_SECONDS = 5.0
 _HEADROOM_BYTES = 64 << 20
 _PAGE_BYTES = 2 << 20
 _SLACK = 1.25  # The arena may be this much larger than the most that was in use at once.
+# Pinning is slow and may wait for a whole GPU, so pinned pages are kept and lent more freely.
+_PINNED_SLACK, _PINNED_ROOM = 3, 8
 
 
 class OutOfMemory(ReaderError):
@@ -115,12 +117,12 @@ class Arena:
             return sum(extent.bytes.size for extent in self._committed)
 
     def reuse(self, nbytes: int, exactly: bool = False) -> Lease | None:
-        """Memory that is ready at once, if there is any. It may be half as large again."""
+        """Memory that is ready at once, if there is any. It may be somewhat larger."""
         with self._lock:
             self._collect()
             size = size_class(nbytes)
             if not (exactly or self._warm.get(size)):
-                roomy = (s for s, warm in self._warm.items() if warm and size < s <= 1.5 * size)
+                roomy = (s for s, warm in self._warm.items() if warm and _serves(warm[-1], size))
                 size = min(roomy, default=size)
             warm = self._warm.get(size)
             return Lease(self, warm.pop()) if warm else None
@@ -196,8 +198,9 @@ class Arena:
             spare = sum(extent.bytes.size for extent in unused)
             needed = sum(extent.bytes.size for extent in self._committed) - spare + size
             self._peak_bytes = max(self._peak_bytes, needed)
+            slack = _PINNED_SLACK if any(extent.unpin for extent in self._committed) else _SLACK
             surplus = []
-            while unused and needed + spare > _SLACK * self._peak_bytes + _PAGE_BYTES:
+            while unused and needed + spare > slack * self._peak_bytes + _PAGE_BYTES:
                 surplus.append(extent := unused.pop())
                 self._warm[extent.bytes.size].remove(extent)
                 spare -= extent.bytes.size
@@ -269,6 +272,10 @@ class Arena:
             unpin()
         if self._can_discard:
             libc().madvise(extent.address, extent.bytes.size, mmap.MADV_REMOVE)
+
+
+def _serves(extent: _Extent, size: int) -> bool:
+    return size < extent.bytes.size <= (_PINNED_ROOM if extent.unpin else 1.5) * size
 
 
 def _is_idle(extent: _Extent) -> bool:

@@ -47,7 +47,7 @@ class BlockOwner(Protocol):
     def duplicate(self, array: DeviceArray, address: int) -> DeviceArray: ...
 
 
-class Claim:
+class BlockClaim:
     """Keeps a block. Every export refers to it, so it ends when the last of them does."""
 
     def __init__(self, block: Block, device: BlockOwner) -> None:
@@ -60,7 +60,7 @@ class Claim:
 
 @dataclass
 class _Export:
-    claim: Claim
+    claim: BlockClaim
     __array_interface__: dict[str, Any]
 
 
@@ -72,7 +72,7 @@ class DeviceArray:
 
     __slots__ = ("_claim", "_index", "dtype", "shape")
 
-    def __init__(self, claim: Claim, index: int, shape: tuple[int, ...], dtype: str) -> None:
+    def __init__(self, claim: BlockClaim, index: int, shape: tuple[int, ...], dtype: str) -> None:
         self._claim, self._index = claim, index
         self.shape, self.dtype = shape, dtype
 

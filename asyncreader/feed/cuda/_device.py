@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ...aio.threads import OwnThread
 from ...data.ragged import Ragged
 from . import _kernels
-from ._array import Claim, DeviceArray, DeviceRagged, stand_in
+from ._array import BlockClaim, DeviceArray, DeviceRagged, stand_in
 from ._blocks import Block, Blocks
 from ._driver import Driver
 from ._fences import Fence, Fences
@@ -156,7 +156,7 @@ class Transfer:
     def result(self, shape: tuple[int, ...], dtype: str) -> tuple[DeviceArray, int]:
         """An array to fill, and its address."""
         block = self._blocks.take(_size(shape, dtype))
-        self._held.append(claim := Claim(block, self._device))
+        self._held.append(claim := BlockClaim(block, self._device))
         return DeviceArray(claim, self._device.driver.index, shape, dtype), block.address
 
     def field(self, value: Any) -> Any:

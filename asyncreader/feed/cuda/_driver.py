@@ -10,6 +10,7 @@ from typing import Any
 from ...base.errors import ReaderError
 
 INSTALL = 'Install the "cuda" extra: pip install ".[cuda]"'
+_OLDEST_DRIVER = 12_050  # The first with cuCtxRecordEvent.
 
 
 class CudaError(ReaderError):
@@ -44,9 +45,11 @@ class Driver:
             raise CudaError(
                 f"there is no such device: the driver sees {count}. Check CUDA_VISIBLE_DEVICES."
             )
-        version, needed = self.call("cuDriverGetVersion") // 1000, self.cu.CUDA_VERSION // 1000
+        version = self.call("cuDriverGetVersion")
+        needed = max(_OLDEST_DRIVER, self.cu.CUDA_VERSION // 1000 * 1000)
         if version < needed:
-            raise CudaError(f"the driver is for CUDA {version}, but cuda-bindings needs {needed}.")
+            has, needs = (f"{number // 1000}.{number % 1000 // 10}" for number in (version, needed))
+            raise CudaError(f"the driver is for CUDA {has}, but this install needs {needs}.")
         self._device = self.call("cuDeviceGet", index)
         major, minor = (self._capability(part) for part in ("MAJOR", "MINOR"))
         self.architecture = 10 * major + minor

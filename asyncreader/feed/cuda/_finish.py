@@ -73,7 +73,7 @@ def _is_stock(op: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Ending:
+class DeviceEnding:
     """By default it converts to `dtype` and does nothing else."""
 
     dtype: str
@@ -84,7 +84,7 @@ class Ending:
     """What the transforms give, and so what the CPU would round to before and after mixing."""
 
     @classmethod
-    def of(cls, tail: Tail | None, mix: Sequence[Mix], dtype: str | None) -> Ending:
+    def of(cls, tail: Tail | None, mix: Sequence[Mix], dtype: str | None) -> DeviceEnding:
         tail = tail or Tail((), None, "hwc")
         normalize = tail.normalize or _UNCHANGED
         given, planar = tail.dtype.name, tail.layout == "chw"
@@ -104,7 +104,7 @@ class Ending:
         shape: tuple[int, ...] = (total, height, width) if self.planar else (height, width, total)
         if len(pixels.shape) == 3 and total == 1 and not self.planar:
             shape = (height, width)
-        mixing = _Mixing(shape, self.planar)
+        mixing = _MixRecorder(shape, self.planar)
         fields = mixing.draw(self.mix, fields, valid, ctx)
         image, address = transfer.result((rows, *shape), self.dtype)
         pairs = fields.pop(_PAIRS, None)
@@ -136,7 +136,7 @@ def _unmixed(rows: int) -> NDArray[np.int32]:
     return np.arange(rows, dtype=np.int32).repeat(2).reshape(rows, 2)
 
 
-class _Mixing:
+class _MixRecorder:
     """Runs the operator itself, for its draws and labels, and notes what it does to pixels."""
 
     def __init__(self, shape: tuple[int, ...], planar: bool) -> None:

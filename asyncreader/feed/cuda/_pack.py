@@ -46,7 +46,7 @@ class FindEntryPoints(Operator):
         return sample
 
 
-class Plan(Operator):
+class PlanImage(Operator):
     """Stands in for `Decode` and the geometry after it."""
 
     def __init__(self, head: Sequence[Any]) -> None:

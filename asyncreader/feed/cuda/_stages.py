@@ -20,8 +20,8 @@ from .._stage import DeviceStage, Packing
 from ._decode import PackedBatch
 from ._device import Device, Transfer
 from ._driver import CudaError
-from ._finish import DevicePixels, Ending, HandOver, can_mix, statistics
-from ._pack import SPILLED, FindEntryPoints, Plan, pack, refuse_decoding
+from ._finish import DeviceEnding, DevicePixels, HandOver, can_mix, statistics
+from ._pack import SPILLED, FindEntryPoints, PlanImage, pack, refuse_decoding
 
 logger = logging.getLogger("asyncreader")
 
@@ -57,7 +57,7 @@ class Copying:
         # Collating and mixing follow the tail, so it stays wherever one of them does.
         if tail is not None and tail.normalize is not None and collate is None and can_mix(mix):
             self.transforms, self.mix = [*head, HandOver(tail)], ()
-            self._ending = Ending.of(tail, mix, options.dtype)
+            self._ending = DeviceEnding.of(tail, mix, options.dtype)
         self._device = Device(options.index)
 
     async def deliver(
@@ -92,7 +92,7 @@ def _convert(transfer: Transfer, fields: Fields, dtype: str, ctx: Context) -> An
         image = image.astype(np.float32, copy=False)
     flat = (*(image.shape[:1] or (1,)), 1, math.prod(image.shape[1:]))
     pixels = DevicePixels(transfer.send(image), flat, image.dtype.name)
-    converted = Ending(dtype).run(transfer, pixels, {}, np.ones(flat[0], bool), ctx)["image"]
+    converted = DeviceEnding(dtype).run(transfer, pixels, {}, np.ones(flat[0], bool), ctx)["image"]
     converted.shape = image.shape
     return converted
 
@@ -116,11 +116,11 @@ class Decoding:
         if not can_mix(mix):
             raise refuse_decoding("mix must be one Mixup or Cutmix, or a OneOf of them")
         head, tail = split_tail(transforms)
-        self.transforms: Sequence[Transform] = [Plan(head)]
+        self.transforms: Sequence[Transform] = [PlanImage(head)]
         self.collate: Collate | None = None
         self.mix: Sequence[Mix] = ()
         self.packing: Packing | None = Packing([FindEntryPoints()], head, pack)
-        self._ending = Ending.of(tail, mix, options.dtype)
+        self._ending = DeviceEnding.of(tail, mix, options.dtype)
         try:
             statistics(self._ending.normalize, 3)
         except SampleError as error:

@@ -1,11 +1,16 @@
 """The script that is to be run on a GPU, as far as it goes without one."""
 
 import itertools
+import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 
 from benchmarks import gpu as benchmark
 from benchmarks.gpu_loaders import DALI, GPU_DECODING, LOADERS, TORCH
+from tests.conformance import ROOT
 
 
 @pytest.mark.parametrize("name", [name for name in LOADERS if name != DALI])
@@ -35,6 +40,20 @@ def test_a_rehearsal_prints_both_tables(monkeypatch, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert [line.split(" | ")[1][0].isdigit() for line in lines if GPU_DECODING in line] == [1, 1]
     assert sum(line.startswith("| bad | not run: TypeError") for line in lines) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("-O0", "torch sees no GPU"), ("--no-such-flag", "without the native kernel")],
+)
+def test_a_fresh_clone_builds_the_kernel_or_runs_nothing(flags, message, tmp_path):
+    pytest.importorskip("torch")
+    for folder in "asyncreader", "benchmarks":
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so"))
+    environment = {**os.environ, "CFLAGS": flags, "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "benchmarks.gpu"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and message in done.stderr
 
 
 @pytest.mark.parametrize(

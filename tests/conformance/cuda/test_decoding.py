@@ -1,10 +1,13 @@
 """What `decode=True` costs the host, as only the double can show it."""
 
+import random
+
 import numpy as np
 import pytest
 
 from asyncreader import SampleError, feed, native, ops
 from asyncreader.feed.cuda import _decode
+from asyncreader.memory import Arena
 from tests.gpu.checks import GEOMETRY, TAIL, compare_decoded
 from tests.gpu.inputs import encode, jpegs, on_disk, picture, reader
 
@@ -72,3 +75,15 @@ def test_the_device_refuses_what_the_workers_refuse(gpu, fields, limit, message)
     opened = reader(source, chain, device=feed.Cuda(decode=True))
     with opened, pytest.raises(SampleError, match=message):
         list(opened)
+
+
+def test_leases_whose_sizes_vary_stop_pinning_once_warm():
+    arena, pins, held, pick = Arena(shared=True), [], [], random.Random(0)
+    for step in range(1000):
+        if step == 300:
+            pins.clear()
+        held = [*held[-5:], arena.take(1 << pick.randint(20, 24))]
+        held[-1].pin(lambda address, nbytes: pins.append(nbytes) or (lambda: None))
+    assert len(pins) <= 3
+    assert arena.committed_bytes <= 3 * 7 << 24
+    arena.close()

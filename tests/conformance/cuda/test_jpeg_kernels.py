@@ -12,7 +12,7 @@ import numpy as np
 
 from asyncreader import Context, SampleError, native, ops
 from asyncreader.feed.cuda._kernels import IMAGES, SOURCE, pack
-from asyncreader.feed.cuda._pack import Plan
+from asyncreader.feed.cuda._pack import PlanImage
 from asyncreader.feed.internal import NotTaken
 from asyncreader.ops._plan import fuse
 from tests.gpu.inputs import overflowing
@@ -38,7 +38,7 @@ def packed(chain, data, seed, cached):
     """The packed image, what it needs and its size; or None if the worker must decode it."""
     kernel = kernel_for("avx2" if seed % 2 else "portable")
     try:
-        planned = Plan(chain)({"data": data}, Context(seed))["image"]
+        planned = PlanImage(chain)({"data": data}, Context(seed))["image"]
     except (NotTaken, SampleError):
         return None
     assert kernel.can_do(planned.geometry)
@@ -122,7 +122,7 @@ def test_stale_arrays_cause_no_fault(kernels):
 
 def test_entry_points_of_another_file_cause_no_fault(kernels):
     kernel, data = native.kernel(), cases.regular_jpeg(random.Random(3))
-    planned = Plan([ops.Decode()])({"data": data}, Context(0))["image"]
+    planned = PlanImage([ops.Decode()])({"data": data}, Context(0))["image"]
     size, image = len(kernel.entry_points(data)), room(1 << 20)
     for known in bytes(size), b"\xff" * size, bytes(size - 12) + b"\xff" * 12:
         assert (

@@ -47,12 +47,13 @@ def finish(kernels, pixels, out, stats, pairs, **options):
 @pytest.mark.parametrize("architecture", [75, 90, 120])
 def test_every_kernel_compiles_without_spills(architecture, kernels):
     """And the device's compiler lays out the structs as NumPy and the host's compiler do."""
-    pytest.importorskip("cuda.bindings.nvrtc")
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     sizes = {"Finish": FINISH.itemsize, "Source": SOURCE.itemsize, "Images": IMAGES.itemsize}
     sizes["Packed"] = kernels.size_of("Packed")
     checks = "".join(f"static_assert(sizeof({name}) == {size});" for name, size in sizes.items())
-    # A cached build would have no log.
-    cubin, log = _kernels.build(architecture, checks.encode(), b"--ptxas-options=-v", b"--no-cache")
+    # A cached build would have no log. Older versions have no cache.
+    fresh = [b"--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else []
+    cubin, log = _kernels.build(architecture, checks.encode(), b"--ptxas-options=-v", *fresh)
     source = b"".join(path.read_bytes() for path in _kernels.FILES)
     declared = re.findall(rb"__global__ void (\w+)", source)
     assert sorted(declared) == sorted(name.encode() for name in _kernels.NAMES)

@@ -184,7 +184,7 @@ def test_failed_call_leaves_no_work_behind(double, call):
     ("change", "message"),
     [
         ({"count": 0}, "no such device: the driver sees 0"),
-        ({"version": 12040}, "driver is for CUDA 12, but cuda-bindings needs 13"),
+        ({"version": 12040}, "driver is for CUDA 12.4, but this install needs"),
         *(
             ({"refuse": {call: "OUT_OF_MEMORY"}}, f"{call} failed on cuda:0")
             for call in ("cuDevicePrimaryCtxRetain", "cuModuleLoadData", "cuMemHostAlloc")
