@@ -3,11 +3,11 @@
 from ._build import FOLDER
 from ._files import NOT_A_FILE, TOO_LARGE, FileRun, ReadProgress
 from ._job import PACKED_BYTES, PLANAR_BYTES, Filter, Format, Geometry
-from ._kernel import FILTERS, DeviceNeeds, Kernel, Turn, kernel, why_absent
+from ._kernel import DEVICE_FILTERS, DeviceNeeds, Kernel, Turn, kernel, why_absent
 from ._library import library
 
 __all__ = [
-    "FILTERS",
+    "DEVICE_FILTERS",
     "FOLDER",
     "NOT_A_FILE",
     "PACKED_BYTES",

@@ -64,7 +64,7 @@ class Format:
     """A result's layout and values. Without a table, they are the three channels' bytes.
 
     `table[c, v]` is `(v * scale - mean[c]) / std[c]`, each step in float32, as float32 or float16.
-    A fourth row, of zeros, adds a channel.
+    With no `scale`, it may hold anything. A fourth row, of zeros, adds a channel.
     """
 
     __slots__ = ("channels", "dtype", "packed", "planar")
@@ -74,7 +74,7 @@ class Format:
         *,
         planar: bool,
         table: NDArray[Any] | None = None,
-        scale: float = 1,
+        scale: float = 0,
         mean: Sequence[float] = (0, 0, 0),
         std: Sequence[float] = (1, 1, 1),
     ) -> None:

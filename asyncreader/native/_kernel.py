@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from ._filters import OrderRule, matching_order
 from ._job import PACKED_BYTES, Filter, Format, Geometry
 from ._library import TURNED_OFF, UNAVAILABLE, load
+from ._png import PNG_START, PngFile
+from ._raster import IRREGULAR_DATA, IRREGULAR_HEADER, TOO_LARGE, UNUSUAL_CODING, Colour
+from ._webp import WEBP_START, WebpFile
 
 Turn: TypeAlias = tuple[bool, bool, bool]
 """What makes a stored image upright: reverse its rows, reverse its columns, then transpose."""
@@ -22,26 +25,31 @@ Turn: TypeAlias = tuple[bool, bool, bool]
 # For each `Outcome` of base.h but the last, which is an error.
 _REASONS = (
     "",
-    "not a JPEG",
+    "another format",
     "progressive",
-    "unusual coding",
+    UNUSUAL_CODING,
     "neither grey nor YCbCr",
     "unusual subsampling",
-    "irregular header",
-    "irregular or damaged data",
-    "too large",
+    IRREGULAR_HEADER,
+    IRREGULAR_DATA,
+    "only background",
+    "the library is faster",
+    TOO_LARGE,
     "no memory",
 )
 # `Filter` of resize.h.
-_FILTERS = {None: 0, ("bilinear", False): 1, ("bilinear", True): 2, ("bicubic", True): 3}
-_JOB = struct.Struct("<4q26i")  # `Job` of work.h.
-_WARP = struct.Struct("<6dq6i")  # `Warp` of warp.c.
+_PILLOWS = ("bilinear", "bicubic", "box", "hamming", "lanczos")
+_FILTERS: dict[Filter | None, int] = {None: 0, ("bilinear", False): 1}
+_FILTERS |= {(name, True): number for number, name in enumerate(_PILLOWS, 2)}
+_JOB = struct.Struct("<4q27i4x")  # `Job` of work.h.
+_WARP = struct.Struct("<6dq7i4x")  # `Warp` of warp.c.
 _NEEDS = struct.Struct("<4q")  # `Needs` of packed.h.
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # `Step` of jitter.c.
+_PROGRESSIVE = 2  # In the answer of `ar_read_header`.
 _NO_TURN = (False, False, False)
 _UINT8 = np.dtype(np.uint8)
 
-FILTERS = tuple(filter for filter in _FILTERS if filter is not None)
+DEVICE_FILTERS = (("bilinear", False), ("bilinear", True), ("bicubic", True))
 
 
 class DeviceNeeds(NamedTuple):
@@ -54,14 +62,18 @@ class DeviceNeeds(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, library: ctypes.CDLL, avx2: bool) -> None:
-        self.avx2 = avx2
+    def __init__(self, library: ctypes.CDLL, avx2: bool, yields: bool = False) -> None:
+        """If it `yields`, it declines what libjpeg-turbo decodes faster than portable code."""
+        self.avx2, self._yields = avx2, yields
         self._orders: dict[Filter, OrderRule | None] = {}
         self._read_header = _function(library["ar_read_header"], c_int64, c_char_p, c_size_t)
         rest = (c_char_p, c_char_p, c_void_p)
         self._decode = _function(library["ar_decode"], c_int, c_char_p, c_size_t, *rest)
         self._transform = _function(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
         sized = (c_char_p, c_size_t)
+        self._unpack = _function(library["ar_unpack"], c_int, c_void_p, c_size_t, c_char_p, *rest)
+        self._check_markers = _function(library["ar_check_markers"], c_int, *sized)
+        self._blur = _function(library["ar_blur"], c_bool, c_void_p, c_int, c_int, c_double, c_bool)
         self._pack = _function(
             library["ar_pack"], c_int, *sized, c_char_p, *sized, c_void_p, c_size_t, c_void_p
         )
@@ -72,12 +84,25 @@ class Kernel:
         step = (c_int, c_double, c_bool)
         self._jitter = _function(library["ar_jitter"], None, c_void_p, c_int64, *step)
 
-    def read_header(self, data: bytes) -> tuple[int, int, int] | str:
-        """The stored height and width and whether metadata may turn the image, or why not."""
+    def read_header(self, data: bytes, for_device: bool = False) -> tuple[int, int, int] | str:
+        """The stored height and width and whether metadata may turn the image, or why not.
+
+        It takes JPEG, PNG and WebP. A device takes only sequential JPEG.
+        """
         answer = self._read_header(data, len(data))
-        if answer < 0:
+        if answer >= 0:
+            if for_device and answer & _PROGRESSIVE:
+                return "progressive"
+            return answer >> 18, answer >> 2 & 0xFFFF, answer & 1
+        if for_device or (file := _other_than_jpeg(data)) is None:
             return _REASONS[-answer]
-        return answer >> 17, answer >> 1 & 0xFFFF, answer & 1
+        return file.declined or (file.height, file.width, file.has_metadata)
+
+    def is_whole(self, data: bytes) -> bool:
+        """Whether a file's markers, chunks and checksums are in order. It decodes nothing."""
+        if (file := _other_than_jpeg(data)) is None:
+            return not self._check_markers(data, len(data))
+        return not file.declined and file.is_whole()
 
     def has_filter(self, filter: Filter | None) -> bool:
         """Whether the kernel has it, with the very pixels of the installed library."""
@@ -99,10 +124,23 @@ class Kernel:
         geometry: Geometry,
         format: Format,
         out: NDArray[Any],
+        background: Colour | None = None,
     ) -> str:
-        """Fills `out` and returns "", or says why not. Ask `can_do` first."""
+        """Fills `out` and returns "", or says why not. Ask `can_do` first.
+
+        Without a background, alpha is dropped.
+        """
         job = self._job(geometry, format, out, 0, turn, bgr)
-        return _reason(self._decode(data, len(data), job, format.packed, _address(out)), geometry)
+        if (file := _other_than_jpeg(data)) is None:
+            outcome = self._decode(data, len(data), job, format.packed, _address(out))
+            return _reason(outcome, geometry)
+        raster = file.declined or file.unpack(None if any(turn) else geometry.box, background)
+        if isinstance(raster, str):
+            return raster
+        samples = raster.samples
+        source = (samples, len(samples)) if raster.filtered else (_address(samples), samples.nbytes)
+        outcome = self._unpack(*source, raster.packed(), job, format.packed, _address(out))
+        return _reason(outcome, geometry)
 
     def pack(
         self, data: bytes, turn: Turn, bgr: bool, geometry: Geometry, known: bytes, out: memoryview
@@ -147,14 +185,21 @@ class Kernel:
         return not _reason(outcome, geometry)
 
     def warp(
-        self, image: NDArray[Any], matrix: Sequence[float], fill: Sequence[int]
+        self, image: NDArray[Any], matrix: Sequence[float], fill: Sequence[int], cubic: bool = True
     ) -> NDArray[Any] | None:
-        """Pillow's bicubic affine transform to the same size, or None if it is not taken."""
+        """Pillow's bicubic or bilinear affine transform to the same size, if it is taken."""
         if not self.takes(image):
             return None
-        job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, self.avx2)
+        job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, cubic, self.avx2)
         out = np.empty(image.shape, _UINT8)
         return out if self._warp(image.ctypes.data, job, _address(out)) else None
+
+    def blur(self, image: NDArray[Any], radius: float) -> NDArray[Any] | None:
+        """A copy after Pillow's `GaussianBlur(radius)`, or None if it is not taken."""
+        if not self.takes(image):
+            return None
+        out = np.array(image, order="C")
+        return out if self._blur(_address(out), *out.shape[:2], radius, self.avx2) else None
 
     def jitter(self, image: NDArray[Any], steps: Sequence[tuple[str, float]]) -> NDArray[Any]:
         """A copy of the RGB image after Pillow's enhancers, or its shift of the hue."""
@@ -208,12 +253,19 @@ class Kernel:
             *turn,
             bgr,
             self.avx2,
+            self._yields,
         )
 
     def _resized(self, image: NDArray[Any], geometry: Geometry, order: OrderRule) -> NDArray[Any]:
         out = np.zeros(PACKED_BYTES.shape(geometry), _UINT8)
         self.transform(image, geometry, PACKED_BYTES, out, order)
         return out
+
+
+def _other_than_jpeg(data: bytes) -> PngFile | WebpFile | None:
+    if data.startswith(PNG_START):
+        return PngFile(data)
+    return WebpFile(data) if data[:1] == b"R" and WEBP_START.match(data) else None
 
 
 def _reason(outcome: int, geometry: Geometry) -> str:
@@ -247,8 +299,8 @@ def kernel() -> Kernel | None:
     library, _ = load()
     if library is None:
         return None
-    has_avx2 = _function(library["ar_has_avx2"], c_bool)
-    return Kernel(library, bool(has_avx2()))
+    avx2 = bool(_function(library["ar_has_avx2"], c_bool)())
+    return Kernel(library, avx2, yields=not avx2)
 
 
 def why_absent() -> str:

@@ -42,13 +42,15 @@
 // _kernel.py words these, in this order.
 typedef enum {
     DONE,
-    NOT_JPEG,
+    OTHER_FORMAT,
     PROGRESSIVE,
     UNUSUAL_CODING,
     UNUSUAL_COLOURS,
     UNUSUAL_SUBSAMPLING,
     IRREGULAR_HEADER,
     IRREGULAR_DATA,
+    ONLY_BACKGROUND,
+    LIBRARY_IS_FASTER,
     TOO_LARGE,
     NO_MEMORY,
     INVALID_JOB,  // The caller's fault, not the file's. Python raises an error.

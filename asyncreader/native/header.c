@@ -1,4 +1,4 @@
-// Reads the segments before the scan. It accepts only what libjpeg reads without a warning.
+// Reads the segments before a scan. It accepts only what libjpeg reads without a warning.
 #include <string.h>
 
 #include "jpeg.h"
@@ -10,7 +10,6 @@ enum {
     DHT = 0xC4,
     SOF15 = 0xCF,
     SOI = 0xD8,
-    EOI = 0xD9,
     SOS = 0xDA,
     DQT = 0xDB,
     DRI = 0xDD,
@@ -20,14 +19,7 @@ enum {
     APP15 = 0xEF,
     COM = 0xFE,
 };
-enum { LARGEST_FILE = 1 << 28, LARGEST_DC_SIZE = 11 };
-
-// What the scan's header will refer to.
-typedef struct {
-    const uint8_t *quantisation[4], *huffman[2][4];
-    const uint8_t *components;  // For each: its name, its sampling and its quantisation table.
-    bool not_ycbcr;
-} Definitions;
+enum { LARGEST_FILE = 1 << 28, LARGEST_DC_SIZE = 11, LARGEST_SHIFT = 13 };
 
 static int two_bytes(const uint8_t *p) { return p[0] << 8 | p[1]; }
 
@@ -83,39 +75,68 @@ static Outcome read_size(Frame *frame, Definitions *defined, const uint8_t *p, i
     return c[4] == 0x11 && c[7] == 0x11 ? DONE : UNUSUAL_SUBSAMPLING;
 }
 
-static Outcome read_scan_header(Frame *frame, const Definitions *defined, const uint8_t *p,
-                                int size) {
-    if (!defined->components || size < 4 || size != 4 + 2 * p[0]) return IRREGULAR_HEADER;
-    if (p[0] != frame->components) return UNUSUAL_CODING;  // A scan for each component.
+// A progressive file's later scans use the quantisation tables that its first one finds.
+static Outcome read_components(Frame *frame) {
+    const Definitions *defined = &frame->defined;
+    if (!defined->components) return IRREGULAR_HEADER;
     if (defined->not_ycbcr && frame->components == 3) return UNUSUAL_COLOURS;
-    const uint8_t all_coefficients[] = {0, 63, 0};
-    if (memcmp(p + size - 3, all_coefficients, 3)) return IRREGULAR_HEADER;
     for (int c = 0; c < frame->components; ++c) {
-        const uint8_t *declared = defined->components + 3 * c;
-        const int name = p[1 + 2 * c], dc = p[2 + 2 * c] >> 4, ac = p[2 + 2 * c] & 15;
-        if (name != declared[0] || declared[2] > 3 || dc > 3 || ac > 3) return IRREGULAR_HEADER;
-        const Component component = {defined->quantisation[declared[2]], defined->huffman[0][dc],
-                                     defined->huffman[1][ac]};
-        if (!component.quantisation || !component.dc || !component.ac) return IRREGULAR_HEADER;
-        frame->component[c] = component;
+        const int table = defined->components[3 * c + 2];
+        if (table > 3 || !defined->quantisation[table]) return IRREGULAR_HEADER;
+        frame->component[c].quantisation = defined->quantisation[table];
     }
     return DONE;
 }
 
-static Outcome read_segment(Frame *frame, Definitions *defined, int marker, const uint8_t *p,
-                            int size) {
+static const uint8_t *huffman_table(const Frame *frame, bool is_ac, int numbers) {
+    const int number = is_ac ? numbers & 15 : numbers >> 4;
+    return number > 3 ? NULL : frame->defined.huffman[is_ac][number];
+}
+
+static Outcome read_only_scan(Frame *frame, const uint8_t *p, int size) {
+    if (size < 4 || size != 4 + 2 * p[0]) return IRREGULAR_HEADER;
+    if (p[0] != frame->components) return UNUSUAL_CODING;  // A scan for each component.
+    const uint8_t all_coefficients[] = {0, 63, 0};
+    if (memcmp(p + size - 3, all_coefficients, 3)) return IRREGULAR_HEADER;
+    for (int c = 0; c < frame->components; ++c) {
+        Component *component = frame->component + c;
+        component->dc = huffman_table(frame, false, p[2 + 2 * c]);
+        component->ac = huffman_table(frame, true, p[2 + 2 * c]);
+        if (p[1 + 2 * c] != frame->defined.components[3 * c] || !component->dc || !component->ac)
+            return IRREGULAR_HEADER;
+    }
+    return DONE;
+}
+
+static Outcome read_band_scan(const Frame *frame, ScanHeader *header, const uint8_t *p, int size) {
+    if (size < 6 || size != 4 + 2 * p[0]) return IRREGULAR_HEADER;
+    const int first = p[size - 3], last = p[size - 2];
+    const int before = p[size - 1] >> 4, shift = p[size - 1] & 15;
+    if (first ? first > last || last > 63 || p[0] != 1 : last != 0) return IRREGULAR_HEADER;
+    if (shift > LARGEST_SHIFT || (before && before != shift + 1)) return IRREGULAR_HEADER;
+    *header = (ScanHeader){p[0], {0}, {0}, first, last, shift, before != 0, frame->interval};
+    for (int i = 0, c = 0; i < header->count; ++i, ++c) {
+        while (c < frame->components && frame->defined.components[3 * c] != p[1 + 2 * i]) ++c;
+        if (c == frame->components) return IRREGULAR_HEADER;
+        header->component[i] = c;
+        header->table[i] = huffman_table(frame, first != 0, p[2 + 2 * i]);
+        if (!header->table[i] && (first || !before)) return IRREGULAR_HEADER;
+    }
+    return DONE;
+}
+
+static Outcome read_segment(Frame *frame, int marker, const uint8_t *p, int size) {
+    Definitions *defined = &frame->defined;
     switch (marker) {
         case SOF0:
         case SOF1:
-            return read_size(frame, defined, p, size);
         case SOF2:
-            return PROGRESSIVE;
+            frame->progressive = marker == SOF2;
+            return read_size(frame, defined, p, size);
         case DHT:
             return read_huffman(defined, p, size);
         case DQT:
             return read_quantisation(defined, p, size);
-        case SOS:
-            return read_scan_header(frame, defined, p, size);
         case DRI:
             if (size != 2) return IRREGULAR_HEADER;
             frame->interval = two_bytes(p);
@@ -141,21 +162,49 @@ static bool has_end_marker(const Frame *frame) {
     return false;
 }
 
+typedef struct {
+    int marker;  // 0 where there is no whole segment.
+    const uint8_t *content;
+    int size;
+} Segment;
+
+// Moves `at` past the segment there.
+static Segment take_segment(const uint8_t **at, const uint8_t *end) {
+    if (end - *at < 2 || **at != 0xFF) return (Segment){0};
+    const uint8_t *p = past_fill(*at, end);
+    if (p[1] == EOI) return (Segment){.marker = EOI};
+    const int length = end - p < 4 ? 0 : two_bytes(p + 2);
+    if (length < 2 || length > end - p - 2) return (Segment){0};
+    *at = p + 2 + length;
+    return (Segment){p[1], p + 4, length - 2};
+}
+
 Outcome read_frame(Frame *frame, const uint8_t *data, size_t size) {
-    if (size < 2 || data[0] != 0xFF || data[1] != SOI) return NOT_JPEG;
+    if (size < 2 || data[0] != 0xFF || data[1] != SOI) return OTHER_FORMAT;
     if (size > LARGEST_FILE) return TOO_LARGE;
     *frame = (Frame){.end = data + size};
-    Definitions defined = {0};
-    for (const uint8_t *p = data + 2; frame->end - p >= 4;) {
-        const int marker = p[1], length = two_bytes(p + 2);
-        if (p[0] != 0xFF || length < 2 || length > frame->end - p - 2) break;
-        const Outcome outcome = read_segment(frame, &defined, marker, p + 4, length - 2);
-        if (outcome) return outcome;
-        p += 2 + length;
-        if (marker == SOS) {
-            frame->scan = p;
-            return has_end_marker(frame) ? DONE : IRREGULAR_DATA;
-        }
+    const uint8_t *at = data + 2;
+    Segment segment;
+    Outcome outcome;
+    while (frame->scan = at, (segment = take_segment(&at, frame->end)).marker != SOS)
+        if ((outcome = read_segment(frame, segment.marker, segment.content, segment.size)))
+            return outcome;
+    if ((outcome = read_components(frame))) return outcome;
+    if (!frame->progressive) {
+        if ((outcome = read_only_scan(frame, segment.content, segment.size))) return outcome;
+        frame->scan = at;
     }
-    return IRREGULAR_HEADER;
+    return has_end_marker(frame) ? DONE : IRREGULAR_DATA;
+}
+
+Outcome read_next_scan(Frame *frame, const uint8_t **at, ScanHeader *header) {
+    for (header->count = 0;;) {
+        const Segment segment = take_segment(at, frame->end);
+        const int marker = segment.marker;
+        if (marker == EOI) return DONE;
+        if (marker == SOS) return read_band_scan(frame, header, segment.content, segment.size);
+        if (marker != DHT && marker != DRI && marker != COM) return IRREGULAR_DATA;
+        const Outcome outcome = read_segment(frame, marker, segment.content, segment.size);
+        if (outcome) return outcome;
+    }
 }

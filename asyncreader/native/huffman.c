@@ -73,8 +73,7 @@ INLINE Entries joinable(Step first, Entries next) {
     return next & (Entries)(carries == 0);
 }
 
-void make_code(Code *code, const uint8_t *table, bool is_dc) {
-    code->is_dc = is_dc;
+static void list_codes(Code *code, const uint8_t *table) {
     int number = 0;
     for (int length = 1, next = 0; length <= 16; ++length, next *= 2) {
         code->offset[length] = number - next;
@@ -83,13 +82,45 @@ void make_code(Code *code, const uint8_t *table, bool is_dc) {
         code->limit[length] = (uint32_t)next << (16 - length);
     }
     memcpy(code->symbols, table + 16, number);
+}
+
+INLINE void fill_span(uint32_t *entries, const Walk *walk, uint32_t entry) {
+    for (ptrdiff_t start = walk->at; start < walk->at + walk->span; start += FILL)
+        for (int i = 0; i < FILL; ++i) entries[start + i] = entry;
+}
+
+void make_code(Code *code, const uint8_t *table, bool is_dc) {
+    code->is_dc = is_dc;
+    list_codes(code, table);
     Walk walk = walk_codes(table, SYMBOL_BITS);
-    while (next_code(&walk)) {
-        const uint32_t entry = entry_of(code, walk.symbol, walk.length);
-        for (ptrdiff_t start = walk.at; start < walk.at + walk.span; start += FILL)
-            for (int i = 0; i < FILL; ++i) code->short_codes[start + i] = entry;
-    }
+    while (next_code(&walk))
+        fill_span(code->short_codes, &walk, entry_of(code, walk.symbol, walk.length));
     memset(code->short_codes + walk.at, 0, walk.span * sizeof *code->short_codes);
+}
+
+// ---- Bands ----
+
+// An end of band is followed by as many bits as its run, which count the blocks that it ends.
+static uint32_t band_entry(const BandCode *band, int symbol, int length) {
+    const int run = symbol >> 4, size = symbol & 15;
+    if (size > band->largest_size) return NO_ADVANCE << 8;
+    if (!size && run < 15) return mask_of(run) << 16 | ENDS_BAND << 8 | (length + run);
+    return mask_of(size) << 16 | (run + 1) << 8 | (length + size);
+}
+
+void make_band_code(BandCode *band, const uint8_t *table, int largest_size) {
+    band->largest_size = largest_size;
+    list_codes(&band->code, table);
+    Walk walk = walk_codes(table, BAND_BITS);
+    while (next_code(&walk))
+        fill_span(band->entries, &walk, band_entry(band, walk.symbol, walk.length));
+    fill_span(band->entries, &walk, 0);
+}
+
+uint32_t long_band_entry(const BandCode *band, uint32_t top) {
+    const int length = long_length(&band->code, top);
+    if (length > 16) return NO_ADVANCE << 8;
+    return band_entry(band, long_symbol(&band->code, top, length), length);
 }
 
 // ---- Pairs ----

@@ -1,7 +1,8 @@
-// What Python calls: from a JPEG file or from an array, through one geometry, to the output or to
-// a device.
+// What Python calls: from a JPEG file, a raster or an array, through one geometry, to the output or
+// to a device.
 #include <string.h>
 
+#include "raster.h"
 #include "work.h"
 
 static bool lies_in(Box box, int height, int width) {
@@ -82,35 +83,64 @@ static Outcome finish(Work *work, Rows *rows, uint8_t *out) {
     return write_rows(call, rows, &work->format, output) ? DONE : NO_MEMORY;
 }
 
-// Reads the header, and finds the box of the stored image that is needed.
-static Outcome plan_file(Work *work, const uint8_t *data, size_t size, Frame *frame, Box *needed) {
+// Finds the box that is needed of a stored image of that size.
+static Outcome plan_stored(Work *work, int height, int width, Box *needed) {
     const Job *job = &work->job;
-    Outcome outcome = read_frame(frame, data, size);
-    if (outcome) return outcome;
     const bool turns = job->transposed;
-    outcome =
-        plan(work, turns ? frame->width : frame->height, turns ? frame->height : frame->width);
+    const Outcome outcome = plan(work, turns ? width : height, turns ? height : width);
     if (outcome) return outcome;
     Box box = work->needed;
     if (turns) box = (Box){box.left, box.top, box.width, box.height};
-    if (job->reversed_rows) box.top = frame->height - box.top - box.height;
-    if (job->reversed_columns) box.left = frame->width - box.left - box.width;
+    if (job->reversed_rows) box.top = height - box.top - box.height;
+    if (job->reversed_columns) box.left = width - box.left - box.width;
     *needed = box;
     return DONE;
 }
 
-static Outcome decode(Work *work, const uint8_t *data, size_t size, uint8_t *out) {
+// `rows` are those of that box.
+static Outcome finish_stored(Work *work, Rows *rows, uint8_t *out) {
     Call *call = &work->call;
     const Job *job = &work->job;
+    if (job->reversed_rows) rows = upside_down_rows(call, rows);
+    if (job->reversed_columns) rows = mirrored_rows(call, rows);
+    return finish(work, job->transposed ? transposed_rows(call, rows) : rows, out);
+}
+
+static Outcome plan_file(Work *work, const uint8_t *data, size_t size, Frame *frame, Box *needed) {
+    const Outcome outcome = read_frame(frame, data, size);
+    return outcome ? outcome : plan_stored(work, frame->height, frame->width, needed);
+}
+
+// The portable code decodes a block in 1.15 times libjpeg-turbo's time, and skips one in 0.2. The
+// library decodes every row down to the box, and calling it costs as much as some 1,000 blocks
+// gain.
+static bool skips_little(const Frame *frame, Box box) {
+    const Box mcus = covering_mcus(frame, box);
+    const int64_t decoded = (int64_t)mcus.height * mcus.width;
+    const int64_t reached = (int64_t)(mcus.top + mcus.height) * mcus_across(frame);
+    return !frame->progressive && decoded * blocks_in_mcu(frame) > 1000 &&
+           100 * decoded > 85 * reached;
+}
+
+static Outcome decode(Work *work, const uint8_t *data, size_t size, uint8_t *out) {
+    Call *call = &work->call;
     Frame frame;
     Box box;
     Samples samples;
     Outcome outcome = plan_file(work, data, size, &frame, &box);
-    if (outcome || (outcome = decode_samples(call, &frame, box, &samples))) return outcome;
-    Rows *rows = coloured_rows(call, &frame, &samples, box, job->bgr);
-    if (job->reversed_rows) rows = upside_down_rows(call, rows);
-    if (job->reversed_columns) rows = mirrored_rows(call, rows);
-    return finish(work, job->transposed ? transposed_rows(call, rows) : rows, out);
+    if (outcome) return outcome;
+    if (work->job.yields && skips_little(&frame, box)) return LIBRARY_IS_FASTER;
+    if ((outcome = decode_samples(call, &frame, box, &samples))) return outcome;
+    return finish_stored(work, coloured_rows(call, &frame, &samples, box, work->job.bgr), out);
+}
+
+static Outcome unpack(Work *work, const Raster *raster, Bytes data, uint8_t *out) {
+    Box box;
+    Rows *rows;
+    Outcome outcome = plan_stored(work, raster->height, raster->width, &box);
+    if (outcome || (outcome = raster_rows(&work->call, raster, data, box, work->job.bgr, &rows)))
+        return outcome;
+    return finish_stored(work, rows, out);
 }
 
 // Python's bytes promise no alignment, so they are copied.
@@ -121,20 +151,42 @@ static void begin(Work *work, const void *job, const void *format) {
     work->call = (Call){.avx2 = work->job.avx2};
 }
 
-// Height << 17 | width << 1 | whether an orientation may be given, or else minus the Outcome.
+// Height << 18 | width << 2 | whether it is progressive << 1 | whether an orientation may be given,
+// or else minus the Outcome.
 EXPORT int64_t ar_read_header(const uint8_t *data, size_t size) {
     Frame frame;
     const Outcome outcome = read_frame(&frame, data, size);
     if (outcome) return -(int64_t)outcome;
-    return (int64_t)frame.height << 17 | frame.width << 1 | frame.has_metadata;
+    return (int64_t)frame.height << 18 | frame.width << 2 | frame.progressive << 1 |
+           frame.has_metadata;
 }
 
-// Unless these two return DONE, they have not touched `out`.
+EXPORT Outcome ar_check_markers(const uint8_t *data, size_t size) {
+    Call call = {0};
+    Frame frame;
+    Outcome outcome = read_frame(&frame, data, size);
+    if (!outcome) outcome = check_markers(&call, &frame);
+    release(&call);
+    return outcome;
+}
+
+// Unless these three return DONE, they have not touched `out`.
 EXPORT Outcome ar_decode(const uint8_t *data, size_t size, const void *job, const void *format,
                          uint8_t *out) {
     Work work;
     begin(&work, job, format);
     const Outcome outcome = decode(&work, data, size, out);
+    release(&work.call);
+    return outcome;
+}
+
+EXPORT Outcome ar_unpack(uint8_t *data, size_t size, const void *packed_raster, const void *job,
+                         const void *format, uint8_t *out) {
+    Work work;
+    Raster raster;
+    begin(&work, job, format);
+    memcpy(&raster, packed_raster, sizeof raster);
+    const Outcome outcome = unpack(&work, &raster, (Bytes){data, size}, out);
     release(&work.call);
     return outcome;
 }
@@ -159,6 +211,7 @@ EXPORT Outcome ar_pack(const uint8_t *data, size_t size, const void *job, uint8_
     Frame frame;
     Box box;
     Outcome outcome = plan_file(&work, data, size, &frame, &box);
+    if (!outcome && frame.progressive) outcome = PROGRESSIVE;
     if (!outcome)
         outcome = pack(&work, &frame, box, (Bytes){known, known_size}, (Bytes){out, room}, needs);
     release(&work.call);
@@ -170,8 +223,8 @@ EXPORT Outcome ar_pack(const uint8_t *data, size_t size, const void *job, uint8_
 EXPORT size_t ar_entry_points(const uint8_t *data, size_t size, bool avx2, uint8_t *out) {
     Call call = {.avx2 = avx2};
     Frame frame;
-    const bool declined = read_frame(&frame, data, size) || is_too_short(&frame) ||
-                          (out && find_entry_points(&call, &frame, out));
+    const bool declined = read_frame(&frame, data, size) || frame.progressive ||
+                          is_too_short(&frame) || (out && find_entry_points(&call, &frame, out));
     release(&call);
     return declined ? 0 : entry_points_size(&frame);
 }

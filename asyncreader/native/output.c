@@ -36,6 +36,17 @@ static void write_float_planes(const Row *row, int width, const Format *format, 
     write_zero_channel(width, format, out);
 }
 
+static void write_looked_up_planes(const Row *row, int width, const Format *format, Output out) {
+    for (int c = 0; c < 3; ++c) {
+        const uint8_t *in = row->channel[c];
+        const float *table = format->floats[c];
+        float *restrict to = (float *)(out.start + c * out.channel_pitch);
+#pragma GCC unroll 8
+        for (int x = 0; x < width; ++x) memcpy(to + x, table + in[x], sizeof *to);
+    }
+    write_zero_channel(width, format, out);
+}
+
 // Any normalised format, through its table. The fourth channel's is all zeros.
 static void write_looked_up(const Row *row, int width, const Format *format, Output out) {
     const ptrdiff_t step = format->planar ? 1 : format->channels;
@@ -97,8 +108,8 @@ AVX2 static void write_float_planes_avx2(const Row *row, int width, const Format
 static Writer *writer_for(const Format *format, bool avx2) {
     if (format->item_size == 1)
         return format->planar ? write_byte_planes : CHOOSE(avx2, write_packed_bytes);
-    return format->item_size == 4 && format->planar ? CHOOSE(avx2, write_float_planes)
-                                                    : write_looked_up;
+    if (format->item_size != 4 || !format->planar) return write_looked_up;
+    return format->scale != 0 ? CHOOSE(avx2, write_float_planes) : write_looked_up_planes;
 }
 
 bool write_rows(Call *call, Rows *source, const Format *format, Output output) {

@@ -9,6 +9,9 @@ typedef enum {
     LINEAR,    // OpenCV's bilinear.
     TRIANGLE,  // Pillow's bilinear.
     CUBIC,     // Pillow's bicubic.
+    BOX,       // And its others.
+    HAMMING,
+    LANCZOS,
 } Filter;
 
 // Along one axis, output i is the sum of weights[i * each + t] * input[first[i] + t].

@@ -137,23 +137,12 @@ static void read_held(Rows *rows, int y, const Row *out) {
     for (int c = 0; c < 3; ++c) memcpy(out->channel[c], held->channel[c], rows->width);
 }
 
-typedef uint8_t Sixteen __attribute__((vector_size(16)));
-
 // Channel `c` of 16 rows from column `x` on, into 16 rows from column `y` on.
 INLINE void transpose_tile(const Row *in, int x, const Row *out, int y, int c) {
-    Sixteen a[16], b[16];
-    for (int i = 0; i < 16; ++i) memcpy(a + i, in[i].channel[c] + x, 16);
-    // Four perfect shuffles of 256 bytes exchange the two halves of each byte's index.
-    for (int round = 0; round < 4; ++round) {
-        for (int i = 0; i < 8; ++i) {
-            b[2 * i] =
-                SHUFFLE(a[i], a[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-            b[2 * i + 1] = SHUFFLE(a[i], a[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14,
-                                   30, 15, 31);
-        }
-        for (int i = 0; i < 16; ++i) a[i] = b[i];
-    }
-    for (int i = 0; i < 16; ++i) memcpy(out[i].channel[c] + y, a + i, 16);
+    Sixteen tile[16];
+    for (int i = 0; i < 16; ++i) memcpy(tile + i, in[i].channel[c] + x, 16);
+    transpose_bytes(tile);
+    for (int i = 0; i < 16; ++i) memcpy(out[i].channel[c] + y, tile + i, 16);
 }
 
 // Each of its rows needs all of the source's, so it does its work at once.

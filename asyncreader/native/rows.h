@@ -14,6 +14,22 @@ enum { SLACK = 64 };
     for (ptrdiff_t run = 0; run < (count); run += 32) \
         for (ptrdiff_t n = 0, i = run; n < 32; ++n, ++i)
 
+typedef uint8_t Sixteen __attribute__((vector_size(16)));
+
+// Four perfect shuffles of 256 bytes exchange the two halves of each byte's index.
+INLINE void transpose_bytes(Sixteen a[16]) {
+    for (int round = 0; round < 4; ++round) {
+        Sixteen b[16];
+        for (int i = 0; i < 8; ++i) {
+            b[2 * i] =
+                SHUFFLE(a[i], a[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            b[2 * i + 1] = SHUFFLE(a[i], a[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14,
+                                   30, 15, 31);
+        }
+        for (int i = 0; i < 16; ++i) a[i] = b[i];
+    }
+}
+
 typedef struct {
     uint8_t *channel[3];
 } Row;
@@ -45,8 +61,8 @@ typedef struct {
     int32_t item_size;  // 1: the bytes as they are. 2: float16. 4: float32.
     int32_t channels;   // 3, or 4 with a channel of zeros.
     int32_t planar;
-    float scale, mean[3], std[3];
-    union {  // The result for each channel and value.
+    float scale, mean[3], std[3];  // The formula of the table, unless `scale` is 0.
+    union {                        // The result for each channel and value.
         uint16_t halves[4][256];
         float floats[4][256];
     };

@@ -1,27 +1,9 @@
 // Entropy decoding. Blocks that are not wanted are only passed: all they give is their DC value.
-#include <string.h>
-
-#include "huffman.h"
+#include "bits.h"
 #include "jpeg.h"
 
-enum {
-    RST0 = 0xD0,
-    EOI = 0xD9,
-    // Zeros after the data. The reader's place is checked only after each block.
-    PADDING = 512,
-    // A DC value and 63 others, each with a code of 16 bits.
-    MOST_BLOCK_BYTES = (16 + 11 + 63 * (16 + 10) + 7) / 8,
-};
-// A block may begin 8 bytes past the end. The reader runs 8 ahead of it, and loads 8 from there.
-_Static_assert(8 + MOST_BLOCK_BYTES + 8 + 8 <= PADDING, "A block may be read past the padding.");
-
-// `state` has the form of a Step: the coefficients left in the block << 8 | the bits left. So one
-// subtraction takes a step, and tells whether it fits the block.
-typedef struct {
-    const uint8_t *next;
-    uint64_t bits;  // The next ones are at the top.
-    uint32_t state;
-} Reader;
+_Static_assert(16 + 11 + 63 * (16 + 10) <= MOST_BITS_OF_BLOCK,
+               "A DC value and 63 others, with codes of 16 bits, may be read past the padding.");
 
 typedef struct {
     Code dc, ac;
@@ -50,32 +32,6 @@ struct Scan {
     Tables *tables[3];
     size_t size;  // Of `data`.
 };
-
-// ---- Bits and symbols ----
-
-// Makes all 64 bits valid, and counts at least 56. It needs no branch, because the data has been
-// copied without its stuffing.
-INLINE void refill(Reader *r) {
-    uint64_t word;
-    memcpy(&word, r->next, sizeof word);
-    r->bits |= __builtin_bswap64(word) >> (r->state & 63);
-    r->next += (~r->state & 56) >> 3;
-    r->state |= 56;
-}
-
-// Shifts the step's bits out, and returns the value in those of the last that `mask` has.
-INLINE int16_t take_value(Reader *r, uint32_t step, uint32_t mask) {
-    const uint64_t bits = r->bits;
-    r->bits = bits << (step & 63);
-    return VALUES[((uint32_t)(bits >> (-step & 63)) & mask) + mask];
-}
-
-// Refills, and looks the next symbol up. For a code that does not exist it gives NO_STEP.
-INLINE uint32_t next_entry(Reader *r, const Code *code) {
-    const uint32_t entry = code->short_codes[r->bits >> (64 - SYMBOL_BITS)];
-    refill(r);
-    return RARELY(!entry) ? long_entry(code, r->bits >> 48) : entry;
-}
 
 // ---- Blocks. Without one to fill, these functions only skip ----
 
@@ -146,17 +102,17 @@ INLINE bool read_ac(Reader *r, const Tables *tables, int shift, Block *block) {
     }
 }
 
-// `end` is that of the interval. The reader runs up to 8 bytes ahead of what it has used.
+// `end` is that of the interval.
 INLINE bool read_blocks(Scan *scan, int count, const uint8_t *end, Block *block) {
     Reader r = scan->reader;
     const int shift = 64 - (block ? scan->pair_bits : scan->skip_bits);
     for (const Slot *slot = scan->slots; count; --count, slot = slot->next) {
         if (!read_dc(&r, slot, block) || !read_ac(&r, slot->tables, shift, block)) return false;
-        if (RARELY(r.next > end + 8)) return false;
+        if (is_far_past(&r, end)) return false;
         if (block) ++block;
     }
     scan->reader = r;
-    return r.next - (r.state & 63) / 8 <= end;
+    return !is_past(&r, end);
 }
 
 static bool skip_blocks(Scan *scan, int count, const uint8_t *end) {
@@ -188,8 +144,7 @@ INLINE const uint8_t *skip_to(Scan *scan, int first) {
     const int number = first / scan->interval, start = number * scan->interval;
     if (scan->mcu <= start) {
         scan->mcu = start;
-        scan->reader = (Reader){.next = scan->data + scan->starts[number]};
-        refill(&scan->reader);
+        scan->reader = reader_at(scan->data + scan->starts[number]);
         memset(scan->predictors, 0, sizeof scan->predictors);
     }
     const uint8_t *end = scan->data + scan->starts[number + 1];
@@ -230,24 +185,25 @@ const Code *code_of(const Scan *scan, int component, bool dc) {
 
 // ---- Opening ----
 
-// Copies the data without its stuffing and markers. False unless the markers are just those due.
-static bool unstuff(const Frame *frame, uint8_t *data, uint32_t *starts, int intervals) {
+const uint8_t *unstuff(const uint8_t *in, const uint8_t *end, uint8_t *data, uint32_t *starts,
+                       int intervals) {
     uint8_t *out = data;
-    int restarts = 0;
     starts[0] = 0;
-    for (const uint8_t *in = frame->scan;;) {
-        const uint8_t *mark = memchr(in, 0xFF, frame->end - in);
-        if (!mark || mark + 1 == frame->end) return false;
+    for (int restarts = 0;;) {
+        const uint8_t *mark = memchr(in, 0xFF, end - in);
+        if (!mark || mark + 1 == end) return NULL;
         memcpy(out, in, mark + 1 - in);
         out += mark + 1 - in;
         in = mark + 2;
         if (!mark[1]) continue;
+        mark = past_fill(mark, end);
+        in = mark + 2;
         starts[restarts + 1] = (uint32_t)(--out - data);
         if (restarts + 1 == intervals) {
             memset(out, 0, PADDING);
-            return mark[1] == EOI;
+            return mark;
         }
-        if (mark[1] != RST0 + restarts++ % 8) return false;
+        if (mark[1] != RST0 + restarts++ % 8) return NULL;
     }
 }
 
@@ -290,7 +246,8 @@ Outcome open_scan(Call *call, const Frame *frame, int decoded, int skipped, Scan
     uint8_t *data = allocate(call, size + PADDING);
     uint32_t *starts = allocate(call, sizeof *starts * (intervals + 1));
     if (!scan || !data || !starts) return NO_MEMORY;
-    if (!unstuff(frame, data, starts, intervals)) return IRREGULAR_DATA;
+    const uint8_t *marker = unstuff(frame->scan, frame->end, data, starts, intervals);
+    if (!marker || marker[1] != EOI) return IRREGULAR_DATA;
     scan->avx2 = call->avx2;
     scan->mcu = 0;
     scan->interval = interval;

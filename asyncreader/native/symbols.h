@@ -40,11 +40,20 @@ ARITHMETIC uint32_t entry_of(const Code *code, int symbol, int length) {
     return mask_of(symbol) << 16 | (code->is_dc ? 0u + length + symbol : ac_step(symbol, length));
 }
 
-// For the next 16 bits, where `short_codes` has 0. NO_STEP for a code that does not exist.
-ARITHMETIC uint32_t long_entry(const Code *code, uint32_t top) {
+// For the next 16 bits, where `short_codes` has 0: the code's length, or 17 if it does not exist.
+ARITHMETIC int long_length(const Code *code, uint32_t top) {
     int length = SYMBOL_BITS + 1;
     while (length <= 16 && top >= code->limit[length]) ++length;
+    return length;
+}
+
+ARITHMETIC int long_symbol(const Code *code, uint32_t top, int length) {
+    return code->symbols[(uint8_t)((top >> (16 - length)) + code->offset[length])];
+}
+
+// NO_STEP for a code that does not exist.
+ARITHMETIC uint32_t long_entry(const Code *code, uint32_t top) {
+    const int length = long_length(code, top);
     if (length > 16) return NO_STEP;
-    const uint8_t place = (uint8_t)((top >> (16 - length)) + code->offset[length]);
-    return entry_of(code, code->symbols[place], length);
+    return entry_of(code, long_symbol(code, top, length), length);
 }

@@ -22,6 +22,23 @@ static void linear_taps(Taps *taps, bool vertical, int old_size, int new_size, i
     }
 }
 
+#define PI 3.14159265358979323846
+
+INLINE double triangle(double x) { return triangle_filter(fabs(x)); }
+INLINE double cubic(double x) { return cubic_filter(fabs(x)); }
+INLINE double box(double x) { return x > -0.5 && x <= 0.5; }
+INLINE double sinc(double x) { return x == 0 ? 1 : sin(x * PI) / (x * PI); }
+INLINE double lanczos(double x) { return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0; }
+
+INLINE double hamming(double x) {
+    x = fabs(x);
+    return x == 0 ? 1 : x >= 1 ? 0 : sinc(x) * (0.54f + 0.46f * cos(x * PI));
+}
+
+// How far each of Pillow's filters reaches.
+static const double SUPPORTS[] = {
+    [TRIANGLE] = 1, [CUBIC] = 2, [BOX] = 0.5, [HAMMING] = 1, [LANCZOS] = 3};
+
 // Pillow stretches its filter by as much as the image shrinks.
 typedef struct {
     double scale, stretch, reach;
@@ -46,9 +63,9 @@ INLINE void filter_taps(Taps *taps, double (*filter)(double), Stretched s, int s
         const int count = input_count(s, start + i);
         double total = 0;
         for (int t = 0; t < count; ++t)
-            total += shares[t] = filter(fabs((t + first - centre + 0.5) * shrink));
+            total += shares[t] = filter((t + first - centre + 0.5) * shrink);
         int *weights = taps->weights + (size_t)i * taps->each;
-        for (int t = 0; t < count; ++t) weights[t] = filter_weight(shares[t] / total);
+        for (int t = 0; t < count; ++t) weights[t] = total ? filter_weight(shares[t] / total) : 0;
     }
 }
 
@@ -57,7 +74,7 @@ bool make_taps(Call *call, Taps *taps, Filter filter, bool vertical, int old_siz
     *taps = (Taps){.start = start, .inputs = count, .outputs = count, .each = 2};
     if (filter == NO_FILTER) return true;
     const double scale = (double)old_size / new_size, stretch = scale < 1 ? 1 : scale;
-    const Stretched stretched = {scale, stretch, filter == CUBIC ? 2 * stretch : stretch, old_size};
+    const Stretched stretched = {scale, stretch, SUPPORTS[filter] * stretch, old_size};
     for (int i = 0; filter != LINEAR && i < count; ++i)
         taps->each = larger(taps->each, round_up(input_count(stretched, start + i), 2));
 
@@ -67,8 +84,11 @@ bool make_taps(Call *call, Taps *taps, Filter filter, bool vertical, int old_siz
     if (!shares || !taps->first) return false;
     taps->weights = memset(taps->first + filled, 0, sizeof(int) * filled * taps->each);
     if (filter == LINEAR) linear_taps(taps, vertical, old_size, new_size, start);
-    if (filter == TRIANGLE) filter_taps(taps, triangle_filter, stretched, start, shares);
-    if (filter == CUBIC) filter_taps(taps, cubic_filter, stretched, start, shares);
+    if (filter == TRIANGLE) filter_taps(taps, triangle, stretched, start, shares);
+    if (filter == CUBIC) filter_taps(taps, cubic, stretched, start, shares);
+    if (filter == BOX) filter_taps(taps, box, stretched, start, shares);
+    if (filter == HAMMING) filter_taps(taps, hamming, stretched, start, shares);
+    if (filter == LANCZOS) filter_taps(taps, lanczos, stretched, start, shares);
 
     taps->start = larger(0, taps->first[0]);
     taps->inputs = smaller(old_size, taps->first[count - 1] + taps->each) - taps->start;

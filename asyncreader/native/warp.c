@@ -1,5 +1,5 @@
-// Pillow's bicubic affine transform, which is most of what RandAugment costs. Its result is
-// truncated, so the doubles here are Pillow's, operation for operation.
+// Pillow's bilinear and bicubic affine transforms, which are most of what RandAugment costs. The
+// result is truncated, so the doubles here are Pillow's, operation for operation.
 #include <string.h>
 
 #include "arithmetic.h"
@@ -11,9 +11,9 @@ enum { BORDER = 2, PIXEL = 4 };
 typedef struct {
     double matrix[6];  // Pixel (x, y) reads (m0 x + m1 y + m2, m3 x + m4 y + m5).
     int64_t pitch;
-    int32_t height, width, fill[3], avx2;
+    int32_t height, width, fill[3], cubic, avx2;
 } Warp;
-MIRRORED(Warp, "<6dq6i", 80);
+MIRRORED(Warp, "<6dq7i4x", 88);
 
 // Interpolates between the 4 x 4 pixels around `centre`, which is the second of the second row.
 typedef void Sampler(const uint8_t *centre, ptrdiff_t pitch, double dx, double dy, uint8_t *out);
@@ -42,6 +42,17 @@ INLINE void sample(const uint8_t *centre, ptrdiff_t pitch, double dx, double dy,
     }
 }
 
+#define LINEAR(a, b, t) ((a) + ((b) - (a)) * (t))
+
+INLINE void sample_linear(const uint8_t *centre, ptrdiff_t pitch, double dx, double dy,
+                          uint8_t *out) {
+    for (const uint8_t *p = centre; p < centre + 3; ++p) {
+        const double upper = LINEAR(p[0], p[PIXEL], dx),
+                     lower = LINEAR(p[pitch], p[pitch + PIXEL], dx);
+        *out++ = (uint8_t)LINEAR(upper, lower, dy);
+    }
+}
+
 INLINE void warp_with(Sampler *sampler, Warp w, const uint8_t *image, ptrdiff_t pitch,
                       uint8_t *out) {
     const double *m = w.matrix;
@@ -61,7 +72,8 @@ INLINE void warp_with(Sampler *sampler, Warp w, const uint8_t *image, ptrdiff_t 
 }
 
 static void warp(Warp w, const uint8_t *image, ptrdiff_t pitch, uint8_t *out) {
-    warp_with(sample, w, image, pitch, out);
+    w.cubic ? warp_with(sample, w, image, pitch, out)
+            : warp_with(sample_linear, w, image, pitch, out);
 }
 
 #ifdef AVX2
@@ -70,6 +82,12 @@ AVX2 INLINE __m256d pixel_at(const uint8_t *p) {
     int32_t bytes;
     memcpy(&bytes, p, sizeof bytes);
     return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(bytes)));
+}
+
+AVX2 INLINE void store_pixel(__m256d value, uint8_t *out) {
+    const __m128i words = _mm_packs_epi32(_mm256_cvttpd_epi32(value), _mm_setzero_si128());
+    const int32_t bytes = _mm_cvtsi128_si32(_mm_packus_epi16(words, words));
+    memcpy(out, &bytes, 3);
 }
 
 AVX2 INLINE __m256d along_row_avx2(const uint8_t *p, double dx) {
@@ -88,13 +106,19 @@ AVX2 INLINE void sample_avx2(const uint8_t *centre, ptrdiff_t pitch, double dx, 
                                  along_row_avx2(centre + 2 * pitch, dx)};
         value = CUBIC(rows, dy);
     }
-    const __m128i words = _mm_packs_epi32(_mm256_cvttpd_epi32(value), _mm_setzero_si128());
-    const int32_t bytes = _mm_cvtsi128_si32(_mm_packus_epi16(words, words));
-    memcpy(out, &bytes, 3);
+    store_pixel(value, out);
+}
+
+AVX2 INLINE void sample_linear_avx2(const uint8_t *p, ptrdiff_t pitch, double dx, double dy,
+                                    uint8_t *out) {
+    const __m256d upper = LINEAR(pixel_at(p), pixel_at(p + PIXEL), dx);
+    const __m256d lower = LINEAR(pixel_at(p + pitch), pixel_at(p + pitch + PIXEL), dx);
+    store_pixel(LINEAR(upper, lower, dy), out);
 }
 
 AVX2 static void warp_avx2(Warp w, const uint8_t *image, ptrdiff_t pitch, uint8_t *out) {
-    warp_with(sample_avx2, w, image, pitch, out);
+    w.cubic ? warp_with(sample_avx2, w, image, pitch, out)
+            : warp_with(sample_linear_avx2, w, image, pitch, out);
 }
 #endif
 

@@ -17,8 +17,9 @@ typedef struct {
     // The stored image is made upright by reversing its rows, its columns, and then transposing.
     int32_t reversed_rows, reversed_columns, transposed;
     int32_t bgr, avx2;
+    int32_t yields;  // Whether to decline a file that libjpeg-turbo would decode faster.
 } Job;
-MIRRORED(Job, "<4q26i", 136);
+MIRRORED(Job, "<4q27i4x", 144);
 
 typedef struct {
     Call call;

@@ -97,10 +97,10 @@ def test_the_verdict_blames_a_source_that_computes_in_the_host(monkeypatch):
 
 
 def test_the_statistics_say_which_files_the_native_kernel_took(pool, photos, tmp_path):
-    Image.new("RGB", (40, 40)).save(tmp_path / "a.jpg", progressive=True)
-    source = [*sources.ImageList(photos)[:3], {"path": tmp_path / "a.jpg", "label": 0}]
+    Image.new("RGB", (40, 40)).save(tmp_path / "a.bmp")
+    source = [*sources.ImageList(photos)[:3], {"path": tmp_path / "a.bmp", "label": 0}]
     reader = ar.Reader(source, [ops.Decode(), ops.Resize(8)], batch_size=4, pool=pool)
     epoch_of(reader)
     stats = reader.stats()
-    assert (stats.native_samples, stats.declined) == (3, {"progressive": 1})
-    assert "decoded 75% of 4 files; declined: progressive 1" in str(stats)
+    assert (stats.native_samples, stats.declined) == (3, {"another format": 1})
+    assert "decoded 75% of 4 files; declined: another format 1" in str(stats)

@@ -1,9 +1,10 @@
 """Fuzzes the kernel and the GPU's source for memory safety, and for equality with the libraries.
 
-    .ci/native fuzz 1800
+    .ci/native fuzz 1800 [sequential|progressive|png|webp]
 
 That builds both with coverage, AddressSanitizer and UBSan, and runs this under libFuzzer for so
 many seconds. An input is a byte for the chain, a byte for its draws, and then the file.
+A PNG's rows are compressed, and its checksums made, after the fuzzer has changed it.
 """
 
 import functools
@@ -20,7 +21,7 @@ from tests.conformance.cuda.cpu import Kernels
 from tests.conformance.cuda.test_jpeg_kernels import decoded, on_host, packed
 from tests.ops.images import outcome
 
-from . import cases
+from . import cases, pngs
 from .support import kernel_for
 
 MAX_PIXELS = 40_000
@@ -30,9 +31,10 @@ SEED_BYTES = 2
 def chains_of(number):
     """The part that a device's decoder does, the whole, and the whole fused."""
     pick = random.Random(number)
-    head, ending = [ops.Decode(max_pixels=MAX_PIXELS, order=pick.choice(["rgb", "bgr"]))], []
+    order, background = pick.choice(["rgb", "bgr"]), pick.choice([255, None])
+    head, ending = [ops.Decode(max_pixels=MAX_PIXELS, order=order, background=background)], []
     if number % 4:
-        head += cases.geometry(pick, 50)
+        head += cases.geometry(pick, 50, cases.DEVICE_FILTERS if number % 2 else cases.FILTERS)
         ending = pick.choice(cases.ENDINGS)
     return head, [*head, *ending], fuse([*head, *ending])
 
@@ -69,12 +71,15 @@ def check_device(device, head, data, seed):
         assert np.array_equal(found, on_host(head, data, seed))
 
 
-def test_one(device, fuzzed):
+def test_one(kind, device, fuzzed):
     global compared
     if len(fuzzed) < SEED_BYTES:
         return
     (head, chain, fused), seed, data = CHAINS[fuzzed[0]], fuzzed[1], fuzzed[SEED_BYTES:]
-    check_device(device, head, data, seed)
+    if kind == "png":
+        data = pngs.sealed(data)
+    if device is not None and (fuzzed[0] % 2 or len(head) == 1):
+        check_device(device, head, data, seed)
     ours = result("avx2", fused, data, seed)
     assert ours == result("portable", fused, data, seed)
     if ours is not None:
@@ -85,13 +90,15 @@ def test_one(device, fuzzed):
 
 
 def main():
-    corpus = Path(sys.argv[1])
+    kind, corpus = sys.argv.pop(1), Path(sys.argv[1])
     corpus.mkdir(parents=True, exist_ok=True)
     for number in range(400):
         pick = random.Random(number)
-        data = cases.regular_jpeg(pick, pick.choice([24, 24, 60, 130]))
+        data = cases.REGULAR[kind](pick, pick.choice([24, 24, 60, 130]))
+        data = pngs.unsealed(data) if kind == "png" else data
         (corpus / f"seed-{number}").write_bytes(pick.randbytes(SEED_BYTES) + data)
-    atheris.Setup(sys.argv, functools.partial(test_one, Kernels(Path.cwd())))
+    device = Kernels(Path.cwd()) if kind == "sequential" else None
+    atheris.Setup(sys.argv, functools.partial(test_one, kind, device))
     atheris.Fuzz()
 
 

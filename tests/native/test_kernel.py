@@ -13,7 +13,7 @@ from collections import Counter
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from asyncreader import Context, SampleError, native, ops
 from asyncreader.native import _filters
@@ -26,7 +26,7 @@ from . import cases
 from .support import each_kernel, kernel_for, using
 
 CASES = int(os.environ.get("ASYNCREADER_CASES", 250))
-FILTERS = [("bilinear", False), ("bilinear", True), ("bicubic", True)]
+FILTERS = [*native.DEVICE_FILTERS, ("box", True), ("hamming", True), ("lanczos", True)]
 
 
 def declined(chain, data, seed=0):
@@ -47,31 +47,41 @@ def assert_both_kernels_are_exact(chain, source, seed):
     return expected
 
 
-def test_regular_files_are_taken_and_exact():
+each_kind = pytest.mark.parametrize("kind", cases.REGULAR)
+
+
+@each_kind
+def test_regular_files_are_taken_and_exact(kind):
+    reasons = Counter()
     for seed in range(CASES):
         pick = random.Random(seed)
-        data, chain = cases.regular_jpeg(pick), cases.chain(pick)
-        assert not isinstance(assert_both_kernels_are_exact(chain, data, seed), str)
-        assert declined(chain, data, seed) == "", seed
+        data, chain = cases.REGULAR[kind](pick), cases.chain(pick)
+        expected = assert_both_kernels_are_exact(chain, data, seed)
+        reasons[reason := declined(chain, data, seed)] += 1
+        assert reason == "only background" or not (reason or isinstance(expected, str)), seed
+    assert reasons[""] > 0.9 * CASES
 
 
-def test_files_large_enough_for_the_largest_tables():
+@each_kind
+def test_files_large_enough_for_the_largest_tables(kind):
     for seed in range(CASES // 25):
         pick = random.Random(seed)
-        data, chain = cases.regular_jpeg(pick, 700), cases.chain(pick)
+        data, chain = cases.REGULAR[kind](pick, 700), cases.chain(pick)
         assert_both_kernels_are_exact(chain, data, seed)
-        assert declined(chain, data, seed) == "", seed
+        assert declined(chain, data, seed) in ("", "only background"), seed
 
 
-def test_damaged_files_give_the_libraries_pixels_or_errors():
+@each_kind
+def test_damaged_files_give_the_libraries_pixels_or_errors(kind):
     reasons = Counter()
     for seed in range(2 * CASES):
         pick = random.Random(seed)
-        data = cases.damaged(pick, cases.regular_jpeg(pick, 60))
+        data = cases.damaged(pick, cases.REGULAR[kind](pick, 60))
         chain = [ops.Decode(max_pixels=100_000), *pick.choice([[], [cases.EdgeBox()]])]
         assert_both_kernels_are_exact(chain, data, seed)
         reasons[declined(chain, data, seed)] += 1
-    assert min(reasons[""], reasons["irregular or damaged data"]) > CASES / 5
+    assert reasons["irregular or damaged data"] > CASES / 5
+    assert kind == "png" or reasons[""] > CASES / 5  # A PNG's checksums let nothing pass.
 
 
 @each_kernel
@@ -183,6 +193,34 @@ def test_bicubic_warps_are_pillows(path):
         assert np.array_equal(*results), seed
 
 
+@each_kernel
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Pillow may round otherwise")
+def test_blurs_and_bilinear_warps_are_pillows(path):
+    kernel = kernel_for(path)
+    for seed in range(CASES // 2):
+        pick = random.Random(seed)
+        image, fill = cases.picture(pick, 60)[:: pick.choice([1, -1])], (1, 20, 255)
+        picture = Image.fromarray(image)
+        radius = pick.choice([0, 1, 2, 16, pick.uniform(0, 2), pick.uniform(0, 16)])
+        expected = picture.filter(ImageFilter.GaussianBlur(radius))
+        assert np.array_equal(kernel.blur(image, radius), expected), seed
+        matrix = [value + pick.choice([0, pick.uniform(-2, 2)]) for value in (1, 0, 0, 0, 1, 0)]
+        expected = picture.transform(
+            picture.size, Image.AFFINE, matrix, Image.BILINEAR, fillcolor=fill
+        )
+        assert np.array_equal(kernel.warp(image, matrix, fill, cubic=False), expected), seed
+    assert all(kernel.blur(image, radius) is None for radius in (-1, 17, float("nan")))
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_a_table_with_no_formula_is_looked_up(planar):
+    table, image = np.random.default_rng(0).random((3, 256), np.float32), noise(5, 43)
+    format, geometry = native.Format(planar=planar, table=table), native.Geometry.whole(5, 43)
+    out = np.zeros(format.shape(geometry), np.float32)
+    assert native.kernel().transform(image, geometry, format, out)
+    assert np.array_equal(out.transpose(1, 2, 0) if planar else out, table[range(3), image])
+
+
 PLAIN = jpeg(noise(64, 64))
 
 
@@ -209,8 +247,7 @@ def with_a_short_last_interval():
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (saved(noise(64, 64), "PNG"), "not a JPEG"),
-        (jpeg(noise(64, 64), progressive=True), "progressive"),
+        (saved(noise(64, 64), "BMP"), "another format"),
         (saved(noise(64, 64), "JPEG", "CMYK"), "neither grey nor YCbCr"),
         (marked_as_rgb(), "neither grey nor YCbCr"),
         (saved(noise(64, 64), "JPEG", qtables=[[300] * 64]), "unusual coding"),
@@ -238,7 +275,7 @@ def test_what_is_declined_and_why(path, data, reason):
 
 def test_options_that_need_the_libraries_say_so():
     assert declined([ops.Decode(strict=True)], PLAIN) == "strict decoding"
-    assert declined([ops.Decode(), ops.Resize(9, interpolation="lanczos")], PLAIN) == ""
+    assert declined([ops.Decode(), ops.Resize(9, interpolation="nearest")], PLAIN) == ""
 
 
 def test_a_small_file_that_claims_a_huge_image_is_declined_before_any_allocation():

@@ -59,7 +59,7 @@ class PlanImage(Operator):
         kernel, decode, data = native.kernel(), self._decode, sample.get("data")
         if kernel is None or type(data) is not bytes:
             raise NotTaken
-        header = kernel.read_header(data)
+        header = kernel.read_header(data, for_device=True)
         if isinstance(header, str) or header[0] * header[1] > decode.max_pixels:
             raise NotTaken
         height, width, has_metadata = header
@@ -139,7 +139,7 @@ def _check(head: Sequence[Any]) -> None:
                 "resize and one padding, and then by Normalize and ToCHW"
             )
         resize = op if isinstance(op, Resize) else getattr(op, "_resize", None)
-        if resize is not None and not set(resize._resampler.filters) <= set(native.FILTERS):
+        if resize is not None and not set(resize._resampler.filters) <= set(native.DEVICE_FILTERS):
             raise refuse_decoding("the filter must be bilinear, or bicubic with antialiasing")
     runs = group_geometry(head[1:])
     if any(run.resizes or run._pad is not None for run in runs[:-1]):

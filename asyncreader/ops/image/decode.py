@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ... import native
 from ...base.arrays import Array
 from ...base.errors import SampleError
-from ...codecs.image import jpeg
+from ...codecs.image import jpeg, png
 from ...codecs.image.depth import Background, White, background_colour
 from ...codecs.image.headers import JPEG_START, JpegHeader, read_jpeg_header
 from ...codecs.image.limits import MAX_PIXELS, check_pixels
@@ -58,6 +58,11 @@ def _read_header(data: bytes, max_pixels: int = MAX_PIXELS) -> JpegHeader | Imag
     if not data:
         raise SampleError("the file is empty")
     return open_image(data, max_pixels)
+
+
+def _orientation(data: bytes) -> int:
+    """Of a file that the kernel takes. A PNG's needs no Pillow."""
+    return (png.strip_notes(data) if data.startswith(b"\x89") else _read_header(data)).orientation
 
 
 class Decode(BuiltIn):
@@ -112,7 +117,7 @@ class Decode(BuiltIn):
             return self._by_libraries(header, sample, ctx, run)
         height, width, has_metadata = header
         check_pixels(height, width, self.max_pixels)
-        orientation = read_jpeg_header(data).orientation if has_metadata else 1
+        orientation = _orientation(data) if has_metadata else 1
         if "original" in sample:
             check_original(sample, (height, width), orientation, self.upright)
         how = TURNS[orientation if self.upright else 1]
@@ -123,7 +128,8 @@ class Decode(BuiltIn):
             left_to_do = geometry._replace(box=job.window)
             format, row_of = PACKED_BYTES, None
         out = output_for(job, format, row_of)
-        if declined := kernel.decode(data, how, self.order == "bgr", job, format, out):
+        bgr = self.order == "bgr"
+        if declined := kernel.decode(data, how, bgr, job, format, out, self.background):
             return self._by_libraries(declined, sample, ctx, geometry)
         _record_path(ctx, "")
         del sample["data"]

@@ -72,7 +72,11 @@ def on_host(chain, data, seed):
 def chain_of(pick):
     decode = ops.Decode(order=pick.choice(["rgb", "bgr"]), upright=pick.random() < 0.9)
     moves = [cases.EdgeBox(), ops.RandomFlip(), ops.RandomFlip(direction="vertical")]
-    return [decode, *pick.choices(moves, k=pick.choice([0, 0, 1, 4])), *cases.geometry(pick)]
+    return [
+        decode,
+        *pick.choices(moves, k=pick.choice([0, 0, 1, 4])),
+        *cases.geometry(pick, 100, cases.DEVICE_FILTERS),
+    ]
 
 
 def test_regular_files_are_taken_and_exact(kernels):
