@@ -1,11 +1,11 @@
 """Each loader, set up as its documentation advises, for each kind of work.
 
-Every work ends in normalised float32 NCHW batches:
+Every loader antialiases, and every work ends in normalised float32 NCHW batches:
 
-- recipe: random resized crop to 224 and flip, bilinear; only torchvision and Pillow antialias
+- recipe: random resized crop to 224 and flip, bilinear, on the photos as they are
+- progressive, PNG, WebP: the recipe on the photos saved in that format
 - evaluation: short side to 256, centre crop to 224
-- antialiased: the recipe, with every loader antialiasing
-- timm: bicubic antialiased crop, flip, RandAugment, random erasing, then Mixup or Cutmix
+- timm: bicubic crop, flip, RandAugment, random erasing, then Mixup or Cutmix
 - 12-megapixel: the recipe on 4000 × 3000 photos
 - 32x32: pad by 4, random crop, flip
 """
@@ -24,12 +24,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from timing import WORKERS, recipe
+from timing import WORKERS
 
 WORKS = {
     "recipe": 64,
+    "progressive": 64,
+    "PNG": 64,
+    "WebP": 64,
     "evaluation": 64,
-    "antialiased": 64,
     "timm": 64,
     "12-megapixel": 8,
     "32x32": 256,
@@ -49,11 +51,10 @@ class Contender(NamedTuple):
 def our_chain(work):
     from asyncreader import ops
 
-    decode, crop, flip, *tail = recipe()
+    decode, crop, flip = ops.Decode(), ops.RandomResizedCrop(224), ops.RandomFlip()
+    tail = [ops.Normalize(), ops.ToCHW()]
     if work == "evaluation":
-        return [decode, ops.Resize(short=256, antialias=False), ops.CenterCrop(224), *tail]
-    if work == "antialiased":
-        crop = ops.RandomResizedCrop(224)
+        return [decode, ops.Resize(short=256), ops.CenterCrop(224), *tail]
     if work == "timm":
         crop = ops.RandomResizedCrop(224, interpolation="bicubic")
         erase = ops.RandomErasing(0.25, mode="pixel")
@@ -94,7 +95,7 @@ def spin_kernel(paths, done, slot):
             return rows[self.index % len(rows)]
 
     cv2.setNumThreads(0)
-    [kernel], rows = fuse(recipe()), np.ones((64, 3, 224, 224), np.float32)
+    [kernel], rows = fuse(our_chain("recipe")), np.ones((64, 3, 224, 224), np.float32)
     for index, data in enumerate(itertools.cycle([Path(path).read_bytes() for path in paths])):
         kernel({"data": data}, IntoRow(slot, index, index=index))
         done[slot] += 1
@@ -212,10 +213,15 @@ def random_box(height, width):
     return 0, 0, height, width
 
 
-def numpy_chain(work, data):
-    """For loaders that bring no operators of their own: OpenCV and NumPy, or timm."""
-    import cv2
+def antialiased(image, size):
     from PIL import Image
+
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))
+
+
+def numpy_chain(work, data):
+    """For loaders that bring no operators of their own: OpenCV, Pillow and NumPy, or timm."""
+    import cv2
 
     cv2.setNumThreads(0)
     if work == "timm":
@@ -226,7 +232,7 @@ def numpy_chain(work, data):
     image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     if work == "evaluation":
         scale = 256 / min(image.shape[:2])
-        image = cv2.resize(image, None, fx=scale, fy=scale)
+        image = antialiased(image, [round(side * scale) for side in image.shape[1::-1]])
         top, left = ((side - 224) // 2 for side in image.shape[:2])
         image = image[top : top + 224, left : left + 224]
     elif work == "32x32":
@@ -235,11 +241,7 @@ def numpy_chain(work, data):
         image = image[top : top + 32, left : left + 32]
     else:
         top, left, height, width = random_box(*image.shape[:2])
-        image = image[top : top + height, left : left + width]
-        if work == "antialiased":
-            image = np.asarray(Image.fromarray(image).resize((224, 224), Image.Resampling.BILINEAR))
-        else:
-            image = cv2.resize(image, (224, 224))
+        image = antialiased(image[top : top + height, left : left + width], (224, 224))
     if work != "evaluation" and random.random() < 0.5:
         image = image[:, ::-1]
     planes = image.transpose(2, 0, 1).astype(np.float32, order="C")
@@ -321,7 +323,7 @@ def dali_pipeline(work, paths, batch_size):
         data, _ = fn.readers.file(files=paths, labels=[0] * len(paths))
         crop = {"mirror": fn.random.coin_flip()}
         if work == "evaluation":
-            images = fn.resize(fn.decoders.image(data), resize_shorter=256, antialias=False)
+            images = fn.resize(fn.decoders.image(data), resize_shorter=256, antialias=True)
             crop = {"crop": (224, 224)}
         elif work == "32x32":
             corner = fn.random.uniform(values=list(range(-4, 5)), shape=2, dtype=types.INT32)
@@ -336,7 +338,7 @@ def dali_pipeline(work, paths, batch_size):
             images = fn.resize(
                 fn.decoders.image_random_crop(data),
                 size=(224, 224),
-                antialias=work in ("antialiased", "timm"),
+                antialias=True,
                 interp_type=types.INTERP_CUBIC if work == "timm" else types.INTERP_LINEAR,
             )
         if work == "timm":  # Without the erasing, which spares it a little.

@@ -6,6 +6,7 @@ Files are read beforehand, and results go round a batch-sized array as they do i
 """
 
 import argparse
+import io
 import os
 import statistics
 import time
@@ -13,6 +14,7 @@ from unittest import mock
 
 import cv2
 import numpy as np
+from loaders import FORMATS, converted
 
 from asyncreader import Context, native, ops, sources
 from asyncreader.ops._plan import fuse
@@ -65,6 +67,10 @@ def resaved(images, size):
     return [{"data": cv2.imencode(".jpg", image[..., ::-1])[1].tobytes()} for image in resized]
 
 
+def copies(photos, options):
+    return [{"data": converted(io.BytesIO(photo["data"]), options)} for photo in photos[:50]]
+
+
 def print_times(photos, images, large, rounds):
     end = [ops.Normalize(), ops.ToCHW()]
     small = [ops.Pad(margins=4), ops.RandomCrop(32), ops.RandomFlip(), *end]
@@ -74,9 +80,14 @@ def print_times(photos, images, large, rounds):
     rows = {
         "decoding alone": ([ops.Decode()], photos),
         "recipe": (recipe() + end, photos),
+        **{
+            f"recipe, {name}": (recipe() + end, copies(photos, options))
+            for name, options in FORMATS.items()
+        },
         "recipe, already decoded": (recipe()[1:] + end, [{"image": x} for x in images]),
         "recipe with erasing": (recipe() + erase, photos),
         "recipe, antialias=False": (recipe(antialias=False) + end, photos),
+        "recipe, Lanczos": (recipe(interpolation="lanczos") + end, photos),
         "timm, without mixing": ([*bicubic, policy, *erase], photos),
         "evaluation": (evaluation() + end, photos),
         "evaluation, antialias=False": (evaluation(antialias=False) + end, photos),

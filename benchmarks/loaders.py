@@ -9,6 +9,7 @@ up, timed and taken down, while the others sleep. Loaders that are not installed
 import argparse
 import contextlib
 import importlib.util
+import io
 import json
 import multiprocessing
 import os
@@ -21,6 +22,13 @@ from contenders import CONTENDERS, WORKS
 from timing import rate
 
 BASELINES = ("torch v2", "DALI")
+# Pillow's arguments. A progressive copy keeps the photo's quantisation. WebP is lossy, at 80.
+FORMATS = {
+    "progressive": {"format": "JPEG", "progressive": True, "quality": "keep"},
+    "PNG": {"format": "PNG"},
+    "WebP": {"format": "WEBP"},
+}
+SIZES = {"12-megapixel": ((4000, 3000), 8), "32x32": ((32, 32), 2000)}
 
 
 def serve(name, pipe):
@@ -69,6 +77,30 @@ def resized_copies(paths, folder, size, count):
         copies.append(str(Path(folder) / f"{size[0]}-{number}.jpg"))
         cv2.imwrite(copies[-1], image, [cv2.IMWRITE_JPEG_QUALITY, 92])
     return copies
+
+
+def converted(photo, options):
+    """The bytes of a JPEG photo, from a path or a file, in another format."""
+    from PIL import Image
+
+    with Image.open(photo) as opened:
+        picture = opened if options["format"] == "JPEG" else opened.convert("RGB")
+        picture.save(file := io.BytesIO(), icc_profile=None, **options)
+    return file.getvalue()
+
+
+def converted_copies(paths, folder, options):
+    copies = []
+    for number, path in enumerate(paths[:250]):
+        copies.append(str(Path(folder) / f"{number}.{options['format'].lower()}"))
+        Path(copies[-1]).write_bytes(converted(path, options))
+    return copies
+
+
+def files_for(work, photos, folder):
+    if work in FORMATS:
+        return converted_copies(photos, folder, FORMATS[work])
+    return resized_copies(photos, folder, *SIZES[work]) if work in SIZES else photos
 
 
 def report(work, rounds):
@@ -132,8 +164,7 @@ def main():
     try:
         with tempfile.TemporaryDirectory() as folder:
             for work in args.work:
-                copies = {"12-megapixel": ((4000, 3000), 8), "32x32": ((32, 32), 2000)}.get(work)
-                paths = resized_copies(photos, folder, *copies) if copies else photos
+                paths = files_for(work, photos, folder)
                 results[work] = {name: [] for name in names if work in CONTENDERS[name].works}
                 for _ in range(args.rounds):
                     for name, rates in results[work].items():
