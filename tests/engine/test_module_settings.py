@@ -165,3 +165,133 @@ def test_what_is_no_setting_stays_each_process_s_own(pool, modules):
     data.MODEL = types.SimpleNamespace(lock=threading.Lock())
     [batch] = epoch_of(ar.Reader([{}], data.transform, batch_size=1, pool=pool))
     assert batch["x"][0][:2] == [True, True] and batch["x"][0][2] != data.RNG.random()
+
+
+FIRST_USE = {
+    "an attribute": """
+        class Store:
+            def __init__(self): self.db, self.is_open = None, False
+            def get(self):
+                if not self.is_open and self.db is None:
+                    self.db, self.is_open = sqlite3.connect(":memory:"), True
+                return self.db
+        STORE = Store()
+        def read(): return STORE.get().execute("select 10").fetchone()[0]
+    """,
+    "a class's attribute": """
+        class Store:
+            db = None
+            @classmethod
+            def get(cls):
+                if cls.db is None: cls.db = sqlite3.connect(":memory:")
+                return cls.db
+        def read(): return Store.get().execute("select 10").fetchone()[0]
+    """,
+    "an item": """
+        STATE = {"db": None, "scale": 1}
+        def read():
+            if STATE["db"] is None: STATE["db"] = sqlite3.connect(":memory:")
+            return STATE["db"].execute("select ?", [STATE["scale"]]).fetchone()[0]
+        def set_up(): STATE["scale"] = 10
+    """,
+    "a handle beside its name": """
+        NAME = DB = None
+        def read(name=":memory:"):
+            global NAME, DB
+            if name != NAME: NAME, DB = name, sqlite3.connect(name)
+            return DB.execute("select 10").fetchone()[0]
+    """,
+    "a handle behind a flag": """
+        READY, DB = False, None
+        def connect():
+            global DB
+            DB = sqlite3.connect(":memory:")
+        def read():
+            global READY
+            if not READY:
+                connect()
+                READY = True
+            return DB.execute("select 10").fetchone()[0]
+    """,
+    "a library behind a flag": """
+        READY = False
+        def read():
+            global READY
+            if not READY:
+                mimetypes.add_type("x/10", "." + __name__[:-5])
+                READY = True
+            return int(mimetypes.types_map["." + __name__[:-5]][2:])
+    """,
+    "a table behind a flag": """
+        READY, ROWS = False, []
+        def read():
+            global READY
+            if not READY:
+                ROWS.extend(range(10))
+                READY = True
+            return len(ROWS)
+    """,
+    "a text file": """
+        FILE = None
+        def read():
+            global FILE
+            FILE = FILE or open(__file__)
+            return 10 * (FILE.fileno() > 0)
+        def tear_down(): FILE.close()
+    """,
+    "a large cache": """
+        CACHE = {}
+        def read(key=0):
+            if key not in CACHE: CACHE[key] = np.zeros(65 << 20, np.uint8)
+            return 10 + CACHE[key][0]
+    """,
+}
+
+
+@pytest.mark.parametrize("code", FIRST_USE.values(), ids=FIRST_USE)
+def test_what_the_script_has_used_first_is_made_again_in_a_worker(pool, modules, code):
+    head = "import mimetypes, sqlite3, numpy as np\nset_up = tear_down = lambda: None\n"
+    tail = "def transform(sample, ctx): return {'x': read()}"
+    data = modules("", head + textwrap.dedent(code) + tail)[1]()
+    data.set_up()
+    assert data.read() == 10
+    assert values(pool, data.transform) == [10]
+    data.tear_down()
+
+
+def test_methods_that_no_code_names_get_settings_but_cause_no_refusal(pool, modules):
+    data = """
+        from . import config
+        class Base:
+            def __init__(self): self.base = config.SCALE
+        class Built(Base):
+            def __init__(self): super().__init__()
+        def by_attribute(): return by_attribute.scale
+        class Task:
+            def __call__(self, sample, ctx):
+                return {"x": [getattr(self, "op_%d" % len(sample))(), Built().base, by_attribute()]}
+            def op_0(self): return config.CONFIG["scale"]
+            def report(self): config.ARGS.acquire()
+    """
+    config, import_data = modules(CONFIG, data)
+    set_all(config, 10)
+    data, config.ARGS = import_data(), threading.Lock()
+    data.by_attribute.scale = 10
+    [batch] = epoch_of(ar.Reader([{}], data.Task(), batch_size=1, pool=pool))
+    assert list(batch["x"][0]) == [10, 10, 10]
+
+
+def test_a_large_value_or_a_file_must_be_the_one_that_a_worker_has(pool, modules):
+    data = """
+        import types, numpy as np
+        MODEL = types.SimpleNamespace(body=np.zeros(65 << 20, np.uint8), head=np.zeros(3))
+        FILE = open(__file__, "rb")
+        def transform(sample, ctx): return {"x": MODEL.head[0] + FILE.closed}
+    """
+    data = modules("", data)[1]()
+    assert values(pool, data.transform) == [0]
+    data.FILE.close()
+    data.MODEL.head += 1
+    with open(__file__, "rb") as data.FILE, pytest.raises(ar.ConfigError) as caught:
+        values(pool, data.transform)
+    assert caught.match("data.MODEL is .* other numbers") and caught.match("data.FILE is")

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from ._snapshot import MISSING, Differs, Snapshot, Unsent, merged
 
 
-class Setting(NamedTuple):
+class Place(NamedTuple):
     """Where a value is: a module's global, a class's attribute, or a function's defaults."""
 
     module: str
     path: tuple[str, ...]
 
 
-_in_force: dict[Setting, Snapshot] = {}
+_in_force: dict[Place, Snapshot] = {}
 """In this worker. Readers that share a pool may have been entered with different values."""
 
 
@@ -27,12 +27,13 @@ class WithSettings:
     """The job `None` asks why some settings could not be taken, if any could not."""
 
     pickled_program: bytes
-    settings: dict[Setting, Snapshot]
-    lazy: set[Setting]  # The transforms' own code assigns these, as on first use.
+    settings: dict[Place, Snapshot]
+    optional: set[Place]  # Never refused: the code makes them on first use, or may not need them.
 
     @property
     def may_be_refused(self) -> bool:
-        return any(isinstance(value, Unsent) for value in self.settings.values())
+        needed = self.settings.keys() - self.optional
+        return any(isinstance(self.settings[place], Unsent) for place in needed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -50,30 +51,31 @@ class WithSettings:
         if self.settings.items() <= _in_force.items():
             return []
         # All imports come first, so that each module begins as it did in the host.
-        holders = {setting: _holder(setting) for setting in self.settings}
+        holders = {place: _holder(place) for place in self.settings}
         refusals = []
-        for setting, wanted in self.settings.items():
-            try:
-                if holders[setting] is not None and _in_force.get(setting) != wanted:
-                    _take(holders[setting], setting, wanted)
-            except Differs as differs:
-                if setting not in self.lazy:
-                    refusals.append(str(differs))
+        for place, wanted in self.settings.items():
+            if holders[place] is not None and _in_force.get(place) != wanted:
+                differences = _take(holders[place], place, wanted)
+                if differences and place not in self.optional:
+                    refusals += differences
+                    _in_force.pop(place, None)
                     continue
-            _in_force[setting] = wanted  # The same object, so that comparing it again is quick.
+            _in_force[place] = wanted  # The same object, so that comparing it again is quick.
         return refusals
 
 
-def _holder(setting: Setting) -> Any:
+def _holder(place: Place) -> Any:
     """None if a worker does not have it, and so cannot use its default either."""
     try:
-        return functools.reduce(getattr, setting.path[:-1], importlib.import_module(setting.module))
+        return functools.reduce(getattr, place.path[:-1], importlib.import_module(place.module))
     except Exception:
         return None
 
 
-def _take(holder: Any, setting: Setting, wanted: Snapshot) -> None:
-    name = setting.path[-1]
+def _take(holder: Any, place: Place, wanted: Snapshot) -> list[str]:
+    """Returns what still differs."""
+    name, differences = place.path[-1], list[str]()
     own = getattr(holder, name, MISSING)
-    if (new := merged(own, wanted, ".".join([setting.module, *setting.path]))) is not own:
+    if (new := merged(own, wanted, ".".join([place.module, *place.path]), differences)) is not own:
         setattr(holder, name, new)
+    return differences

@@ -15,17 +15,18 @@ import importlib.util
 import io
 import sys
 import sysconfig
-from collections.abc import Iterator
 from pathlib import PurePath
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ...data.values import PLAIN, script_of
-from ._program import Setting, WithSettings
-from ._snapshot import NotingPickler, Snapshot, snapshot
+from ._first_use import Writes, nested
+from ._program import Place, WithSettings
+from ._snapshot import NotingPickler, Snapshot, Unsent, snapshot, without
 
 _CODE = FunctionType, type, ModuleType
 _WRAPPED = ("__wrapped__", "__func__", "func", "fget")
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
@@ -35,19 +36,21 @@ def with_settings(program: Any) -> WithSettings:
         NotingPickler(file, registered, search.note_pickled).dump(program)
         pickled = file.getvalue()
     search.run()
-    return WithSettings(pickled, search.settings, search.lazy)
+    return WithSettings(pickled, search.settings, search.optional)
 
 
 class _Search:
     def __init__(self) -> None:
-        self.settings: dict[Setting, Snapshot] = {}
-        self.lazy: set[Setting] = set()
+        self.settings: dict[Place, Snapshot] = {}
+        self.optional: set[Place] = set()
         self._seen: dict[int, Any] = {}
         self._waiting: list[Any] = []
         self._modules: list[ModuleType] = []  # Those that code has as objects.
         self._names: set[str] = set()  # That the code so far mentions.
-        self._taken: set[Setting] = set()
+        self._taken: set[Place] = set()
         self._pickled_whole: set[int] = set()  # Lambdas and inner functions, with their globals.
+        self._members: list[tuple[type, str]] = []  # Of classes, and named by no code so far.
+        self._writers: dict[FunctionType, Writes] = {}
 
     def note(self, value: Any) -> None:
         if isinstance(value, _CODE) and id(value) not in self._seen:
@@ -62,6 +65,57 @@ class _Search:
             self._pickled_whole.add(id(value))
 
     def run(self) -> None:
+        self._follow()
+        needed, writers = set(self.settings), dict(self._writers)
+        # A library may call the other methods, or nobody. That is no ground for a refusal.
+        while self._members:
+            self._member(*self._members.pop())
+            self._follow()
+        self.optional = self.settings.keys() - needed
+        for function, writes in writers.items():
+            self._leave_to_first_use(function, writes)
+
+    def _leave_to_first_use(self, function: FunctionType, writes: Writes) -> None:
+        """A worker that cannot be given a handle must not be told that it is open either."""
+        module = function.__globals__["__name__"]
+        self.optional |= {Place(module, (name,)) for name in writes.globals | writes.filled}
+        assigned = {Place(module, (name,)) for name in writes.globals}
+        state = self._state(function, set())
+        if any(isinstance(self.settings.get(place), Unsent) for place in assigned):
+            self._withhold(assigned)
+        elif any(isinstance(self.settings.get(place), Unsent) for place in state) or not (
+            state - {Place(module, (name,)) for name in writes.flags}
+        ):  # The flag guards a handle, or something outside the module, such as a plugin.
+            self._withhold({Place(module, (name,)) for name in writes.flags})
+
+        attributes = {
+            place for place in self.settings if place.path[1:] and place.path[-1] in writes.parts
+        }
+        self.optional |= attributes
+        if any(isinstance(self.settings[place], Unsent) for place in attributes):
+            self._withhold(attributes)
+        for place, value in self.settings.items():
+            self.settings[place] = without(value, writes.parts)
+
+    def _state(self, function: FunctionType, seen: set[FunctionType]) -> set[Place]:
+        """The globals that it writes, itself or through the functions that it names."""
+        if function in seen or (writes := self._writers.get(function)) is None:
+            return set()
+        seen.add(function)
+        module = function.__globals__
+        state = {Place(module["__name__"], (name,)) for name in writes.globals | writes.filled}
+        for name in function.__code__.co_names:
+            if isinstance(called := module.get(name), FunctionType):
+                state |= self._state(called, seen)
+        return state
+
+    def _withhold(self, places: set[Place]) -> None:
+        """Values with parts stay, since the worker's import may have made their like."""
+        for place in places & self.settings.keys():
+            if isinstance(self.settings[place], bytes):
+                del self.settings[place]
+
+    def _follow(self) -> None:
         while self._waiting:
             while self._waiting:
                 if isinstance(value := self._waiting.pop(), FunctionType):
@@ -75,6 +129,12 @@ class _Search:
                 for name, value in list(vars(module).items()):
                     if name in self._names or type(value) in PLAIN:
                         self._global(module, name)
+            members, self._members = self._members, []
+            for kind, name in members:
+                if name in self._names or _is_called_unnamed(kind, name):
+                    self._member(kind, name)
+                else:
+                    self._members.append((kind, name))
 
     def _function(self, function: FunctionType) -> None:
         self._unwrap(function)
@@ -82,7 +142,7 @@ class _Search:
         if module is None or not (_is_own(module) or _is_script(module)):
             return
         is_own = _is_own(module) and id(function) not in self._pickled_whole
-        for code in _nested(function.__code__):
+        for code in nested(function.__code__):
             self._names.update(code.co_names, (c for c in code.co_consts if type(c) is str))
             instructions = list(dis.get_instructions(code))
             for place, one in enumerate(instructions):
@@ -90,15 +150,15 @@ class _Search:
                     self._import(one.argval, instructions[place - 2].argval, module)
                 elif is_own and one.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                     self._global(module, one.argval)
-                elif is_own and one.opname == "STORE_GLOBAL":
-                    self.lazy.add(Setting(module.__name__, (one.argval,)))
         for cell in function.__closure__ or ():  # A decorator's, to the function inside.
             with contextlib.suppress(ValueError):
                 self.note(cell.cell_contents)
+        if _is_own(module):
+            self._writers[function] = Writes.of(function.__code__)
         if is_own and (path := _path_to(function, module)):
-            for name in ("__defaults__", "__kwdefaults__"):
-                if getattr(function, name):
-                    self._take(Setting(module.__name__, (*path, name)), getattr(function, name))
+            defaults = [name for name in _DEFAULTS if getattr(function, name)]
+            for name in [*defaults, *(name for name in vars(function) if name[:2] != "__")]:
+                self._take(Place(module.__name__, (*path, name)), getattr(function, name))
 
     def _import(self, name: str, level: Any, within: ModuleType) -> None:
         with contextlib.suppress(ImportError, TypeError):
@@ -109,23 +169,19 @@ class _Search:
     def _class(self, kind: type) -> None:
         for base in kind.__bases__:
             self.note(base)
-        module = sys.modules.get(str(kind.__module__))
-        if not _is_own(module) or issubclass(kind, enum.Enum):
-            return
-        assert module is not None
-        path = _path_to(kind, module)
-        for name, value in list(vars(kind).items()):
-            # An instance that is sent has been built already. See `_global` for the others.
-            if name in _CONSTRUCTORS:
-                continue
-            self.note(value)
-            self._unwrap(value)
-            is_patch = isinstance(value, FunctionType) and _is_script(
-                sys.modules.get(str(value.__module__))
-            )
-            is_data = not (hasattr(type(value), "__get__") or name.startswith(("__", "_abc_")))
-            if path and (is_patch or is_data):
-                self._take(Setting(module.__name__, (*path, name)), value)
+        if _is_own(sys.modules.get(str(kind.__module__))) and not issubclass(kind, enum.Enum):
+            self._members += [(kind, name) for name in list(vars(kind))]
+
+    def _member(self, kind: type, name: str) -> None:
+        value, module = vars(kind).get(name), sys.modules[kind.__module__]
+        self.note(value)
+        self._unwrap(value)
+        is_patch = isinstance(value, FunctionType) and _is_script(
+            sys.modules.get(str(value.__module__))
+        )
+        is_data = not (hasattr(type(value), "__get__") or name.startswith(("__", "_abc_")))
+        if (is_patch or is_data) and (path := _path_to(kind, module)):
+            self._take(Place(module.__name__, (*path, name)), value)
 
     def _global(self, module: ModuleType, name: str) -> None:
         if name.startswith("__") or name not in vars(module):
@@ -142,7 +198,7 @@ class _Search:
             == (module.__name__, name)
         )
         if not (is_defined_here or isinstance(value, ModuleType)):
-            self._take(Setting(module.__name__, (name,)), value)
+            self._take(Place(module.__name__, (name,)), value)
 
     def _unwrap(self, value: Any) -> None:
         """Decorators, static methods and properties hold the function that does the work."""
@@ -150,18 +206,19 @@ class _Search:
             for name in _WRAPPED:
                 self.note(getattr(value, name, None))
 
-    def _take(self, setting: Setting, value: Any) -> None:
-        if setting not in self._taken:
-            self._taken.add(setting)
+    def _take(self, place: Place, value: Any) -> None:
+        if place not in self._taken:
+            self._taken.add(place)
             self.note(type(value))
-            self.settings[setting] = snapshot(value, self.note_pickled, _holds_settings)
+            self.settings[place] = snapshot(value, self.note_pickled, _holds_settings)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+def _is_called_unnamed(kind: type, name: str) -> bool:
+    """By Python, or by the library whose method it overrides."""
+    if name in _CONSTRUCTORS:  # An instance that is sent has been built. See `_global` for others.
+        return False
+    foreign = (base for base in kind.__mro__ if not _is_own(sys.modules.get(str(base.__module__))))
+    return name.startswith("__") or any(name in vars(base) for base in foreign)
 
 
 def _path_to(definition: Any, module: Any) -> tuple[str, ...] | None:
