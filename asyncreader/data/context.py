@@ -52,7 +52,7 @@ class Context:
     """Set by a decoder: why the native kernel did not take the file, or "" if it did."""
     _max_pixels: int | None = None
     """Set by `Decode`: its limit also bounds what the operators after it make."""
-    _follower: Any = None
+    _targets: Any = None
     """Set within a Joint: it is told how each operator moves the pixels."""
 
     def __init__(

@@ -47,7 +47,7 @@ class ImageOperator(BuiltIn):
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
         image = self._image(sample)
-        if self._moves and getattr(ctx, "_follower", None) is None:
+        if self._moves and getattr(ctx, "_targets", None) is None:
             refuse_targets(self, sample, lambda: size_of(image.shape))
         sample["image"] = self._pixels(image, ctx)
         return sample

@@ -66,7 +66,7 @@ class Fused(Operator):
         return Encoded(self._decode, sample).size
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        if self._mover is not None and getattr(ctx, "_follower", None) is None:
+        if self._mover is not None and getattr(ctx, "_targets", None) is None:
             refuse_targets(self._mover, sample, lambda: self._size(sample))
         if self._decode is None:
             image = self._rest(self.operators[0]._image(sample), ctx)

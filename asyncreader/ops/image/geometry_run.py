@@ -71,8 +71,8 @@ class GeometryRun:
         window = (top, left, height, width)
         kept = window if kept is None else _overlap(kept, window)
         geometry = Geometry(box, size, filter, window, kept, fill, flip_rows, flip_columns)
-        if ctx is not None and ctx._follower is not None:  # A lone Decode may have no context.
-            ctx._follower.follow(Placement.of(source, geometry))
+        if ctx is not None and ctx._targets is not None:  # A lone Decode may have no context.
+            ctx._targets.follow(Placement.of(source, geometry))
         return geometry
 
     def apply(self, image: Array, geometry: Geometry) -> Array:

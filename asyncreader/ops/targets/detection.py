@@ -107,11 +107,11 @@ class RandomIoUCrop(Crop):
         self.attempts = check.whole("attempts", attempts)
 
     def box(self, height: int, width: int, ctx: Context) -> Box:
-        follower = ctx._follower
-        if follower is None or (boxes := follower.boxes_now((height, width))) is None:
+        targets = ctx._targets
+        if targets is None or (boxes := targets.boxes_now((height, width))) is None:
             raise SampleError(f"{self!r} needs boxes, so it must stand in a Joint that has them.")
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-        centres, present = (boxes[:, :2] + boxes[:, 2:]) / 2, follower.kept & (areas > 0)
+        centres, present = (boxes[:, :2] + boxes[:, 2:]) / 2, targets.kept & (areas > 0)
         for _ in range(_MOST_OVERLAPS_TRIED if present.any() else 0):
             if (wanted := self.overlaps[below(ctx.rng, len(self.overlaps))]) == 1:
                 break
@@ -122,7 +122,7 @@ class RandomIoUCrop(Crop):
             ).prod(2)
             enough = holds & (shared >= wanted * (areas + sides.prod(2) - shared))
             if len(good := np.flatnonzero(enough.any(1))):
-                follower.kept &= holds[good[0]]
+                targets.kept &= holds[good[0]]
                 (left, top), (columns, rows) = start[good[0], 0], sides[good[0], 0]
                 return int(top), int(left), int(rows), int(columns)
         return 0, 0, height, width
@@ -147,6 +147,6 @@ class RandomRotate90(ImageOperator):
         if ctx.rng.random() >= self.p:
             return image
         how = _QUARTERS[below(ctx.rng, 3)]
-        if ctx._follower is not None:
-            ctx._follower.follow(Placement.whole((image.shape[0], image.shape[1]), how))
+        if ctx._targets is not None:
+            ctx._targets.follow(Placement.whole((image.shape[0], image.shape[1]), how))
         return turn(image, how)

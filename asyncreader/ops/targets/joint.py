@@ -21,7 +21,7 @@ from ..image.geometry import Pad, Padded, RandomFlip
 from ..image.geometry_run import moves_of
 from ..image.placement import Placement
 from .detection import RandomRotate90
-from .targets import Fields, Follower
+from .targets import Fields, JointTargets
 
 _UNMOVING = (Stationary, Decode)
 
@@ -86,22 +86,22 @@ class Joint(BuiltIn):
         self._pads = any(isinstance(op, Pad | Padded) for op in unwrapped(operators))
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample:
-        ctx._follower = follower = Follower(self._fields, sample)
+        ctx._targets = targets = JointTargets(self._fields, sample)
         try:
             for step in self._steps:
                 sample = step(sample, ctx)
         finally:
-            ctx._follower = None
-        if follower.placement is None:
+            ctx._targets = None
+        if targets.placement is None:
             if len(shape := np.shape(sample.get("image", ()))) not in (2, 3):
                 raise SampleError(f'{self!r} needs an "image". Put ops.Decode() first.')
-            follower.follow(Placement.whole(size_of(shape)))
-        if self._moves and (left := follower.left_behind()):
+            targets.follow(Placement.whole(size_of(shape)))
+        if self._moves and (left := targets.left_behind()):
             raise SampleError(
                 f"{self!r} moves the pixels, but was not told of {left[0]!r}. Name the field in "
                 "boxes=, masks= or points=, or drop or rename it."
             )
-        follower.finish(self._pads)
+        targets.finish(self._pads)
         return sample
 
 
@@ -128,7 +128,7 @@ def _mirrors(op: object) -> bool:
 
 
 def _steps(operators: Sequence[Any]) -> list[Any]:
-    """Even a lone crop is fused, since it is a run's draw that tells the follower."""
+    """Even a lone crop is fused, since it is a run's draw that tells the targets."""
     steps: list[Any] = []
     for run in runs_of(operators):
         if type(choice := run[0]) is OneOf:

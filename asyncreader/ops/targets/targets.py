@@ -59,7 +59,7 @@ class Fields(NamedTuple):
     mask_fill: float | None
 
 
-class Follower:
+class JointTargets:
     """Gathers the moves of a sample's pixels into one placement, then moves its targets once."""
 
     def __init__(self, fields: Fields, sample: Sample) -> None:
