@@ -15,7 +15,7 @@ from ...ops.internal import Original
 from ...storage.root import Root
 from ...storage.urls import is_url, redact
 from .coco_file import CocoFile, categories_of
-from .coco_json import CocoJson
+from .coco_json import find_categories
 from .coco_masks import CocoMasks
 from .roots import choose_root
 from .splits import check_numbering
@@ -52,7 +52,7 @@ class Coco(Sequence[Sample]):
         self.classes, self.category_ids = file.classes, file.category_ids
 
         def classes_of(other: str) -> list[str]:
-            return list(categories_of(CocoJson(other, encoding, glance=True), other).values())
+            return list(categories_of(find_categories(other, encoding), other).values())
 
         if classes is None:
             check_numbering(self.path, self.classes, classes_of)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,10 +46,10 @@ class _IdPlaces(dict[Any, int]):
         return self._numbers.get(as_number(given), -1)
 
 
-def categories_of(document: CocoJson, path: str) -> dict[Id, str]:
+def categories_of(entries: Iterable[Any], path: str) -> dict[Id, str]:
     """Each id's name, in the order of the ids."""
     names: dict[Id, str] = {}
-    for number, entry in enumerate(document.entries("categories"), 1):
+    for number, entry in enumerate(entries, 1):
         try:
             category = read(entry, CocoCategory)
         except ValueError as error:
@@ -74,7 +74,7 @@ class CocoFile:
         self.faults: dict[int, list[str]] = defaultdict(list)
         self.strays: list[str] = []
         self.object_names, self.masks = Blobs(), Blobs() if masks else None
-        categories = categories_of(document, path)
+        categories = categories_of(document.entries("categories"), path)
         images = self._read_images(document)
         owners, kinds, written, boxes, crowd = self._read_annotations(
             document, images, _IdPlaces(list(categories))
