@@ -35,10 +35,23 @@ def unnest(
         if depth:
             sequences = list(chain.from_iterable(sequences))
         lengths.append(_measure(sequences, depth))
+    if exact:
+        _refuse_other_kinds(sequences, dtype)
     # NumPy only warns when it makes an integer of an array's NaN, or infinity of a number.
     whole = dtype.kind in "iu"
     with np.errstate(invalid="raise" if whole else "ignore", over="raise" if exact else None):
         return _join(sequences, dtype, exact and whole), lengths
+
+
+def _refuse_other_kinds(sequences: Sequence[Any], dtype: np.dtype[Any]) -> None:
+    """By the first element. NumPy would drop imaginary parts, and take "0" for true."""
+    first: Any = next(filter(len, sequences), None)
+    while type(first) in _PLAIN and first:
+        first = first[0]
+    kind = np.asarray(first).dtype.kind
+    if kind == "c" or (kind == "U" and dtype.kind == "b"):
+        what = "complex numbers" if kind == "c" else "text"
+        raise TypeError(f"{dtype} cannot hold {what}. Convert the field first")
 
 
 def _measure(sequences: Sequence[Any], depth: int) -> NDArray[np.int64]:

@@ -101,6 +101,13 @@ def test_a_number_that_its_slot_cannot_hold_is_refused(field, dtype, cast, level
     assert convert([field], dtype=dtype, level=level, exact=False).tolist() == [cast]
 
 
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize(("field", "dtype"), [(np.array([1 + 2j]), "float32"), (["0"], "bool")])
+def test_a_field_of_another_kind_is_refused(field, dtype, level):
+    with pytest.raises(FeedError, match=r"cannot hold (complex|text)"):
+        convert([field], dtype=dtype, level=level)
+
+
 def test_whole_numbers_of_any_type_fit():
     column = [[2.0], [2**53 + 1, -1], np.array([3.0]), np.array([2**62 + 1], np.uint64)]
     assert convert(column, dtype="int64", level=1).values.tolist() == [
