@@ -12,8 +12,14 @@ _MPI = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
 )
-_MPI_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_MPI_LOCAL_SIZES = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "HOROVOD_LOCAL_SIZE",
+)
 _LOCAL_RANKS = (  # Innermost launchers first.
     "LOCAL_RANK",
     "FLAGS_selected_gpus",  # Paddle's launcher names each rank's device.
@@ -21,6 +27,7 @@ _LOCAL_RANKS = (  # Innermost launchers first.
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MV2_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",
+    "HOROVOD_LOCAL_RANK",
     "SLURM_LOCALID",
 )
 _WAY_OUT = (
@@ -114,6 +121,8 @@ def _alone() -> tuple[int, int]:
 
 def _pair(rank_name: str, size_name: str) -> tuple[int, int] | None:
     if rank_name not in os.environ or size_name not in os.environ:
+        return None
+    if not os.environ[rank_name] + os.environ[size_name]:  # As a container passes on unset ones.
         return None
     rank, size = _number(rank_name), _number(size_name)
     if rank is None or size is None or rank >= size:

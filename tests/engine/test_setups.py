@@ -103,6 +103,8 @@ PADDLE = "PADDLE_TRAINER_ID=2 PADDLE_TRAINERS_NUM=4"
         (f"{SBATCH} SLURM_STEP_NUM_TASKS=2", (0, 2)),
         (f"{SBATCH} {MPI}", (2, 4)),
         ("PMI_RANK=1 PMI_SIZE=2", (1, 2)),
+        ("HOROVOD_RANK=1 HOROVOD_SIZE=2", (1, 2)),
+        ("RANK= WORLD_SIZE=", (0, 1)),
         (f"{PADDLE} RANK=1 WORLD_SIZE=2", (2, 4)),
         (f"{MPI} RANK=1 WORLD_SIZE=8", (1, 8)),
         (f"{MPI} RANK=1 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=x", (1, 2)),
