@@ -3,18 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..order import spare_among
 from .chunk import Chunk
+from .columns import values_of
 from .failure import Failure
 
 _MISFIT = Failure("it does not go with the other samples of its batch", "batch")
 
 
+def has_other_size(good: Sequence[Chunk]) -> bool:
+    """Whether a replacement is larger, or smaller, than all the samples that a sampler chose.
+
+    A `collate` that pads would accept it, and might make a batch many times the intended size.
+    """
+    if not any(chunk.attempt and chunk.step.plan.may_be_bucket for chunk in good):
+        return False
+    chosen: dict[tuple[str, int], list[int]] = {}
+    others: dict[tuple[str, int], list[int]] = {}
+    for chunk in good:
+        sizes = others if chunk.attempt else chosen
+        for name, column in (chunk.fields or {}).items():
+            for value in () if name == "path" else values_of(column):
+                for axis, size in enumerate(_shape(value)):
+                    sizes.setdefault((name, axis), []).append(size)
+    return any(
+        min(others[axis]) < min(chosen[axis]) or max(others[axis]) > max(chosen[axis])
+        for axis in chosen.keys() & others.keys()
+    )
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if type(value) in (list, tuple, str, bytes):
+        return (len(value),)
+    return shape if isinstance(shape := getattr(value, "shape", None), tuple) else ()
+
+
 def refuse_misfits(good: Sequence[Chunk], seed: int) -> list[Chunk] | None:
-    """For rows that made no batch: the same rows, with each replacement from elsewhere failed.
+    """For rows that make no batch, or a lopsided one: those rows, with outside replacements failed.
 
     A sampler may group samples by length without saying so. So from now on a step's replacements
     are its own samples. None if there is no such replacement to blame.

@@ -11,7 +11,7 @@ import anyio
 from ..base.errors import SampleError
 from ..core.chunk import Hold
 from ..core.grouping import Group
-from ..core.misfits import refuse_misfits
+from ..core.misfits import has_other_size, refuse_misfits
 from ..data.batch import Batch
 from ._assembler import Assembler, Redo
 from ._pipeline import Inbox, Outlet, put
@@ -66,10 +66,13 @@ class MixStage:
         return assembly.done.is_set()
 
     async def _assemble(self, good: Group, hold: Hold, deaths: int) -> Batch:
+        seed = self.assembler.finisher.seed
+        pads = self.assembler.finisher.collate is not None
+        if pads and has_other_size(good) and (again := refuse_misfits(good, seed)):
+            raise Redo(again)
         try:
             return await self.assembler.assemble(good, hold, deaths)
         except SampleError as error:
-            seed = self.assembler.finisher.seed
             if error.stage == "batch" and (again := refuse_misfits(good, seed)):
                 raise Redo(again) from None
             raise

@@ -42,6 +42,7 @@ class Planned:
     after: Cursor | None = None
     spare: Spare | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    may_be_bucket: bool = False  # A sampler chose its samples, and did not name their spares.
 
     @classmethod
     def of(cls, indices: Sequence[int], capacity: int) -> Planned:
@@ -197,9 +198,9 @@ class SamplerOrder(Order):
             cursor = Cursor(cursor.position + len(indices), cursor.steps + 1)
             chosen += indices.tolist()
             if cursor.steps > start.steps:
-                block.append(
-                    Planned(indices, positions, padding, len(indices), cursor, spare, settings)
-                )
+                plan = Planned(indices, positions, padding, len(indices), cursor, spare, settings)
+                plan.may_be_bucket = step.spares is None
+                block.append(plan)
             elif cursor.steps == start.steps:
                 self._check_resumed(cursor, start)
             if len(chosen) >= _BLOCK_SAMPLES:

@@ -156,6 +156,21 @@ def test_a_replacement_that_fits_no_batch_gives_way_to_one_of_the_step(pool, bad
     assert indices_of(read(workers=0)) == indices_of(batches)
 
 
+@pytest.mark.parametrize("kind", [np.array, np.ndarray.tolist, lambda wave: "x" * len(wave)])
+def test_a_collate_that_pads_gets_no_replacement_from_another_bucket(pool, kind):
+    def collate(samples):
+        return {"lengths": [len(sample["wave"]) for sample in samples]}
+
+    def read(**place):
+        chain = [waves({1, 4, 5, 6, 17, 39}), lambda sample, ctx: {"wave": kind(sample["wave"])}]
+        options = {"sampler": by_length(), "on_error": "replace", "collate": collate, **place}
+        return epoch_of(ar.Reader(records(40), chain, **options))
+
+    batches = read(pool=pool)
+    assert [batch["lengths"] for batch in batches] == [[300 * (1 + n // 2)] * 4 for n in range(10)]
+    assert indices_of(read(workers=0)) == indices_of(batches)
+
+
 def test_a_step_may_name_its_spares(pool):
     def collate(samples):
         return {"longest": max(len(sample["wave"]) for sample in samples)}
