@@ -41,7 +41,7 @@ def modules(tmp_path, monkeypatch):
 
 
 CONFIG = """
-    import argparse, dataclasses, threading
+    import argparse, dataclasses, functools, threading
     SCALE, CONFIG, ARGS, HOOK = 1, {"scale": 1}, None, lambda: 1
     GUARDED = {"scale": 1, "lock": threading.Lock()}
     class Options:
@@ -53,12 +53,19 @@ CONFIG = """
     SETTINGS = Settings()
     def scale():
         return SCALE
+    @functools.cache
+    def options():
+        return Options()
+    @functools.lru_cache
+    def loaded():
+        return {"scale": 1}
 """
 
 
 def set_all(config, scale):
     config.SCALE = config.CONFIG["scale"] = config.GUARDED["scale"] = scale
     config.Options.scale = config.SETTINGS.scale = scale
+    config.options().other = config.loaded()["scale"] = scale
     config.ARGS, config.HOOK = argparse.Namespace(scale=scale), lambda: scale
 
 
@@ -76,6 +83,8 @@ def values(pool, transform):
         "def read(): return config.SETTINGS.scale",
         "def read(): return config.ARGS.scale",
         "def read(): return config.HOOK()",
+        "def read(): return config.options().other",
+        "from .config import loaded\ndef read(): return loaded()['scale']",
         "def read(): return config.scale()",
         "def read(): return getattr(config, 'scale'.upper())",
         "def read(): return [config.SCALE for _ in 'a'][0]",
@@ -115,6 +124,14 @@ def test_it_reaches_data_sets_collates_mixes_closures_and_batchers(pool, modules
         assert epoch_of(ar.Reader(source, batch_size=1, pool=pool, **options))[0]["x"] == 10
     with ar.Batcher(lambda batch: batch["x"], data.transform, pool=pool) as batcher:
         assert asyncio.run(batcher.submit({})) == 10
+
+
+def test_a_script_may_hold_a_cached_function_itself(pool, modules):
+    data = "import functools\nfrom . import config\nread = functools.cache(config.scale)"
+    data += "\n@functools.cache\ndef times(n): return n * read()"
+    config, import_data = modules(CONFIG, data)
+    times, config.SCALE = import_data().times, 10
+    assert values(pool, lambda sample, ctx: {"x": times(2)}) == [20]
 
 
 def test_readers_on_one_pool_each_keep_what_they_were_entered_with(pool, modules):

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from ._snapshot import MISSING, Differs, Snapshot, Unsent, merged
 
+RESULT = "()"  # Ends the path to the object that a cached function returns.
+
 
 class Place(NamedTuple):
     """Where a value is: a module's global, a class's attribute, or a function's defaults."""
@@ -75,7 +77,15 @@ def _holder(place: Place) -> Any:
 def _take(holder: Any, place: Place, wanted: Snapshot) -> list[str]:
     """Returns what still differs."""
     name, differences = place.path[-1], list[str]()
+    whole_name = ".".join([place.module, *place.path])
+    if name == RESULT:
+        try:
+            fields = result if isinstance(result := holder(), dict) else vars(result)
+        except Exception:  # Code that needs it will meet this again, and report it.
+            return []
+        fields.update(merged(dict(fields), wanted, whole_name, differences))
+        return differences
     own = getattr(holder, name, MISSING)
-    if (new := merged(own, wanted, ".".join([place.module, *place.path]), differences)) is not own:
+    if (new := merged(own, wanted, whole_name, differences)) is not own:
         setattr(holder, name, new)
     return differences

@@ -12,6 +12,7 @@ import dis
 import enum
 import functools
 import importlib.util
+import inspect
 import io
 import sys
 import sysconfig
@@ -21,12 +22,14 @@ from typing import Any
 
 from ...data.values import PLAIN, script_of
 from ._first_use import Writes, nested
-from ._program import Place, WithSettings
+from ._program import RESULT, Place, WithSettings
 from ._snapshot import NotingPickler, Snapshot, Unsent, snapshot, without
 
-_CODE = FunctionType, type, ModuleType
+_CACHED = type(functools.cache(id))
+_CODE = FunctionType, type, ModuleType, _CACHED
 _WRAPPED = ("__wrapped__", "__func__", "func", "fget")
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+_MOST_FIELDS, _MOST_RESULT_BYTES = 1000, 1 << 16
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
@@ -122,6 +125,9 @@ class _Search:
                     self._function(value)
                 elif isinstance(value, type):
                     self._class(value)
+                elif isinstance(value, _CACHED):
+                    self._unwrap(value)
+                    self._cached_result(value)
                 elif _is_own(value):
                     self._modules.append(value)
             for module in self._modules:
@@ -199,6 +205,24 @@ class _Search:
         )
         if not (is_defined_here or isinstance(value, ModuleType)):
             self._take(Place(module.__name__, (name,)), value)
+
+    def _cached_result(self, getter: Any) -> None:
+        """Of a `functools.cache` without arguments, which is a common home for a config."""
+        module = sys.modules.get(getter.__module__)
+        if not (_is_own(module) and hasattr(getter, "__qualname__")) or not (
+            path := _path_to(getter, module)
+        ):
+            return
+        if not getter.cache_info().currsize or inspect.signature(getter).parameters:
+            return
+        fields = result = getter()
+        if not isinstance(result, dict):
+            fields = getattr(result, "__dict__", None) if _holds_settings(type(result)) else None
+        if fields and len(fields) <= _MOST_FIELDS:
+            # A worker must call the getter to compare, so not for what may be a model.
+            value = snapshot(dict(fields), self.note_pickled, _holds_settings)
+            if isinstance(value, bytes) and len(value) <= _MOST_RESULT_BYTES:
+                self.settings[Place(getter.__module__, (*path, RESULT))] = value
 
     def _unwrap(self, value: Any) -> None:
         """Decorators, static methods and properties hold the function that does the work."""
