@@ -137,7 +137,8 @@ class WorkStage:
             row, others = single_out(chunks, item)
             slow.append(row)
             self._running[scope] = slow
-            self._tasks.start_soon(self._route_all, others, None)
+            # Copies, since this job's answer will still change the state of its own chunks.
+            self._tasks.start_soon(self._route_all, [c.take(slice(None)) for c in others], None)
 
         may_pass = self._options.by_arrival and sum(map(len, chunks)) > 1
         parts, error = chunks, None

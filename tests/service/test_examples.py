@@ -92,6 +92,7 @@ async def test_the_service_answers_every_good_request_whatever_else_happens(serv
             else:
                 name = ["red", "green", "blue"][np.argmax(colour)]
                 response = await http.post("/classify", content=data)
+                assert response.status_code == 200, response.text
                 assert response.json() == {"colour": name, "mean_rgb": list(colour)}
                 answered.append(colour)
 

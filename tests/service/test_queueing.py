@@ -22,6 +22,7 @@ from tests.engine.support import (
     resources,
     shared_bytes,
     signed_in,
+    wait_for,
 )
 from tests.service.support import NEVER, Gated, echo, lined_up, outcomes, start
 
@@ -75,6 +76,22 @@ async def test_a_slow_record_holds_up_no_other(pool, tmp_path):
         await await_for(lambda: signed_in(tmp_path))
         assert await outcomes(batcher, records(9)[1:]) == list(range(1, 9))
         assert slow.cancel()
+
+
+async def test_records_that_shared_a_job_with_a_slow_one_are_answered_once(pool, tmp_path):
+    def one_slow(sample, ctx):
+        if sample["n"] % 200 == 150:
+            wait_for((tmp_path / str(sample["n"])).exists)
+        return sample
+
+    async with ar.Batcher(echo, one_slow, max_pending=200, pool=pool) as batcher:
+        for first in range(0, 1000, 200):  # Timing decides which records share its job.
+            await outcomes(batcher, records(100))  # They are quick, so jobs now take many.
+            calls = start(batcher, numbers := list(range(first, first + 200)))
+            slow, number = calls.pop(150), numbers.pop(150)
+            assert await asyncio.gather(*calls) == numbers
+            (tmp_path / str(number)).touch()
+            assert await slow == number
 
 
 async def test_a_blocking_model_has_one_thread_of_its_own(pool):
