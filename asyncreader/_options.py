@@ -44,6 +44,7 @@ class Options:
     storage: Storage | None = None
     allow_paths: bool = True
     wants_files: bool = False  # The transforms begin by decoding "data".
+    decodes_files: bool = False  # One of them decodes a file, so a record's "path" names one.
 
     def __post_init__(self) -> None:
         self.transforms = callables("transforms", self.transforms)

@@ -17,10 +17,10 @@ from .base.launcher import launcher_rank
 from .data.context import Collate, Mix, Transform
 from .data.failures import Failures
 from .data.stats import Stats
-from .engine import Outbox, Passes, PassRequest, StreamSource, open_passes
+from .engine import Outbox, Passes, PassRequest, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
-from .ops import Decode
+from .ops import Decode, DecodeClip
 from .ops.internal import split_head
 from .order import (
     BuiltInOrder,
@@ -36,7 +36,7 @@ from .order import (
 )
 from .pool import Pool
 from .sources import Storage
-from .sources.internal import MAX_FILE_BYTES, Source
+from .sources.internal import MAX_FILE_BYTES, Source, StreamSource
 
 _TIMEOUT = DefaultSeconds(600)
 
@@ -120,6 +120,7 @@ class Reader(FrontDoor[Passes]):
             storage=storage,
             max_file_bytes=max_file_bytes,  # type: ignore[arg-type]
             wants_files=wants_files,
+            decodes_files=_has_decoder(transforms),
         )
         _check_together(source, options, epoch_size)
         self._plan = self._order or StreamSource(source.given, options, epoch_size)
@@ -170,11 +171,12 @@ class Reader(FrontDoor[Passes]):
                 "train_dataloader), or pass shard=False to read all the data on every rank."
             )
         self._abandon("This pass was abandoned when another was started.")
-        if delivered.begun or number != delivered.epoch:
-            delivered.cursor = Cursor()
+        delivered.cursor = self._start_of(number)
         delivered.epoch, delivered.begun = number, True
         self._outbox = outbox = Outbox()
-        request = PassRequest(self._plan, number, delivered.cursor, outbox)
+        request = PassRequest(
+            self._plan, number, delivered.cursor, outbox, lambda: delivered.cursor
+        )
 
         def start(loop: Loop | None) -> None:
             request.loop = loop
@@ -184,6 +186,16 @@ class Reader(FrontDoor[Passes]):
             return Epoch(self, delivered, outbox, start, self._entered_on)
         start(None)
         return Epoch(self, delivered, outbox, None, None)
+
+    def _start_of(self, epoch: int) -> Cursor:
+        plan, delivered = self._plan, self._delivered
+        cursor = delivered.cursor if epoch == delivered.epoch and not delivered.begun else Cursor()
+        if isinstance(plan, Order):
+            return cursor
+        # The epoch before may have been left at its length, or sooner. Nothing is lost by that.
+        if plan.order.epoch_size and epoch == delivered.epoch + 1 and delivered.cursor.stream:
+            cursor = plan.following(epoch, delivered.cursor)
+        return plan.begin(epoch, cursor)
 
     def stats(self) -> Stats:
         return self._delivered.meter.snapshot()
@@ -198,21 +210,29 @@ class Reader(FrontDoor[Passes]):
             return plan.dump(epoch, cursor)
         return dump_state(plan, self._source.fingerprint, epoch, cursor)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass over `current_epoch` begins at the first batch not yet delivered."""
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """The next pass over `current_epoch` begins at the first batch not yet delivered.
+
+        The list of all the ranks' states resumes on any number of ranks, whatever the source.
+        """
         if isinstance(plan := self._resumable(), StreamSource):
             epoch, cursor = plan.load(state)
         else:
-            epoch, cursor = load_state(state, plan, self._source.fingerprint)
+            listed = state if isinstance(state, list | tuple) and state else [state]
+            found = [load_state(each, plan, self._source.fingerprint) for each in listed]
+            if len({(epoch, cursor.steps or cursor.position) for epoch, cursor in found}) > 1:
+                raise ConfigError("The states were not all saved after the same step.")
+            epoch, cursor = found[0]
         self._abandon("This pass was abandoned when a state was loaded.")
         self._delivered.epoch, self._delivered.cursor, self._delivered.begun = epoch, cursor, False
 
     def _resumable(self) -> Order | StreamSource:
         if isinstance(self._plan, StreamSource) and self._plan.why_no_state:
             raise ReaderError(f"This reader has no state: {self._plan.why_no_state}")
-        if self._options.by_arrival:
+        if isinstance(self._plan, Order) and self._options.by_arrival:
             raise ReaderError(
-                "A reader with ordered=False or max_wait has no state: timing forms its batches."
+                "A reader of a sequence with ordered=False or max_wait has no state: timing forms "
+                "its batches."
             )
         return self._plan
 
@@ -223,6 +243,13 @@ class Reader(FrontDoor[Passes]):
     def _open(self) -> Lifetime[Passes]:
         self._entered_on: Loop | None = Loop.current()
         return self._open_engine(self._delivered.meter, open_passes)
+
+
+def _has_decoder(transforms: Iterable[Any]) -> bool:
+    return any(
+        isinstance(op, Decode | DecodeClip) or _has_decoder(getattr(op, "operators", ()))
+        for op in transforms
+    )
 
 
 def _place(rank: int | None, world_size: int | None, shard: bool | None) -> tuple[int, int]:

@@ -65,7 +65,6 @@ class OpenStep:
     epoch: int
     first: int = 0  # How many rows the pass had before it.
     records: list[Any] | None = None  # A stream's, by row. A sequence is indexed instead.
-    others: list[tuple[int, Any]] = field(default_factory=list)  # A stream's run, for all ranks.
     settings: Sealed | None = None
     kind: Hashable = None  # Equal for steps whose samples may share a batch.
     hold: Hold | None = None  # For `buffers`, if the step becomes one batch.
@@ -87,7 +86,7 @@ class Chunk:
     state: ChunkState = ChunkState.PLANNED  # Only `become` changes it.
 
     # The read stage fills these.
-    records: Columns | list[dict[str, Any]] | None = None
+    records: Columns | list[Any] | None = None
     paths: list[str | None] | None = None
     spans: Numbers | None = None  # Offset and length in the arena: of a file, or a cache entry.
     # Each of these goes with one state, and is None in the others.

@@ -42,6 +42,12 @@ def retry_reads(failed: Chunk) -> tuple[Chunk | None, float, Chunk | None]:
     return again, _READ_PAUSES[tries - 1], next(iter(failed.without(places)), None)
 
 
+def pause_after(error: OSError, tries: int) -> float | None:
+    """The seconds to wait before a shard is read again, if it is to be."""
+    again = Failure.of(error, "read").transient and tries <= len(_READ_PAUSES)
+    return _READ_PAUSES[tries - 1] if again else None
+
+
 def note_losses(failed: Chunk, path_at: Callable[[Chunk, int], str | None]) -> None:
     """A replacement or padding is reported in its own turn, so that each sample counts once."""
     assert failed.failures is not None

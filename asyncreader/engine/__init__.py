@@ -2,11 +2,10 @@
 
 from ._engine import Engine, open_engine
 from ._outbox import Outbox
-from ._pass import PassRequest
 from ._passes import Passes, open_passes
+from ._plan import PassRequest
 from ._service import Service, ServiceOptions, open_service
 from ._stats import Meter
-from .reading.stream_source import StreamSource
 
 __all__ = [
     "Engine",
@@ -16,7 +15,6 @@ __all__ = [
     "Passes",
     "Service",
     "ServiceOptions",
-    "StreamSource",
     "open_engine",
     "open_passes",
     "open_service",

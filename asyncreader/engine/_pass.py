@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,48 +16,39 @@ from ..core.failure import Loss
 from ..core.grouping import ByArrival, ByStep, Group, Grouper
 from ..core.limits import FirstReads, Losses
 from ..data.batch import Batch
-from ..order import Cursor, Order, Planned, draw
+from ..order import Planned
+from ..sources.internal import StreamSource
 from ._batch import BatchStage
 from ._engine import Engine
 from ._mix import Assembly
-from ._outbox import Delivery, Outbox
+from ._outbox import Delivery
 from ._pipeline import Inbox, Outlet, put, run_stages
-from ._plan import Steps, sequence_steps, stream_steps
+from ._plan import MOST_FILLER_TRIES, PassPlan, PassRequest, SequencePlan
+from ._stream_plan import StreamPlan
 from ._work import WorkStage
-from .reading.stream import Stream
-from .reading.stream_source import StreamSource
+from .reading.stream import StreamKeeper
 
 logger = logging.getLogger("asyncreader.samples")
 
-_MOST_FILLER_TRIES = 2048
-
-
-@dataclass
-class PassRequest:
-    order: Order | StreamSource
-    epoch: int
-    start: Cursor
-    outbox: Outbox
-    loop: Loop | None = None  # Of an async source.
-
 
 class Pass:
-    def __init__(self, engine: Engine, request: PassRequest) -> None:
+    def __init__(self, engine: Engine, request: PassRequest, keeper: StreamKeeper) -> None:
         self._engine, self._request, self._resources = engine, request, engine.resources
         self._options = options = engine.resources.options
         self._holds, self._changed = Holds(), Notifier()
-        workers, error_for = engine.transformer.session.workers, engine.resources.error_for
-        self._credits = Credits(options.prefetch, workers, options.read_concurrency)
+        session, error_for = engine.transformer.session, engine.resources.error_for
+        self._credits = Credits(options.prefetch, session.workers, options.read_concurrency)
         self._losses = Losses(options.on_error, options.max_errors, error_for, logger.log)
-        self._stream: Stream | None = None
-        is_stream = isinstance(request.order, StreamSource)
-        # A stream has no other sample to choose, so the next ones fill the batch.
-        self._refills = is_stream and options.on_error == "replace"
-        self._whole_steps = not (options.by_arrival or self._refills)
-        self._as_they_come = is_stream and not (self._whole_steps or options.world_size > 1)
+        self._steps: PassPlan
+        if isinstance(order := request.order, StreamSource):
+            self._steps = StreamPlan(request, order, keeper, self._holds, options)
+        else:
+            size, seed = engine.resources.source.size or 0, options.seed
+            self._steps = SequencePlan(request, order, self._holds, size, seed, session.pickles)
+        self._keeper = keeper
+        self._whole_steps = not (options.by_arrival or self._steps.refills)
         self._plan_error: Exception | None = None
         self._any_batch = False
-        self._last_good: list[tuple[int, Any]] = []
 
     async def run(self) -> None:
         engine, changed, outbox = self._engine, self._changed, self._request.outbox
@@ -69,7 +56,7 @@ class Pass:
         work = WorkStage(engine.producers, engine.transformer, changed, self._admits)
         work.whole_steps = self._whole_steps
         work.first_reads = None if self._options.on_error == "raise" else FirstReads()
-        batch = BatchStage(self._grouper(), changed)
+        batch = BatchStage(self._grouper(), changed, self._steps.settled)
         try:
             with self._resources.meter.busy("pass"):
                 stages = self._plan, engine.producers.stage, work, batch, engine.mix
@@ -79,9 +66,14 @@ class Pass:
         finally:
             self._holds.release_all()
             self._losses.log_total("In this pass")
+            if (
+                isinstance(order := self._request.order, StreamSource)
+                and not order.order.epoch_size
+            ):
+                await self._keeper.close()
         ending.error = ending.error or self._plan_error or self._error_if_empty()
-        if self._stream is not None and ending.error is None:
-            ending.after = self._stream.next_start()
+        if ending.error is None:
+            ending.after = self._steps.next_start()
         outbox.put(ending)
 
     async def _plan(self, outlet: Outlet[Chunk]) -> None:
@@ -91,7 +83,7 @@ class Pass:
             return self._credits.may_plan(capacity, self._engine.transformer.job_rows)
 
         try:
-            async with contextlib.aclosing(self._steps()) as steps:
+            async with contextlib.aclosing(self._steps.steps()) as steps:
                 async for step in steps:
                     step.first = self._credits.issue(rows := len(step.plan.indices))
                     step.hold = self._holds.add(rows) if self._whole_steps else None
@@ -100,16 +92,6 @@ class Pass:
         except Exception as error:  # Of the sampler or the source. It waits for its turn.
             self._plan_error = error
 
-    def _steps(self) -> Steps:
-        request, holds, meter = self._request, self._holds, self._resources.meter
-        order, epoch, start = request.order, request.epoch, request.start
-        if isinstance(order, Order):
-            return sequence_steps(
-                order, epoch, start, holds, self._engine.transformer.session.pickles
-            )
-        self._stream = Stream(order, epoch, start, request.loop, meter.add_read_cpu)
-        return stream_steps(self._stream, epoch, holds, meter, self._as_they_come)
-
     def _grouper(self) -> Grouper:
         if self._whole_steps:
             return ByStep()
@@ -117,8 +99,8 @@ class Pass:
             lambda chunk: chunk.step.kind,
             self._options.max_wait,
             in_order=self._options.ordered,
-            refills=self._refills,
-            drop_last=self._as_they_come and self._options.drop_last,
+            refills=self._steps.refills,
+            drop_last=self._steps.as_they_come and self._options.drop_last,
         )
 
     def _admits(self, step: OpenStep) -> bool:
@@ -147,16 +129,10 @@ class Pass:
         if error := self._losses.add(rows, losses) or assembly.error:
             return Delivery(None, failures, rejected, error=error, last=True)
         batch = assembly.take_batch()
-        if self._options.world_size > 1:
-            good = min((c for c in chunks if c.is_good), key=lambda c: c.start, default=None)
-            if good is None:
-                batch = await self._filler(min(chunks, key=lambda chunk: chunk.start))
-            elif good.step.records is not None:
-                self._last_good = [(int(good.indices[0]), good.step.records[good.rows[0]])]
+        after = self._steps.cursor_after(chunks, batch)
+        if self._options.world_size > 1 and batch is None:
+            batch = await self._filler(min(chunks, key=lambda chunk: chunk.start))
         self._any_batch |= batch is not None
-        after = chunks[-1].step.plan.after
-        if self._refills and after is not None:  # The batch may end in the middle of a step.
-            after = None if batch is None else after._replace(position=int(batch.indices[-1]) + 1)
         self._request.outbox.put(Delivery(batch, failures, rejected, after, rows))
         return None
 
@@ -166,8 +142,8 @@ class Pass:
 
     async def _filler(self, empty: Chunk) -> Batch:
         """One invalid row of any sample that works, so that this rank takes the step too."""
-        candidates, count = self._filler_candidates(empty), 1
-        while tried := list(itertools.islice(candidates, count)):
+        start, count = 0, 1
+        while tried := await self._filler_candidates(empty, start, start + count):
             batch = None
             for chunk in sorted(await self._engine.settle(tried), key=lambda chunk: chunk.attempt):
                 if batch is None:
@@ -180,24 +156,18 @@ class Pass:
                     chunk.release()
             if batch is not None:
                 return batch
-            count = min(128, 2 * count)
+            start, count = start + len(tried), min(128, 2 * count)
         latest = self._losses.latest
         raise ReaderError(
             "A step was left empty, and no sample that was tried gives a row to keep the ranks in "
             f"step. The last was {self._resources.error_for(latest) if latest else 'padding'}"
         )
 
-    def _filler_candidates(self, empty: Chunk) -> Iterator[Chunk]:
-        step, size = empty.step, self._resources.source.size
+    async def _filler_candidates(self, empty: Chunk, start: int, stop: int) -> list[Chunk]:
+        step, candidates = empty.step, []
         position = step.plan.positions[empty.rows[:1]]
-        samples: Any = [*self._last_good, *step.others]
-        if size is not None:
-            first = draw(size, "filler", self._options.seed, step.epoch, int(position[0]))
-            stride = max(1, size // _MOST_FILLER_TRIES)
-            samples = (
-                ((first + n * stride) % size, None) for n in range(min(size, _MOST_FILLER_TRIES))
-            )
-        for attempt, (index, record) in enumerate(samples, 1):
+        samples = await self._steps.fillers(empty, start, min(stop, MOST_FILLER_TRIES))
+        for attempt, (index, record) in enumerate(samples, start + 1):
             plan = Planned(
                 np.array([index], np.int64),
                 position,
@@ -215,9 +185,9 @@ class Pass:
                 settings=step.settings,
                 kind=step.kind,
             )
-            yield one.chunk().take(
-                slice(None), attempt=attempt
-            )  # Other draws: rejection may be random.
+            # Other draws: rejection may be random.
+            candidates.append(one.chunk().take(slice(None), attempt=attempt))
+        return candidates
 
 
 def _losses_in(chunks: Group) -> list[Loss]:

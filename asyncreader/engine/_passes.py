@@ -12,14 +12,16 @@ import anyio
 from ..aio.threads import Notifier
 from ..base.errors import ReaderError
 from ._engine import Engine
-from ._pass import Pass, PassRequest
+from ._pass import Pass
+from ._plan import PassRequest
+from .reading.stream import StreamKeeper, keep_streams
 
 
 class Passes:
-    """A pass ends when its outbox is abandoned. Its stream is closed before the next begins."""
+    """A pass ends when its outbox is abandoned."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, keeper: StreamKeeper) -> None:
+        self.engine, self._keeper = engine, keeper
         self._requests: deque[PassRequest] = deque()
         self._changed = Notifier()
         self._closed = False
@@ -37,7 +39,7 @@ class Passes:
                 await self._changed.until(lambda: self._requests)
                 if (outbox := self._requests[0].outbox).current:
                     async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(Pass(self.engine, self._requests[0]).run)
+                        tasks.start_soon(Pass(self.engine, self._requests[0], self._keeper).run)
                         await outbox.await_abandoned()
                         tasks.cancel_scope.cancel()
                 self._requests.popleft()
@@ -49,12 +51,18 @@ class Passes:
         for request in list(self._requests):
             error = ReaderError("This pass was cut short: its reader or pool has been closed.")
             request.outbox.abandon(error)
+            if (mark := request.delivered().stream) is not None:
+                mark.position()  # Or the reader would keep a shuffle buffer's records.
 
 
 @contextlib.asynccontextmanager
 async def open_passes(opening: AbstractAsyncContextManager[Engine]) -> AsyncIterator[Passes]:
-    async with opening as engine, anyio.create_task_group() as tasks:
-        passes = Passes(engine)
+    async with (
+        opening as engine,
+        keep_streams(engine.producers) as keeper,
+        anyio.create_task_group() as tasks,
+    ):
+        passes = Passes(engine, keeper)
         tasks.start_soon(passes.serve)
         try:
             yield passes

@@ -1,70 +1,99 @@
-"""The steps of a pass, from an order over a sequence or from a stream."""
+"""The steps of a pass over a sequence, and what a pass needs of any plan."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterator
-from typing import TypeAlias
+import abc
+from collections.abc import AsyncGenerator, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from ..aio.threads import in_thread
+from ..aio.threads import Loop, in_thread
 from ..base.errors import ConfigError, explain
-from ..core.chunk import Holds, OpenStep
+from ..core.chunk import Chunk, Holds, OpenStep
+from ..core.grouping import Group
+from ..data.batch import Batch
 from ..data.values import Sealed, dumps
-from ..order import Cursor, Order, Planned
-from ._stats import Meter
-from .reading.stream import Stream, open_stream
+from ..order import Cursor, Order, Planned, draw
+from ..sources.internal import StreamSource
+from ._outbox import Outbox
 
-Steps: TypeAlias = AsyncGenerator[OpenStep, None]
+PlannedSteps: TypeAlias = AsyncGenerator[OpenStep, None]
 
-
-async def sequence_steps(
-    order: Order, epoch: int, start: Cursor, holds: Holds, pickles: bool
-) -> Steps:
-    def next_block(blocks: Iterator[list[Planned]]) -> list[OpenStep] | None:
-        block = next(blocks, None)
-        return None if block is None else [_opened(p, holds, epoch, pickles) for p in block]
-
-    blocks = order.blocks(epoch, start)
-    while (block := await in_thread(next_block, blocks)) is not None:
-        for step in block:
-            yield step
+MOST_FILLER_TRIES = 2048
 
 
-def _opened(plan: Planned, holds: Holds, epoch: int, pickles: bool) -> OpenStep:
-    step = OpenStep(plan, holds, epoch)
-    if plan.settings:
-        try:
-            step.kind = dumps(plan.settings)  # Not their repr, which abbreviates long arrays.
-        except Exception as error:
-            if pickles:
-                reason = f"A step's settings cannot be sent to a worker: {explain(error)}"
-                raise ConfigError(reason) from error
-            step.kind = object()
-        step.settings = Sealed(step.kind if pickles else plan.settings, pickles)
-    return step
+@dataclass
+class PassRequest:
+    order: Order | StreamSource
+    epoch: int
+    start: Cursor
+    outbox: Outbox
+    delivered: Callable[[], Cursor]  # Where the consumer is now.
+    loop: Loop | None = None  # Of an async source.
 
 
-async def stream_steps(
-    stream: Stream, epoch: int, holds: Holds, meter: Meter, as_they_come: bool
-) -> Steps:
-    """With `as_they_come`, a step is whatever has arrived, and batches are formed later."""
-    order, waiting = stream.order, list[OpenStep]()
-    least = 1 if as_they_come else order.run
-    async with open_stream(stream):
-        while True:
-            first = stream.taken
-            with meter.busy("source"):
-                records = await stream.take(least, order.run)
-            if not records or (len(records) < least and order.drop_last):
-                break
-            plan, rows = order.plan(first, len(records))
-            plan.after = stream.cursor_at(first if as_they_come else stream.taken)
-            waiting.append(OpenStep(plan, holds, epoch, records=[records[row] for row in rows]))
-            for step in waiting if order.world_size > 1 else ():
-                step.others += zip(order.numbers(first, len(records)), records, strict=True)
-            # With no other rank's records at hand, a step that fails is filled from the next.
-            if len(waiting) > order.own_records:
-                yield waiting.pop(0)
-        if waiting:
-            yield waiting.pop()
-        if stream.error is not None:
-            raise stream.error
+class PassPlan(abc.ABC):
+    refills = False
+    """A lost row's place goes to the next record."""
+
+    as_they_come = False
+    """A step is whatever has arrived, and batches are formed later."""
+
+    @abc.abstractmethod
+    def steps(self) -> PlannedSteps: ...
+
+    @abc.abstractmethod
+    def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:
+        """Called for each group in its turn. None if the cursor stays where it is."""
+
+    @abc.abstractmethod
+    async def fillers(self, empty: Chunk, start: int, stop: int) -> list[tuple[int, Any]]:
+        """Some samples that may stand in for an empty step: indices, with a stream's records."""
+
+    def settled(self, chunk: Chunk) -> bool:
+        """Is shown each chunk that has become good or lost. Always true."""
+        return True
+
+    def next_start(self) -> Cursor | None:
+        """Of the next epoch, once this one has ended well."""
+        return None
+
+
+class SequencePlan(PassPlan):
+    def __init__(
+        self, request: PassRequest, order: Order, holds: Holds, size: int, seed: int, pickles: bool
+    ) -> None:
+        self._request, self._order, self._holds = request, order, holds
+        self._size, self._seed, self._pickles = size, seed, pickles
+
+    async def steps(self) -> PlannedSteps:
+        def next_block(blocks: Iterator[list[Planned]]) -> list[OpenStep] | None:
+            block = next(blocks, None)
+            return None if block is None else list(map(self._opened, block))
+
+        blocks = self._order.blocks(self._request.epoch, self._request.start)
+        while (block := await in_thread(next_block, blocks)) is not None:
+            for step in block:
+                yield step
+
+    def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:
+        return chunks[-1].step.plan.after
+
+    async def fillers(self, empty: Chunk, start: int, stop: int) -> list[tuple[int, Any]]:
+        size, position = self._size, int(empty.step.plan.positions[empty.rows[0]])
+        first = draw(size, "filler", self._seed, empty.step.epoch, position)
+        stride = max(1, size // MOST_FILLER_TRIES)
+        return [((first + n * stride) % size, None) for n in range(start, min(size, stop))]
+
+    def _opened(self, plan: Planned) -> OpenStep:
+        step, pickles = OpenStep(plan, self._holds, self._request.epoch), self._pickles
+        if plan.settings:
+            try:
+                step.kind = dumps(plan.settings)  # Not their repr, which abbreviates long arrays.
+            except Exception as error:
+                if pickles:
+                    reason = f"A step's settings cannot be sent to a worker: {explain(error)}"
+                    raise ConfigError(reason) from error
+                step.kind = object()
+            step.settings = Sealed(step.kind if pickles else plan.settings, pickles)
+        return step

@@ -1,6 +1,6 @@
 """Which sample comes when, on which rank, and where to resume. Pure: no I/O."""
 
-from ._hashing import draw
+from ._hashing import draw, permute
 from ._orders import BuiltInOrder, Cursor, Order, Planned, SamplerOrder, spare_among
 from ._sequences import Sequential, Shuffled, WeightedSampler
 from ._state import dump_state, load_state
@@ -22,5 +22,6 @@ __all__ = [
     "draw",
     "dump_state",
     "load_state",
+    "permute",
     "spare_among",
 ]

@@ -10,7 +10,7 @@ from ..base.errors import ConfigError
 from ._orders import BuiltInOrder, Cursor, Order
 from ._streams import StreamOrder
 
-_VERSION = 2  # It adds "stream". A state without that is still written as version 1.
+_VERSION = 3  # 2 added "stream", and 3 changed its form.
 _MEANINGS = {
     "size": "a source of another size",
     "data": "other data (the records or their order differ)",
@@ -24,7 +24,7 @@ _MEANINGS = {
 
 def dump_state(order: Order | StreamOrder, data: str, epoch: int, cursor: Cursor) -> dict[str, Any]:
     return {
-        "version": 1 if cursor.stream is None else _VERSION,
+        "version": _VERSION,
         "epoch": epoch,
         "position": cursor.position,
         "steps": cursor.steps,

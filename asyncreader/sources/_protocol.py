@@ -9,13 +9,15 @@ A record's `"data"` decides:
 A sequence may also have `locate(index) -> str`, the list line for messages, and
 `fingerprint() -> str`, which tells a saved state whether the data are the same (so it must not
 depend on where they are mounted). A stream may have `at_epoch(epoch, seed)`, which gives the
-iterable for that pass, and `state_dict()` and `load_state_dict(state)`, with which it resumes.
+iterable for the round of that number, and `state_dict()` and `load_state_dict(state)`, with which
+it resumes.
 """
 
 from __future__ import annotations
 
 import abc
-from typing import Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 from ..base.errors import SampleError
 
@@ -45,3 +47,21 @@ class Refusal(Read):
 
     def read(self) -> bytes:
         raise SampleError(self.reason, stage="read")
+
+
+class PlainRecord(dict[str, Any]):
+    """A record whose "path" is data like any other, and names no file to read."""
+
+
+class Unparsed(NamedTuple):
+    """A field's bytes, which the worker parses. `problem` says what it means if that fails."""
+
+    parser: Callable[[bytes], Any]
+    raw: bytes
+    problem: str
+
+    def parse(self) -> Any:
+        try:
+            return self.parser(self.raw)
+        except (ValueError, RecursionError) as error:
+            raise SampleError(f"{self.problem}: {error}", stage="read") from None

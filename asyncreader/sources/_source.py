@@ -19,8 +19,8 @@ from ._dataset import Dataset
 from ._fingerprint import fingerprint_of, locate
 from .lists.image_folder import ImageFolder
 from .lists.image_list import ImageList
-from .streams.hugging_face import with_files
-from .streams.members import is_sequence, is_stream
+from .streams.hugging_face import as_records
+from .streams.member_of import is_sequence, is_stream
 
 
 class Source:
@@ -28,7 +28,7 @@ class Source:
 
     def __init__(self, given: Any, *, wants_files: bool = False) -> None:
         self.original = given
-        self.given = with_files(given) if wants_files else given
+        self.given = as_records(given, wants_files)
         self.size: int | None = None
         self._lock = threading.Lock()
         self.turns = 0

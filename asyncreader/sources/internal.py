@@ -1,9 +1,36 @@
 """What asyncreader's other packages use of this one. None of it is public."""
 
-from ._protocol import MAX_FILE_BYTES
+from ._protocol import MAX_FILE_BYTES, PlainRecord, Unparsed
 from ._source import Source, path_of
 from .lists.compact import Strings
 from .lists.image_folder import Walker
 from .lists.images import EXTENSIONS, Images
+from .streams.access import Abandoned, StreamAccess
+from .streams.positions import StreamPosition
+from .streams.records import Record, go_to_workers, is_record, name_of, parsed
+from .streams.state import Bookmark, StreamSource
+from .streams.tree import StreamSnapshot, StreamTree
 
-__all__ = ["EXTENSIONS", "MAX_FILE_BYTES", "Images", "Source", "Strings", "Walker", "path_of"]
+__all__ = [
+    "EXTENSIONS",
+    "MAX_FILE_BYTES",
+    "Abandoned",
+    "Bookmark",
+    "Images",
+    "PlainRecord",
+    "Record",
+    "Source",
+    "StreamAccess",
+    "StreamPosition",
+    "StreamSnapshot",
+    "StreamSource",
+    "StreamTree",
+    "Strings",
+    "Unparsed",
+    "Walker",
+    "go_to_workers",
+    "is_record",
+    "name_of",
+    "parsed",
+    "path_of",
+]

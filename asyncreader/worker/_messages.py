@@ -24,10 +24,13 @@ Span: TypeAlias = tuple[int, int]
 
 @dataclass(slots=True)
 class Inputs:
-    """Some rows as they were read. A record's value is plain, a `Span`, `Stored` or `Sealed`."""
+    """Some rows as they were read. A record's value is plain, a `Span`, `Stored` or `Sealed`.
+
+    A shard's record may come as it was cut, for the worker to parse.
+    """
 
     count: int
-    records: Columns | list[dict[str, Any]] | None
+    records: Columns | list[Any] | None
     files: Numbers | list[bytes] | None  # Each row's "data": its offset and length, or its bytes.
 
     @classmethod

@@ -16,13 +16,14 @@ from ..data.context import Sample
 from ..data.values import Sealed
 from ..memory import Memory
 from ..sources import Read
+from ..sources.internal import PlainRecord, Record, Unparsed, parsed
 
 _Room: TypeAlias = Callable[[int], tuple[int, NDArray[np.uint8]]]
 """Gives the offset and the bytes of that much of the arena."""
 
 _INLINE_BYTES = 4096  # Smaller values are cheaper to pickle than to find room for.
 _AS_THEY_ARE = frozenset({int, float, bool, str, type(None)})
-_PACKED = frozenset({tuple, Stored, Sealed})  # A bare tuple is the offset and length of bytes.
+_PACKED = frozenset({tuple, Stored, Sealed, Unparsed})  # A tuple is the span of some bytes.
 _BYTES = bytes, bytearray, memoryview
 _FORBIDDEN = (
     'this Batcher reads no path, URL or sources.Read. Put the bytes in "data", or pass '
@@ -43,6 +44,8 @@ class RecordPacker:
                 f"a record must be a dict, not {type(record).__name__}. "
                 "sources.Dataset wraps a data set that gives tuples."
             )
+        if type(record) is PlainRecord:
+            return None
         if (path := record.get("path")) is None or type(path) is str:
             return path
         is_path = "data" not in record or isinstance(path, str | bytes | os.PathLike)
@@ -65,7 +68,7 @@ class RecordPacker:
                 packed[name] = self._pack_value(name, value.read(), room)
 
     def _pack_value(self, name: str, value: Any, room: _Room) -> Any:
-        if type(value) in _AS_THEY_ARE or isinstance(value, Read | np.number | np.bool_):
+        if type(value) in _AS_THEY_ARE or isinstance(value, Read | Unparsed | np.number | np.bool_):
             return value
         if isinstance(value, _BYTES):
             view = memoryview(value)
@@ -101,9 +104,12 @@ def too_large(size: int, limit: int) -> str:
     return f"it has {size:,} bytes, over max_file_bytes={limit:,}"
 
 
-def unpack(record: dict[str, Any], file: Any, memory: Memory) -> Sample:
+def unpack(record: dict[str, Any] | Record, file: Any, memory: Memory) -> Sample:
     """Copies, so that a transform that writes to its input cannot spoil a second attempt."""
-    if _PACKED.isdisjoint(map(type, record.values())):
+    if isinstance(record, tuple):
+        sample: Sample = parsed(record)
+        sample = sample if type(sample) is dict else dict(sample)
+    elif _PACKED.isdisjoint(map(type, record.values())):
         sample = record.copy()
     else:
         sample = {name: _unpack_value(value, memory) for name, value in record.items()}
@@ -117,4 +123,6 @@ def _unpack_value(value: Any, memory: Memory) -> Any:
         return bytes(memory.span(*value))
     if type(value) is Stored:
         return value.view(memory).copy()
+    if type(value) is Unparsed:
+        return value.parse()
     return value.open() if type(value) is Sealed else value

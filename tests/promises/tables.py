@@ -36,8 +36,6 @@ OWN_PROCESS = "a_whole_program_* workers_end_with_*"
 # These fail today. They run as strict expected failures, so whoever mends one deletes its row.
 KNOWN_FAILURES = [
     Row("sys.exit is not caught for each sample", "a_sample_that_exits_*", "torch"),
-    Row("local shards are not retried", "a_passing_read_error_*", sources="tar parquet jsonl"),
-    Row("no watchdog covers a shard's read", "a_stuck_read_*", sources=SHARDS),
 ]
 
 # There is no such case, or the promise says nothing of it.

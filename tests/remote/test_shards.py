@@ -130,7 +130,7 @@ def test_a_shard_that_has_gone_is_named(path):
 
 
 def test_closing_a_pass_closes_its_file(path):
-    path.write_bytes(WHOLE)
+    path.write_bytes(shard(range(200)))
     records = iter(TarShards(path))
     next(records)
     assert str(path) in [file.path for file in psutil.Process().open_files()]
@@ -181,8 +181,6 @@ def test_a_file_whose_name_looks_like_a_pattern_is_found(tmp_path):
         ("{0..999}{0..999}{a,b}.tar", {}, "names more than 1,000,000 shards"),
         ("{" * 99 + "a,b" + "}" * 99, {}, "pairs of braces"),
         ("{" + "0" * 999 + "..99999}", {}, "20 digits"),
-        ("*.tar", {"world_size": 13}, "a shard for each rank"),
-        ("*.tar", {"rank": 2, "world_size": 2}, "rank=2"),
     ],
 )
 def test_mistakes_are_found_at_once(folder, pattern, options, message):
@@ -196,12 +194,6 @@ def test_shard_order_follows_from_the_epoch_and_the_seed(folder):
     assert orders[0] == orders[3]
     assert len(set(map(tuple, orders))) == 3
     assert all(sorted(order) == list(range(12)) for order in orders)
-
-
-def test_ranks_share_the_shards_out_whatever_their_seeds(folder):
-    ranks = [TarShards(folder / "*.tar", shuffle=True, rank=r, world_size=5) for r in range(5)]
-    seen = [labels_of(shards.at_epoch(3, seed)) for seed, shards in enumerate(ranks)]
-    assert sorted(label for labels in seen for label in labels) == list(range(12))
 
 
 BIG = 100_000

@@ -1,7 +1,6 @@
 """Kinds of archive, limits, and records that fail alone."""
 
 import bz2
-import contextlib
 import gzip
 import io
 import json
@@ -15,8 +14,6 @@ import pytest
 import asyncreader as ar
 from asyncreader.sources import TarShards
 from asyncreader.sources.shards import tar_records
-from asyncreader.sources.shards.open_shard import Known, Place
-from asyncreader.storage.shard_files import ShardFiles
 from tests.remote.tars import pack, payload, shard, zstd
 
 PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress}
@@ -220,14 +217,21 @@ def test_noise_over_several_records_is_reported_and_spoils_no_other(opened):
 
 
 @pytest.mark.parametrize("squeeze", [bytes, gzip.compress])
-def test_reading_can_begin_at_any_record(opened, tmp_path, squeeze):
+def test_reading_can_begin_at_any_record(opened, squeeze, monkeypatch):
     shards = opened(squeeze(spoil(pack(samples(12, ["3.cls", "11.cls"])), 7 * 3072 - 1024 + 105)))
 
-    def read(start):
-        with contextlib.closing(ShardFiles(None)) as files:
-            return list(shards._read(files, str(tmp_path / "s.tar"), start, Known()))
+    monkeypatch.setattr(tar_records, "_BLOCK_RECORDS", 1)
 
-    whole = read(Place())
-    assert sum(isinstance(each, str) for each in outcomes(r for *_, r in whole)) == 3
-    for number, (place, *_) in enumerate(whole):
-        assert repr(read(Place(*json.loads(json.dumps(place))))) == repr(whole[number:])
+    def read(state):
+        reader = ar.Reader(shards, batch_size=1, workers=0, on_error="skip")
+        reader.load_state_dict(state or reader.state_dict())
+        with reader:
+            steps = [(batch["data"], json.dumps(reader.state_dict())) for batch in reader]
+        return steps, [str(failure) for failure in reader.failures]
+
+    whole, failures = read(None)
+    assert (len(whole), len(failures)) == (9, 3)
+    for number, (_, state) in enumerate(whole, 1):
+        rest, later = read(json.loads(state))
+        assert [data for data, _ in rest] == [data for data, _ in whole[number:]]
+        assert later == failures[len(failures) - len(later) :]

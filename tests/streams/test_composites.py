@@ -187,12 +187,10 @@ def test_sequences_are_shuffled_afresh_each_time_through():
     assert list(range(20)) != taken[:20] != taken[20:]
 
 
-def test_the_epoch_and_seed_are_passed_on():
+def test_the_round_and_the_seed_are_passed_on():
     source = Epochs()
     numbers(ShuffleBuffer(Mixture([source], [1], on_end="restart"), 1).at_epoch(3, 7), 6)
-    assert source.calls[0] == (3, 7)
-    assert {epoch for epoch, _ in source.calls} == {3}
-    assert len({seed for _, seed in source.calls}) == 3
+    assert source.calls == [(3, 7), (4, 7), (5, 7)]
 
 
 @pytest.mark.parametrize(("source", "message"), [([], "empty"), (iter(records(2)), "used up")])

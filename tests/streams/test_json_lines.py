@@ -87,9 +87,9 @@ def test_a_path_starts_from_the_files_folder_or_the_root(path, tmp_path, server)
     (tmp_path / "x y.jpg").write_bytes(b"beside")
     server.files.update({"d/a.jsonl": line, "d/x y.jpg": b"remote"})
     for source, data in [
-        (JSONLines(path), b"beside"),
+        (JSONLines(path, open_paths=True), b"beside"),
         (JSONLines(path, root=f"{server.url}/d"), b"remote"),
-        (JSONLines(f"{server.url}/d/a.jsonl?key=1"), b"remote"),
+        (JSONLines(f"{server.url}/d/a.jsonl?key=1", open_paths=True), b"remote"),
         (JSONLines(f"{server.url}/d/a.jsonl", root=tmp_path), b"beside"),
     ]:
         with reader_of(source) as reader:
@@ -109,7 +109,7 @@ def test_a_followed_file_is_read_as_whole_lines_are_written(path):
         assert labels([next(batches)]) == [1]
         append(path, b"3}\n")
         assert labels([next(batches)]) == [23]
-    ours = ("asyncreader-source", "asyncreader-shard", "asyncreader-shards")
+    ours = ["asyncreader-source"]
     wait_for(lambda: not any(thread.name in ours for thread in threading.enumerate()))
 
 

@@ -31,7 +31,7 @@ def test_rows_become_records_and_the_first_image_is_their_data(path, tmp_path):
         {"path": f"{path}/0", "tags": ["a"], "mask": b"M", ".path": "p", "data": b"A"},
         {"path": str(tmp_path / "b.jpg"), "tags": [], "mask": None, ".path": "q"},
     ]
-    assert list(Parquet(path, columns=["path", "tags"])) == [
+    assert list(Parquet(path, columns=["path", "tags"], open_paths=True)) == [
         {"path": str(tmp_path / "p"), "tags": ["a"]},
         {"path": str(tmp_path / "q"), "tags": []},
     ]

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 import asyncreader as ar
-from asyncreader.sources import Mixture, ShuffleBuffer, TarShards
+from asyncreader.sources import Mixture, ShuffleBuffer
 from tests.streams.shards import labels, on_disk, on_server
 from tests.streams.test_resume import Counting, Restarting, go_on, reader_of, stop_after
 
@@ -50,7 +50,7 @@ def test_epoch_size_keeps_ranks_in_step_over_uneven_shards(tmp_path, size, drop_
     found = epochs_of_ranks(shards, 3, epoch_size=size, drop_last=drop_last)
     assert len({tuple(len(batch.valid) for batch in batches) for batches in found}) == 1
     assert len(labels(itertools.chain(*found))) == (size // 15 * 15 if drop_last else size)
-    assert (first := labels(found[0])) == [n % 2 for n in range(len(first))]  # It goes round.
+    assert (first := labels(found[0])) == list(range(len(first)))  # Each round has the next shard.
 
 
 def test_the_other_sources_of_a_mixture_are_shared_out_too(tmp_path):
@@ -110,7 +110,7 @@ def test_ranks_with_their_own_shards_resume_on_as_many_or_between_epochs(tmp_pat
     assert go_on(of_rank_0, stream(), rank=1, batch_size=3, **options) == rest
     assert "given rank 0's state" in caplog.text
     for ranks in (1, 3):
-        with pytest.raises(ar.ConfigError, match="2 ranks read their own shards, and now"):
+        with pytest.raises(ar.ConfigError, match="rank 1 of 2, which read their own shards"):
             go_on(own, stream(), epoch_size=60, world_size=ranks)
     _, between = stop_after(99, stream(), rank=1, **options)
     seen = [
@@ -125,21 +125,24 @@ def test_interleave_takes_a_record_from_each_open_shard_in_turn(tmp_path):
     assert [r["label"] for r in shards(interleave=9)] == [0, 1, 5, 7, 2, 6, 8, 3, 9, 4]
 
 
-def test_a_seed_keeps_the_batches_that_the_first_release_gave(tmp_path):
+def test_a_seed_keeps_its_batches_whatever_numpy_shuffles_with(tmp_path):
     shards, found = on_disk(tmp_path, "tar", [2] * 7), []
+    listed = [{"label": n} for n in range(9)]
     for stream, options in [
         (ShuffleBuffer(shards(shuffle=True), 4), {"rank": 1, "world_size": 2}),
-        (TarShards(tmp_path / "*.tar", shuffle=True, rank=1, world_size=2), {}),
+        (shards(shuffle=True), {"rank": 1, "world_size": 3, "epoch_size": 30}),
         (Mixture([shards(shuffle=True), shards()], [2, 1], on_end="restart"), {"batch_size": 15}),
+        (Mixture([listed], [1], shuffle=True), {}),
     ]:
         with reader_of(stream, seed=5, **options) as reader:
             found.append(labels(itertools.islice(reader.epoch(2), 2)))
-    assert found == RELEASED
+    assert found == VERSION_3
 
 
-RELEASED = [
-    [1, 2, 12, 13, 9, 8, 6],
-    [6, 7, 2, 3, 10, 11],
-    [4, 5, 0, 10, 11, 0, 1, 2, 1, 3, 4, 5, 2, 3, 6,
-     8, 9, 12, 13, 6, 7, 7, 6, 7, 8, 9, 10, 12, 13, 2],
+VERSION_3 = [
+    [3, 0, 6, 7, 9, 8, 12],
+    [11, 0, 1, 8, 9, 2, 3, 10, 11, 1],
+    [4, 5, 0, 10, 11, 2, 1, 2, 3, 3, 4, 5, 0, 1, 6, 8, 9, 6, 7, 12, 13, 7, 12, 13, 8, 9, 10, 4,
+     5, 6],
+    [6, 2, 1, 8, 7, 0, 3, 5, 4],
 ]  # fmt: skip

@@ -271,12 +271,16 @@ def test_a_local_shard_of_another_size_is_refused_by_name(tmp_path, kind, number
 
 
 @pytest.mark.parametrize("kind", ["tar", "jsonl", "parquet"])
-@pytest.mark.parametrize(
-    "now", [range(30, 40), [*range(10, 14), 15, 14, *range(16, 20)], range(10, 19)], ids=str
-)
-def test_a_shard_in_the_buffer_with_other_records_is_refused_by_name(server, kind, now):
+@pytest.mark.parametrize("change", ["others", "two swapped", "shorter"])
+def test_a_shard_in_the_buffer_with_other_records_is_refused_by_name(server, kind, change):
     shards = on_server(server, kind, [10] * 4)
-    _, state = stop_after(3, ShuffleBuffer(shards(), 15))
+    seen, state = stop_after(3, ShuffleBuffer(shards(), 15))
+    one, *_, other = (label for label in range(10, 20) if label not in seen)
+    now = {
+        "others": range(30, 40),
+        "two swapped": [{one: other, other: one}.get(label, label) for label in range(10, 20)],
+        "shorter": range(10, 19),
+    }[change]
     server.files[f"001.{kind}"] = FORMATS[kind][1](now, 20)
     with pytest.raises(ar.ConfigError, match=f"001.{kind} has changed"):
         go_on(state, ShuffleBuffer(shards(), 15))

@@ -15,6 +15,7 @@ from ...core.columns import Numbers
 from ...core.failure import Failure
 from ...core.stalls import Stall
 from ...memory import Packer
+from ...storage.options import Storage
 from ...storage.remote import Remote
 from ...storage.urls import is_url
 from .._resources import Resources
@@ -35,7 +36,7 @@ class Downloader:
             slots,
         )
         self._connecting = anyio.Lock(fast_acquire=True)
-        self._remote: Remote | None = None
+        self._remotes: dict[int, Remote] = {}
 
     async def fetch(self, chunk: Chunk) -> list[Chunk]:
         """The rows that were read, and those that failed."""
@@ -50,7 +51,8 @@ class Downloader:
                 return self._resources.name(chunk, place)
 
             try:
-                remote = await self._connect() if is_url(path) else None
+                storage = self._resources.options.storage
+                remote = await self.connect(storage) if is_url(path) else None
                 async with self._slots:
                     with self._watchdog.watch(look):
                         await (
@@ -72,15 +74,17 @@ class Downloader:
             return [chunk.become(ChunkState.BROKEN, error=errors.pop())]
         return chunk.without(failures) + chunk.failing(failures)
 
-    async def close(self) -> None:
-        if self._remote is not None:
-            with anyio.CancelScope(shield=True):
-                await in_thread(self._remote.close)
-
-    async def _connect(self) -> Remote:
+    async def connect(self, storage: Storage | None) -> Remote:
+        """One client for the reader's life, and one more for each storage of a source's own."""
         async with self._connecting:
-            self._remote = self._remote or await in_thread(Remote, self._resources.options.storage)
-            return self._remote
+            if id(storage) not in self._remotes:
+                self._remotes[id(storage)] = await in_thread(Remote, storage)
+            return self._remotes[id(storage)]
+
+    async def close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            for remote in self._remotes.values():
+                await in_thread(remote.close)
 
     async def _download(self, remote: Remote, url: str, span: Numbers, hold: Hold) -> None:
         data = await remote.read(url, self._resources.options.max_file_bytes)

@@ -13,10 +13,12 @@ from anyio.abc import TaskGroup
 from ...aio.threads import in_thread
 from ...core.chunk import Chunk
 from ...core.chunk_state import ChunkState
+from ...core.columns import select
 from ...core.retries import retry_reads
 from ...core.sizing import ReadSizer
 from ...core.stalls import Stall
 from ...memory import Packer
+from ...sources.internal import go_to_workers
 from ...worker import RecordPacker
 from .._pipeline import Inbox, Outlet, put
 from .._resources import Resources
@@ -73,10 +75,14 @@ class Reads:
             await (self._then(part) if part.cached else self.start_anew(part))
 
     async def start_anew(self, chunk: Chunk) -> None:
-        kind = self._producers.records
-        if chunk.step.records is None and (
-            columns := self._resources.source.columns(chunk.indices)
-        ):
+        kind, brought = self._producers.records, chunk.step.records
+        if brought is not None and go_to_workers(brought):
+            is_whole = len(chunk) == len(brought)
+            chunk.records = brought if is_whole else select(brought, chunk.rows.tolist())
+            self._resources.meter.count("read", len(chunk))
+            await self._then(chunk.become(ChunkState.READ))
+            return
+        if brought is None and (columns := self._resources.source.columns(chunk.indices)):
             kind, chunk.records, chunk.paths = self._producers.files, columns, columns["path"]
         await self._spread(kind, chunk)
 

@@ -1,167 +1,214 @@
-"""Pulls a stream's records on demand: a blocking one on a thread, an async one on its loop."""
+"""Takes a stream's records on demand, on one thread, with the engine's clients and watchdog."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import anyio
+import anyio.from_thread
 
-from ...aio.threads import Loop, LoopCall, Notifier, close_thread, open_thread
-from ...aio.waiting import Abandonment
-from ...base.errors import ConfigError, as_exception
-from ...data.values import owned_record
-from ...order import Cursor
-from ...sources.streams.passes import Ended, Input
-from ...sources.streams.positions import ENDS_EARLY, DataChanged
-from .stream_source import Bookmark, StreamSource
+from ...aio.threads import Loop, Notifier, OwnThread, close_thread, open_thread
+from ...base.errors import SampleError, as_exception
+from ...core.retries import pause_after
+from ...core.stalls import Stall
+from ...sources.internal import (
+    Abandoned,
+    Bookmark,
+    Record,
+    StreamAccess,
+    StreamPosition,
+    StreamSnapshot,
+    StreamSource,
+    StreamTree,
+)
+from ...storage.options import Storage
+from ...storage.remote import Remote
+from .stage import Producers
 
 _CLOSE_SECONDS = 0.4
+_RUNS_IN_A_BUFFER = 16  # A snapshot copies the buffers' lists, so a run is long enough to pay.
 
 
-class Stream:
-    """One pass of a reader. The source is asked for a record only while `take` is owed one."""
+class _RecordRun(NamedTuple):
+    first: int
+    records: list[Record]
+    after: StreamSnapshot | None
+
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.records)
+
+
+class OpenStream:
+    """Its records are numbered from 0. They are kept until they are delivered.
+
+    So a pass that is left, or an epoch that ends, can be followed by one that goes on from there.
+    """
 
     def __init__(
+        self, source: StreamSource, start: StreamPosition, access: StreamAccess, reads: Producers
+    ) -> None:
+        self._source, self._start, self.access = source, start, access
+        self._watchdog, self._meter = reads.watchdog, reads.resources.meter
+        self._runs: deque[_RecordRun] = deque()
+        self._made = self._wanted = self._awaited = 0
+        self._least_run = source.shape.buffered // _RUNS_IN_A_BUFFER
+        self._changed = Notifier()
+        self.token = object()  # A bookmark must not keep the stream itself.
+        self.limit: int | None = None  # It takes no more than these before they are asked for.
+        self.has_ended = False
+        self.error: Exception | None = None
+        self.filler: Record | None = None
+        self.at_end: StreamSnapshot | None = None
+
+    async def read(self, first: int, least: int, most: int) -> list[Record]:
+        """Fewer than `least` only at the end, after which `error` may be set."""
+        self._wanted = max(self._wanted, first + most)
+        self.access.changed.notify()
+        if not (self.has_ended or self._made >= first + least):
+            with self._meter.busy("source"), self._watchdog.watch(self._look) as watch:
+                await self._changed.until(lambda: self.has_ended or self._made >= first + least)
+            if watch.cancelled_caught:
+                reason, shard = self._watchdog.failure.reason, self.access.reading
+                self.error, self.has_ended = SampleError(reason, path=shard, stage="read"), True
+                self.access.abandon()
+        records: list[Record] = []
+        for run in reversed(self._runs.copy()):
+            if run.stop <= first:
+                break
+            records[:0] = run.records[max(0, first - run.first) : max(0, first + most - run.first)]
+        return records
+
+    def bookmark(self, count: int) -> Bookmark:
+        """After that many records, of which the last has not been forgotten."""
+        for run in self._runs.copy():
+            if run.first < count <= run.stop:
+                return Bookmark(run.after, run.records, count - run.first, (self.token, count))
+        raise IndexError(count)
+
+    def forget_before(self, count: int) -> None:
+        while self._runs and self._runs[0].stop < count:
+            self._runs.popleft()
+
+    def take_all(self) -> None:
+        """Blocks its thread until the stream has ended or been abandoned."""
+        source, access = self._source, self.access
+        try:
+            access.lend_to_this_thread()
+            tree = StreamTree(
+                source.shape,
+                source.setup_at(self._start),
+                self._start,
+                access,
+                endless=source.order.epoch_size is not None,
+                prompt=access.prompt,
+            )
+            with contextlib.closing(tree):
+                access.wait(lambda: self._wanted)
+                self.filler = tree.restore(self._start)
+                while self._take_run(tree):
+                    access.wait(lambda: self._made < self._wanted)
+                self.at_end = tree.snapshot() if access.tracked else None
+        except Abandoned:
+            pass
+        except BaseException as error:
+            self.error = as_exception(error, "The source")
+        self.has_ended = True
+        self._changed.notify()
+
+    def _take_run(self, tree: StreamTree) -> bool:
+        started, room = time.thread_time(), self._least_run * self.access.tracked
+        room = room if self.limit is None else min(room, self.limit - self._made)
+        if records := tree.take(max(room, self._wanted - self._made)):
+            after = tree.snapshot() if self.access.tracked else None
+            self._runs.append(_RecordRun(self._made, records, after))
+            self._made += len(records)
+        self._meter.add_read_cpu(time.thread_time() - started)
+        self._changed.notify()
+        return bool(records)
+
+    def _look(self, stall: Stall, now: float) -> str | None:
+        """A source of the user's may be quiet for as long as it likes. A shard's read may not."""
+        access = self.access
+        stall.look(access.reads if (shard := access.reading) else now, now)
+        return shard
+
+
+@dataclass
+class _EngineConnections:
+    portal: anyio.from_thread.BlockingPortal
+    reads: Producers
+
+    def start(self, task: Callable[[], Awaitable[None]]) -> Future[None]:
+        return self.portal.start_task_soon(task)
+
+    async def connect(self, storage: Storage | None) -> Remote:
+        return await self.reads.downloader.connect(storage)
+
+
+class StreamKeeper:
+    """An open reader's stream, if it has one. With `epoch_size`, that outlasts a pass."""
+
+    def __init__(self, connections: _EngineConnections) -> None:
+        self._connections, self._changed = connections, Notifier()
+        self._open: tuple[OpenStream, OwnThread] | None = None
+
+    async def stream_at(
         self,
         source: StreamSource,
         epoch: int,
-        start: Cursor,
+        start: Bookmark,
         loop: Loop | None,
-        spent: Callable[[float], None],
-    ) -> None:
-        self.error: Exception | None = None
-        self._source, self.order = source, source.order
-        self._call: LoopCall[None] = LoopCall(loop, "The source")
-        self._spent = spent  # Is told the CPU seconds that a blocking source takes.
-        self._start: Bookmark = start.stream or Bookmark()
-        self._reading = source.reading(epoch, self._start)
-        self._bookmarks = deque([self._start])
-        self._records: deque[Any] = deque()
-        self._first = self.order.pulled(start)  # Those before it were delivered before a resume.
-        self.taken = self._allowed = self._enough = self._first
-        self._pulled, self._limit = self._start.pulled, self.order.limit
-        self._ended = self._closing = False
-        self._changed, self._abandonment = Notifier(), Abandonment()
+        as_they_come: bool,
+    ) -> tuple[OpenStream, int]:
+        """The stream, and the number that it gives the record at `start`."""
+        if self._open is not None and start.live is not None:
+            stream, (token, count) = self._open[0], start.live
+            has_moved = stream.access.loop != loop and source.shape.may_keep_waiting
+            if stream.token is token and not (stream.has_ended or has_moved):
+                return stream, count
+        await self.close()
+        source.check_unused()
+        reads = self._connections.reads
+        options = reads.resources.options
+        tracked = source.why_no_state is None
+        # A position after each record is costly, so only `max_wait` is worth that.
+        is_free = source.shape.may_keep_waiting and not tracked
+        access = StreamAccess(
+            self._connections,
+            options.storage,
+            loop,
+            options.wants_files,
+            options.decodes_files,
+            as_they_come and (is_free or options.max_wait is not None),
+            tracked,
+            pause_after,
+            changed=self._changed,
+        )
+        stream = OpenStream(source, start.position() or source.afresh(epoch), access, reads)
+        self._open = stream, await open_thread("source")
+        self._open[1].post(stream.take_all)
+        return stream, 0
 
-    async def take(self, least: int, most: int) -> list[Any]:
-        """Fewer than `least` only at the end, after which `error` may be set."""
-        self._enough, self._allowed = self.taken + least, self.taken + most
-        self._changed.notify()
-        await self._changed.until(lambda: self._ended or self._pulled >= self._enough)
-        records = [self._records.popleft() for _ in range(len(self._records))]
-        self.taken += len(records)
-        return records
-
-    def cursor_at(self, pulled: int) -> Cursor:
-        """After that many records, which must be no fewer than last time."""
-        while len(self._bookmarks) > 1 and self._bookmarks[1].pulled <= pulled:
-            self._bookmarks.popleft()
-        return Cursor(pulled * self.order.parts, stream=self._bookmarks[0])
-
-    def next_start(self) -> Cursor:
-        """Of the next epoch, once this one has ended."""
-        left = self._source.latest_states(self._reading)
-        return Cursor(stream=Bookmark(at_start=left, latest=left))
-
-    def close(self) -> None:
-        self._closing = True
-        self._changed.notify()
-        self._call.cancel()
-        self._abandonment.announce()
-
-    def pull(self) -> None:
-        """Blocks its thread until the source has ended or been closed."""
-        try:
-            self._abandonment.watch_on_this_thread()
-            source = self._source.open(self._reading, self._start)
-            if source.is_async:
-                self._call.run(lambda: self._pull_async(source))
-            else:
-                self._pull_blocking(source)
-        except BaseException as error:
-            self.error = as_exception(error, "The source")
-        self._ended = True
-        self._changed.notify()
-
-    def _pull_blocking(self, source: Input) -> None:
-        try:
-            while self._goes_on():
-                started = time.thread_time()
-                while self._asks(source):
-                    record = source.pull()
-                    # For each record, since a slow source never gets out of this loop.
-                    self._spent((now := time.thread_time()) - started)
-                    self._push(record, source)
-                    started = now
-                    del record  # An idle thread must not keep it.
-                self._changed.wait(self._is_called_for)
-        except Ended:
-            self._note_end(source)
-        finally:
-            source.close()
-
-    async def _pull_async(self, source: Input) -> None:
-        try:
-            while self._goes_on():
-                while self._asks(source):
-                    self._push(await source.apull(), source)
-                await self._changed.until(self._is_called_for)
-        except Ended:
-            self._note_end(source)
-        finally:
-            self._call.is_cleaning_up = True
-            with anyio.CancelScope(shield=True):
-                await source.aclose()
-
-    def _goes_on(self) -> bool:
-        return not self._closing and (self._limit is None or self._pulled < self._limit)
-
-    def _asks(self, source: Input) -> bool:
-        source.wanted = self._pulled >= self._first
-        return self._pulled < self._allowed and self._goes_on()
-
-    def _is_called_for(self) -> bool:
-        return self._pulled < self._allowed or not self._goes_on()
-
-    def _push(self, record: Any, source: Input) -> None:
-        if type(record) is not dict and not isinstance(record, Mapping):
-            raise ConfigError(
-                f"The source must give dicts, but its item {self._pulled} is "
-                f"{type(record).__name__}."
-            )
-        pulled = self._pulled + 1
-        if source.wanted:
-            if not (pulled - self._first) % self.order.run or pulled == self._limit:
-                self._add_bookmark(pulled, source)
-            self._records.append(owned_record(record))  # The source may fill it again.
-        self._pulled = pulled
-        if pulled == self._enough:
-            self._changed.notify()
-
-    def _note_end(self, source: Input) -> None:
-        if self._pulled < self._first:
-            raise DataChanged(ENDS_EARLY) from None
-        self._add_bookmark(self._pulled, source)
-
-    def _add_bookmark(self, pulled: int, source: Input) -> None:
-        if self._source.is_tracked:
-            latest = self._source.latest_states(self._reading)
-            self._bookmarks.append(
-                Bookmark(pulled, source.position(), self._start.at_start, latest)
-            )
+    async def close(self) -> None:
+        """A source that is stuck in a blocking call is closed when that returns."""
+        if self._open is not None:
+            (stream, thread), self._open = self._open, None
+            stream.access.abandon()
+            await close_thread(thread, _CLOSE_SECONDS)
 
 
 @contextlib.asynccontextmanager
-async def open_stream(stream: Stream) -> AsyncIterator[None]:
-    """A source that is stuck in a blocking call is closed when that returns."""
-    thread = await open_thread("source")
-    try:
-        thread.post(stream.pull)
-        yield
-    finally:
-        stream.close()
-        await close_thread(thread, _CLOSE_SECONDS)
+async def keep_streams(reads: Producers) -> AsyncIterator[StreamKeeper]:
+    async with anyio.from_thread.BlockingPortal() as portal:
+        keeper = StreamKeeper(_EngineConnections(portal, reads))
+        try:
+            yield keeper
+        finally:
+            await keeper.close()
+            await portal.stop(cancel_remaining=True)

@@ -9,6 +9,7 @@ import abc
 import enum
 import os
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ...core.chunk_state import ChunkState
 from ...core.failure import Failure
 from ...core.sizing import ReadSizer
 from ...memory import Lease, OutOfMemory, Packer
+from ...sources.internal import go_to_workers, is_record, parsed
 from ...storage.urls import is_url, redact
 from ...worker import RecordPacker, is_plain, too_large
 from .._resources import Resources
@@ -98,7 +100,7 @@ class RecordRead(ThreadRead):
     """Indexes the source, unless the step brought its records, and packs them for a worker."""
 
     def __init__(self, chunk: Chunk, *args: Any, packing: RecordPacker) -> None:
-        self._records: list[dict[str, Any]] = [{}] * len(chunk)
+        self._records: list[Any] = [{}] * len(chunk)
         self._paths: list[str | None] = [None] * len(chunk)
         super().__init__(chunk.take(slice(None), records=self._records, paths=self._paths), *args)
         self._packing = packing
@@ -114,7 +116,12 @@ class RecordRead(ThreadRead):
             or keys.max() >= len(records)
         ):
             return False
-        return all(is_plain(records[key], _QUICK_BYTES // len(keys)) for key in keys.tolist())
+        chosen: Iterable[Any] = map(records.__getitem__, keys.tolist())
+        if self.chunk.step.records is not None:
+            chosen = (
+                each[2] if is_record(each) and not each[0].format else each for each in chosen
+            )
+        return all(is_plain(each, _QUICK_BYTES // len(keys)) for each in chosen)
 
     def _read_rows(self) -> None:
         chunk, progress, started = self.chunk, self.progress, time.perf_counter_ns()
@@ -135,7 +142,12 @@ class RecordRead(ThreadRead):
 
     def _read_row(self, place: int, key: int) -> ReadNeed:
         source, brought = self._resources.source, self.chunk.step.records
-        if brought is not None or source.thread_safe:
+        if brought is not None and is_record(brought[key]):
+            if go_to_workers([brought[key]]):
+                self._records[place] = brought[key]
+                return ReadNeed.NOTHING
+            record = self._pack(place, parsed(brought[key]))
+        elif brought is not None or source.thread_safe:
             record = self._pack(place, (brought or source.given)[key])
         else:
             self.waits_for_turn, asked = True, time.perf_counter_ns()
@@ -155,8 +167,8 @@ class RecordRead(ThreadRead):
 
     def _pack(self, place: int, record: Any) -> dict[str, Any]:
         self._paths[place] = self._packing.path_of(record)
-        self._records[place] = self._packing.pack(record, self._room)
-        return self._records[place]
+        packed = self._records[place] = self._packing.pack(record, self._room)
+        return packed
 
     def _needs(self, rows: slice) -> list[int]:
         return [

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import io
 import json
+import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...base.errors import ConfigError, SampleError
@@ -17,23 +18,28 @@ from ...storage.compression import compression_of, unpack
 from ...storage.options import Storage
 from ...storage.root import Root
 from ...storage.urls import is_url, redact
-from .._protocol import Refusal
+from .._protocol import PlainRecord
 from ..lists.lines import MAX_LINE_BYTES
-from .open_shard import Entry, Place
-from .shards import File, Patterns, Shards, root_beside
+from ..streams.access import StreamAccess
+from ..streams.records import RecordBlock, RecordFormat
+from ..streams.slices import RecordPlace
+from .shards import BLOCK_BYTES, File, Patterns, ShardFormat, Shards, check_open_paths, root_beside
 
 _KINDS = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
+_FOLLOW_SECONDS = 0.02
 
 
 class JSONLines(Shards):
     """A record for each line of UTF-8 files, plain or compressed, that holds a JSON object.
 
-    `files` is a path, a URL or a pattern, or several. A record's "path" names the file that the
-    reader reads into "data". It starts from `root`, which by default is the folder of the file that
-    holds the line. A bad line fails alone, when a reader reads its "data".
+    `files` is a path, a URL, a folder or a pattern, or several. A bad line fails alone.
 
-    With `follow`, one local file is read as it is written, and the stream never ends. `shuffle`
-    and `interleave` are as for `TarShards`.
+    A record's "path" is data like any other, unless files are asked for: by a decoder among the
+    reader's transforms, by a `root`, or by `open_paths=True`. It then names the file that the
+    reader reads into "data", starting from `root` or else from the folder of the line's own file.
+
+    With `follow`, one local file is read as it is written, and the stream never ends. A path in it
+    must lie under the root. `shuffle` and `interleave` are as for `TarShards`.
     """
 
     _suffixes = (".jsonl", ".ndjson", ".json")
@@ -43,63 +49,157 @@ class JSONLines(Shards):
         files: Patterns,
         *,
         root: AnyPath | None = None,
+        open_paths: bool | None = None,
         follow: bool = False,
         shuffle: bool = False,
         interleave: int = 1,
         storage: Storage | None = None,
     ) -> None:
-        super().__init__(files, shuffle, interleave, storage)
-        if follow and (len(self._paths) > 1 or is_url(self._paths[0])):
+        if check_open_paths(open_paths) is None and root is not None:
+            open_paths = True
+        start = None if root is None else Root(as_path(root, "root"))
+        format_ = _JsonLinesFiles(start, open_paths, bool(follow))
+        super().__init__(format_, files, shuffle, interleave, storage)
+        if follow and (len(paths := self._member.paths) != 1 or is_url(paths[0])):
             raise ConfigError("follow=True needs one local file, since it never gets past it.")
-        self._root = None if root is None else Root(as_path(root, "root"))
-        self._follow = bool(follow)
 
-    def _entries(self, file: File, path: str, start: Place) -> Iterator[Entry]:
-        """A place's note is the number of lines before it."""
+
+@dataclass
+class _JsonLinesFiles(ShardFormat):
+    """A place's note is the number of lines before it."""
+
+    root: Root | None
+    open_paths: bool | None
+    follows: bool
+
+    kind = "JSONLines"
+
+    def identity(self) -> dict[str, Any]:
+        return {}
+
+    def blocks(
+        self, file: File, path: str, start: RecordPlace, access: StreamAccess
+    ) -> Iterator[RecordBlock]:
         text: Any = file
         damage: tuple[type[Exception], ...] = ()
-        if compression := compression_of(file.peek(1), redact(path)):
+        if compression := compression_of(file.peek(1), name := redact(path)):
             text, damage = unpack(compression, file)
-        root, name = self._root or root_beside(path), redact(path)
-        number, offset, line_number = start.number, start.offset, start.note or 0
+        opens = access.decodes_files if self.open_paths is None else self.open_paths
+        root = self.root or root_beside(path) if opens else None
+        number, offset, before = start.number, start.offset, start.note or 0
         try:
             _check_encoding(text.peek(4))
             text.seek(offset)
-            for line, length in _lines(text):
-                place, offset = Place(number, offset, line_number), offset + length
-                line_number += 1
-                # Joining files with `cat` leaves their marks in the middle.
-                if (line := line.removeprefix(codecs.BOM_UTF8)).strip() or length > MAX_LINE_BYTES:
-                    record = _record(line, length, root)
-                    if isinstance(record, str):
-                        record = {"path": f"{name}:{line_number}", "data": Refusal(record)}
-                    yield place, zlib.crc32(line.strip()), record
-                    number += 1
+            for lines, length in _runs_of_lines(text, self.follows):
+                if not length:
+                    yield RecordBlock(start, ())
+                    access.wait(bool, _FOLLOW_SECONDS)
+                    continue
+                contents, line_numbers = _without_blanks(lines, before + 1)
+                if contents:
+                    format_ = _JsonLine(name, number, line_numbers, root, self.follows)
+                    yield RecordBlock(
+                        RecordPlace(number, offset, before, start.size), contents, format_
+                    )
+                number, offset, before = (
+                    number + len(contents),
+                    offset + length,
+                    before + len(lines),
+                )
         except damage as error:
-            reason = f"it cannot be unpacked after line {line_number:,}: {error}"
+            reason = f"it cannot be unpacked after line {before:,}: {error}"
             raise SampleError(reason, stage="read") from None
 
 
 def _check_encoding(head: bytes) -> None:
+    if head.startswith(b"PK\3\4"):
+        reason = "it is a zip archive. Unpack it, or compress it with gzip or Zstandard instead"
+        raise SampleError(reason, stage="read")
     if not (found := json.detect_encoding(head[:4])).startswith("utf-8"):
         reason = f"it is {found.upper()} text, and JSON Lines must be UTF-8. Save it as that"
         raise SampleError(reason, stage="read")
 
 
-def _lines(file: Any) -> Iterator[tuple[bytes, int]]:
-    """Each line and its length. Of one that is over the limit, only the start is kept."""
-    # Latin-1 has a character for each byte, and a text file knows every kind of line ending.
-    with io.TextIOWrapper(file, "latin-1", newline="") as text:
-        while line := text.readline(MAX_LINE_BYTES + 1):
-            length, last = len(line), line
-            while length > MAX_LINE_BYTES and last and not last.endswith(("\n", "\r")):
-                length += len(last := text.readline(MAX_LINE_BYTES))
-            yield line.encode("latin-1"), length
+def _runs_of_lines(file: Any, follows: bool) -> Iterator[tuple[list[bytes], int]]:
+    """Whole lines and the bytes that they took up. A followed file gives none while it is quiet.
+
+    Of a line that is over the limit, only the start is kept.
+    """
+    begun, length, was_return = bytearray(), 0, False
+    while (piece := file.read1(BLOCK_BYTES)) or follows:
+        if not piece:
+            yield [], 0
+            continue
+        # A line's ending may be a carriage return and a line feed in two pieces.
+        start = 1 if was_return and piece.startswith(b"\n") else 0
+        was_return, length = piece.endswith(b"\r"), length + len(piece)
+        lines = piece[start:].splitlines()
+        rest = lines.pop() if lines and not piece.endswith((b"\n", b"\r")) else b""
+        if lines:
+            lines[0] = bytes(begun) + lines[0]
+            yield lines, length - len(rest)
+            begun, length = bytearray(), len(rest)
+        if len(begun) <= MAX_LINE_BYTES:
+            begun += rest
+    if begun:
+        yield [bytes(begun)], length
 
 
-def _record(line: bytes, length: int, root: Root) -> Sample | str:
+def _without_blanks(lines: list[bytes], first: int) -> tuple[list[bytes], Sequence[int]]:
+    """With the number of each line."""
+    # A line that begins with a brace is not blank, and in most files all do.
+    if min(lines)[:1] == max(lines)[:1] == b"{":
+        return lines, range(first, first + len(lines))
+    # Joining files with `cat` leaves their marks in the middle.
+    bare = (line.removeprefix(codecs.BOM_UTF8) for line in lines)
+    kept = [(line, n) for n, line in enumerate(bare, first) if line and not line.isspace()]
+    return [line for line, _ in kept], [number for _, number in kept]
+
+
+@dataclass
+class _JsonLine(RecordFormat):
+    shard: str
+    first: int  # The number of the block's first record.
+    line_numbers: Sequence[int]
+    root: Root | None  # If paths are to be opened.
+    is_confined: bool
+
+    @property
+    def in_workers(self) -> bool:  # type: ignore[override]
+        return self.root is None
+
+    def name(self, number: int, content: bytes) -> str:
+        return f"{self.shard}:{self.line_numbers[number - self.first]}"
+
+    def checksum(self, content: bytes) -> int:
+        return zlib.crc32(content.strip())
+
+    def parse(self, number: int, content: bytes) -> Sample:
+        if isinstance(record := _object_in(content), str):
+            raise SampleError(record, stage="read")
+        if self.root is None:
+            return PlainRecord(record) if "path" in record else record
+        if isinstance(named := record.get("path"), str) and record.get("data") is None:
+            record["path"] = self.root.join(named)
+            if self.is_confined and not _lies_under(self.root, named):
+                reason = f"its path, {excerpt(named)}, does not lie under {self.root.name}"
+                raise SampleError(redact(reason), stage="read")
+        return record
+
+
+def _lies_under(root: Root, name: str) -> bool:
+    """Whoever can make a request can write to a log, so it is not trusted as a list is."""
+    if root.remote:
+        return root.join(name).startswith(root.prefix) and ".." not in name.split("/")
+    if is_url(name) or "\0" in name:
+        return False
+    folder = os.path.join(os.path.realpath(root.name), "")
+    return os.path.realpath(root.join(name)).startswith(folder)
+
+
+def _object_in(line: bytes) -> Sample | str:
     """Or what is wrong with the line."""
-    if length > MAX_LINE_BYTES:
+    if len(line) > MAX_LINE_BYTES:
         return f"the line is longer than {MAX_LINE_BYTES:,} bytes"
     try:
         record: Sample = _DECODER.decode(text := line.decode().rstrip())
@@ -114,8 +214,6 @@ def _record(line: bytes, length: int, root: Root) -> Sample | str:
         return f"the line cannot be read: {error}"
     if not isinstance(record, dict):
         return f"the line holds {_KINDS.get(type(record), 'a number')}, not a JSON object"
-    if isinstance(named := record.get("path"), str) and "data" not in record:
-        record["path"] = root.join(named)
     return record
 
 

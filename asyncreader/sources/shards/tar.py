@@ -31,7 +31,7 @@ _SPARSE = b"GNU.sparse."
 Runs = list[tuple[int, int]]
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     """`offset` is where its first header starts, in the archive as unpacked.
 
     `runs` are the places and lengths of the stored bytes, if the file is sparse. A member with a
@@ -63,7 +63,7 @@ class Archive:
             self._file, errors = unpack(self._packed, file)
             self._errors += errors
 
-    def members(self, offset: int = 0) -> Iterator[Member]:
+    def members(self, offset: int = 0) -> Iterator[TarMember]:
         """Every member from the one at `offset`. Call `read` on one before taking the next."""
         try:
             self._content_end = offset
@@ -73,7 +73,7 @@ class Archive:
         except self._errors as error:
             raise self._explain(error) from None
 
-    def read(self, member: Member) -> bytes:
+    def read(self, member: TarMember) -> bytes:
         try:
             if member.runs is None:
                 return self._take(member.size)
@@ -84,7 +84,7 @@ class Archive:
         except self._errors as error:
             raise self._explain(error) from None
 
-    def _members(self) -> Iterator[Member]:
+    def _members(self) -> Iterator[TarMember]:
         found = b""  # A header that the search after a damaged one has already taken.
         damaged_at = None
         while True:
@@ -107,12 +107,12 @@ class Archive:
                 if found and block[156:157] in _EXTENDED:  # It describes the member that follows.
                     damaged_at = offset
                     continue
-                yield Member(_name(block, extended), offset, damaged=True)
+                yield TarMember(_name(block, extended), offset, damaged=True)
                 if not found:
                     return
             else:
                 if member is not None and damaged_at is not None:
-                    yield Member(member.name, damaged_at, damaged=True)
+                    yield TarMember(member.name, damaged_at, damaged=True)
                 elif member is not None:
                     yield member
             damaged_at = None
@@ -125,7 +125,7 @@ class Archive:
         elif kind in (b"x", b"X"):
             _parse_pax(content, extended)
 
-    def _member(self, block: bytes, extended: dict[bytes, bytes], offset: int) -> Member | None:
+    def _member(self, block: bytes, extended: dict[bytes, bytes], offset: int) -> TarMember | None:
         kind, name = block[156:157], _name(block, extended)
         size = _whole(extended[b"size"]) if b"size" in extended else _number(block[124:136])
         stored = 0 if kind in _WITHOUT_CONTENT else size
@@ -134,7 +134,7 @@ class Archive:
         if kind in _NOT_MEMBERS or name.endswith("/"):
             return None
         if kind not in _FILES:
-            return Member(name, offset, problem="is a link, or otherwise not a plain file")
+            return TarMember(name, offset, problem="is a link, or otherwise not a plain file")
         if numbers is not None:
             size = _number(block[483:495])
         elif _SPARSE + b"map" in extended:
@@ -145,11 +145,11 @@ class Archive:
             numbers, size = self._new_sparse_map(), _whole(extended[_SPARSE + b"realsize"])
             stored -= self._position - start
         else:
-            return Member(name, offset, size)
+            return TarMember(name, offset, size)
         runs = [run for run in zip(numbers[::2], numbers[1::2], strict=True) if run[1]]
         if sum(length for _, length in runs) != stored or any(sum(run) > size for run in runs):
-            return Member(name, offset, problem="has a sparse map that does not fit it")
-        return Member(name, offset, size, runs)
+            return TarMember(name, offset, problem="has a sparse map that does not fit it")
+        return TarMember(name, offset, size, runs)
 
     def _old_sparse_map(self, block: bytes) -> list[int]:
         fields, more = bytearray(block[386:482]), block[482]

@@ -12,23 +12,35 @@ from typing import Any, NamedTuple
 
 from ...base.errors import SampleError
 from ...data.context import Sample
-from .._protocol import Refusal
-from .open_shard import Entry, Place, checksum
-from .tar import Archive, Member
+from .._protocol import Refusal, Unparsed
+from ..streams.records import RecordBlock, RecordFormat, checksum
+from ..streams.slices import RecordPlace
+from .tar import Archive, TarMember
 
 # How much of a shard's start is looked at to learn whether its samples have labels.
 _FIRST_SAMPLES, _FIRST_BYTES = 8, 1 << 26
 _SMALLEST_SAMPLE_LIMIT = 1 << 28
 _MEMBER_OVERHEAD_BYTES = 512  # So that empty members count towards the limit.
 _METADATA = re.compile(r"__[^/]*__(?:/|$)")
+_BLOCK_RECORDS, _BLOCK_BYTES = 64, 1 << 18
+
+
+def _whole_number(raw: bytes) -> int:
+    return int(raw.decode("utf-8-sig"))
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode("utf-8-sig")
+
+
 _PARSERS: dict[str, tuple[str, Callable[[bytes], Any]]] = {
-    "cls": ("a whole number", lambda raw: int(raw.decode("utf-8-sig"))),
+    "cls": ("a whole number", _whole_number),
     "json": ("JSON", json.loads),
-    "txt": ("UTF-8 text", lambda raw: raw.decode("utf-8-sig")),
+    "txt": ("UTF-8 text", _text),
 }
 
 
-class Layout(NamedTuple):
+class TarLayout(NamedTuple):
     """What `TarShards` was told about its samples. `required` is None if it is to be learnt."""
 
     data: Sequence[str]
@@ -37,43 +49,86 @@ class Layout(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Group:
+class _MemberGroup:
     """Neighbouring members that share a key, by their extensions."""
 
     key: str
     offset: int
-    members: dict[str, Any] = field(default_factory=dict)
-    data: Any = None
+    members: dict[str, bytes] = field(default_factory=dict)
+    data: str | None = None  # The extension that becomes "data".
     size: int = 0
     check: int = 0
     problem: str | None = None
 
 
-def read_records(archive: Archive, shard: str, layout: Layout, start: Place) -> Iterator[Entry]:
-    """Each record from `start` on, with its place. A bad one has "data" that fails when read.
+@dataclass
+class _TarSample(RecordFormat):
+    """A content is a group. A bad one has "data" that fails when it is read."""
 
-    A place's note is whether the shard's samples were found to have a .cls member.
-    """
+    shard: str
+    layout: TarLayout
+    expected: frozenset[str]
+
+    def name(self, number: int, content: _MemberGroup) -> str:
+        return f"{self.shard}/{content.key}"
+
+    def checksum(self, content: _MemberGroup) -> int:
+        return checksum(content.key.encode(errors="replace"), content.check)
+
+    def parse(self, number: int, content: _MemberGroup) -> Sample:
+        record: Sample = {"path": self.name(number, content)}
+        where = f"record {number}, at byte {content.offset:,}: "
+        if problem := content.problem or _lack(content, self.expected, self.layout):
+            return record | {"data": Refusal(where + problem)}
+        data = None
+        value: Any
+        for extension, value in content.members.items():
+            if extension in _PARSERS:
+                kind, parse = _PARSERS[extension]
+                value = Unparsed(parse, value, f"{where}its .{extension} member is not {kind}")
+            if extension == content.data:
+                data = value
+            else:
+                record[_field(extension, content)] = value
+        record["data"] = data
+        return record
+
+
+def read_blocks(
+    archive: Archive, shard: str, layout: TarLayout, start: RecordPlace
+) -> Iterator[RecordBlock]:
+    """A place's note is whether the shard's samples were found to have a .cls member."""
     groups, labelled = _groups(archive, start.offset, layout), start.note
     if layout.required is None and labelled is None:
         labelled, groups = _learn(groups) if layout.data else (False, groups)
-    expected = frozenset(layout.required or (["cls"] if labelled else []))
-    for number, group in enumerate(groups, start.number):
-        record: Sample = {"path": f"{shard}/{group.key}"}
-        if problem := group.problem or _lack(group, expected, layout):
-            record["data"] = Refusal(f"record {number}, at byte {group.offset:,}: {problem}")
-        else:
-            for extension, value in group.members.items():
-                record[_field(extension, group)] = value
-            record["data"] = group.data
-        yield (
-            Place(number, group.offset, labelled),
-            checksum(group.key.encode(errors="replace"), group.check),
-            record,
-        )
+    format_ = _TarSample(shard, layout, frozenset(layout.required or (["cls"] if labelled else [])))
+    number, damage = start.number, None
+    while damage is None:
+        run, damage = _some(groups, _BLOCK_RECORDS, _BLOCK_BYTES)
+        if not run:
+            break
+        yield RecordBlock(RecordPlace(number, run[0].offset, labelled, start.size), run, format_)
+        number += len(run)
+    if damage is not None:
+        raise damage
 
 
-def _groups(archive: Archive, offset: int, layout: Layout) -> Iterator[_Group]:
+def _some(
+    groups: Iterator[_MemberGroup], count: int, nbytes: int
+) -> tuple[list[_MemberGroup], SampleError | None]:
+    """The next few, and the damage that follows them. What came before it is delivered first."""
+    run = []
+    try:
+        for group in itertools.islice(groups, count):
+            run.append(group)
+            if (nbytes := nbytes - group.size) < 0:
+                break
+    except SampleError as error:
+        return run, error
+    return run, None
+
+
+def _groups(archive: Archive, offset: int, layout: TarLayout) -> Iterator[_MemberGroup]:
     group = None
     for member in archive.members(offset):
         name = member.name.removeprefix("./")
@@ -84,14 +139,16 @@ def _groups(archive: Archive, offset: int, layout: Layout) -> Iterator[_Group]:
         if group is None or group.key != folder + slash + stem:
             if group is not None:
                 yield _with_data(group, layout.data)
-            group = _Group(folder + slash + stem, member.offset)
+            group = _MemberGroup(folder + slash + stem, member.offset)
         if group.problem is None:
             group.problem = _add(group, extension.lower(), member, archive, layout.max_member_bytes)
     if group is not None:
         yield _with_data(group, layout.data)
 
 
-def _add(group: _Group, extension: str, member: Member, archive: Archive, limit: int) -> str | None:
+def _add(
+    group: _MemberGroup, extension: str, member: TarMember, archive: Archive, limit: int
+) -> str | None:
     """Reads the member into the group, or says what is wrong with it."""
     if member.damaged:
         return "the header of one of its members is damaged"
@@ -108,20 +165,14 @@ def _add(group: _Group, extension: str, member: Member, archive: Archive, limit:
         return f"its members have over {total:,} bytes in all. Raise max_member_bytes to allow more"
     group.members[extension] = raw = archive.read(member)
     group.check = checksum(raw, group.check)
-    if extension in _PARSERS:
-        kind, parse = _PARSERS[extension]
-        try:
-            group.members[extension] = parse(raw)
-        except (ValueError, RecursionError) as error:
-            return f"its .{extension} member is not {kind}: {error}"
     return None
 
 
-def _with_data(group: _Group, extensions: Sequence[str]) -> _Group:
+def _with_data(group: _MemberGroup, extensions: Sequence[str]) -> _MemberGroup:
     for extension in extensions:
         name = "cls" if extension == "label" and "cls" in group.members else extension
         if name in group.members:
-            group.data = group.members.pop(name)
+            group.data = name
             return group
     if extensions and group.problem is None:
         found = ", ".join(f".{extension}" for extension in list(group.members)[:8]) or "nothing"
@@ -138,27 +189,24 @@ def _with_data(group: _Group, extensions: Sequence[str]) -> _Group:
     return group
 
 
-def _field(extension: str, group: _Group) -> str:
+def _field(extension: str, group: _MemberGroup) -> str:
     """A member keeps its dot if its extension is the name of one of the record's own fields."""
-    if extension in ("path", "data") or (extension == "label" and "cls" in group.members):
+    if extension in ("path", "data") or (
+        extension == "label" and "cls" in group.members.keys() - {group.data}
+    ):
         return f".{extension}"
     return "label" if extension == "cls" else extension
 
 
-def _learn(groups: Iterator[_Group]) -> tuple[bool, Iterator[_Group]]:
+def _learn(groups: Iterator[_MemberGroup]) -> tuple[bool, Iterator[_MemberGroup]]:
     """Whether most of the first samples have a label, and all the groups again."""
-    first: collections.deque[_Group] = collections.deque()
-    damage = None
-    try:
-        for group in itertools.islice(groups, _FIRST_SAMPLES):
-            first.append(group)
-            if sum(each.size for each in first) > _FIRST_BYTES:
-                break
-    except SampleError as error:
-        damage = error  # What came before it is delivered first.
-    labels = ["cls" in group.members for group in first if group.problem is None]
+    run, damage = _some(groups, _FIRST_SAMPLES, _FIRST_BYTES)
+    first = collections.deque(run)
+    labels = [
+        "cls" in group.members.keys() - {group.data} for group in first if group.problem is None
+    ]
 
-    def again() -> Iterator[_Group]:
+    def again() -> Iterator[_MemberGroup]:
         while first:
             yield first.popleft()
         if damage is not None:
@@ -168,7 +216,7 @@ def _learn(groups: Iterator[_Group]) -> tuple[bool, Iterator[_Group]]:
     return 2 * sum(labels) > len(labels), again()
 
 
-def _lack(group: _Group, expected: frozenset[str], layout: Layout) -> str | None:
+def _lack(group: _MemberGroup, expected: frozenset[str], layout: TarLayout) -> str | None:
     if not (missing := expected.difference(group.members, layout.data)):
         return None
     lack = f"it has no .{min(missing)} member"

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ...base.errors import ConfigError
 from ...storage.options import Storage
 from ...storage.urls import redact
 from .._protocol import MAX_FILE_BYTES
 from ..lists.images import EXTENSIONS
-from .open_shard import Entry, Place
-from .shards import File, Patterns, Shards
+from ..streams.access import StreamAccess
+from ..streams.records import RecordBlock
+from ..streams.slices import RecordPlace
+from .shards import File, Patterns, ShardFormat, Shards
 from .tar import Archive
-from .tar_records import Layout, read_records
+from .tar_records import TarLayout, read_blocks
 
 _PREFERRED = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "ppm", "pgm", "tif", "tiff")
 _IMAGES = tuple(dict.fromkeys((*_PREFERRED, *EXTENSIONS)))
@@ -21,18 +25,17 @@ _IMAGES = tuple(dict.fromkeys((*_PREFERRED, *EXTENSIONS)))
 class TarShards(Shards):
     """The samples of tar archives in the WebDataset convention.
 
-    `shards` is a path, a URL or a pattern (`train-{000..127}.tar`, `s3://bucket/*.tar.gz`), or
-    several. Neighbouring members with the same name up to its first dot make one record: "path"
-    is `shard.tar/key`, "data" is the member whose extension comes first in `data`, "label" is the
+    `shards` is a path, a URL, a folder or a pattern (`train-{000..127}.tar`), or several.
+    Neighbouring members with the same name up to its first dot make one record: "path" is
+    `shard.tar/key`, "data" is the member whose extension comes first in `data`, "label" is the
     .cls member, "json" and "txt" are parsed, and other members are bytes under their extensions.
 
-    A bad sample fails alone, when a reader reads its "data". So does one that lacks a member named
+    A bad sample fails alone. So does one that lacks a member named
     in `required`; by default, its .cls in a shard with labels. A shard that is cut short or
     cannot be unpacked raises `SampleError`.
 
-    `shuffle` gives the shards a new order each epoch, and `interleave` of them are read at once, a
-    record from each in turn. `rank` and `world_size` keep every `world_size`-th shard; the ranks'
-    step counts may then differ, which they do not if the reader has the rank and an `epoch_size`.
+    `shuffle` gives the shards a new order each round, and `interleave` of them are read at once, a
+    record from each in turn.
     """
 
     _suffixes = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
@@ -46,23 +49,30 @@ class TarShards(Shards):
         data: str | Sequence[str] = _IMAGES,
         required: str | Sequence[str] | None = None,
         storage: Storage | None = None,
-        rank: int = 0,
-        world_size: int = 1,
         max_member_bytes: int = MAX_FILE_BYTES,
     ) -> None:
-        if not 0 <= rank < world_size:
-            raise ConfigError(f"rank={rank} must be at least 0 and under world_size={world_size}.")
         if max_member_bytes < 1:
             raise ConfigError(f"max_member_bytes must be positive: {max_member_bytes}")
-        super().__init__(shards, shuffle, interleave, storage)
-        if len(self._paths) < world_size:
-            raise ConfigError(f"TarShards needs a shard for each rank, and has {len(self._paths)}.")
-        self._paths, self._own_rank = self._paths[rank::world_size], int(rank)
         needed = None if required is None else _extensions(required)
-        self._layout = Layout(_extensions(data), needed, max_member_bytes)
+        format_ = _TarFiles(TarLayout(_extensions(data), needed, max_member_bytes))
+        super().__init__(format_, shards, shuffle, interleave, storage)
 
-    def _entries(self, file: File, path: str, start: Place) -> Iterator[Entry]:
-        return read_records(Archive(file), redact(path), self._layout, start)
+
+@dataclass
+class _TarFiles(ShardFormat):
+    layout: TarLayout
+
+    kind = "TarShards"
+
+    def identity(self) -> dict[str, Any]:
+        # A later release may know more images.
+        data = "images" if tuple(self.layout.data) == _IMAGES else self.layout.data
+        return {"data": data, "required": self.layout.required}
+
+    def blocks(
+        self, file: File, path: str, start: RecordPlace, access: StreamAccess
+    ) -> Iterator[RecordBlock]:
+        return read_blocks(Archive(file), redact(path), self.layout, start)
 
 
 def _extensions(names: str | Sequence[str]) -> list[str]:

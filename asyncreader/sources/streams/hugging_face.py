@@ -9,93 +9,132 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import io
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from PIL import Image
 
 from ...data.context import Sample
-from .._protocol import Read, Refusal
+from .._protocol import PlainRecord, Read, Refusal
+from .access import StreamAccess
+from .iterables import IterableLeaf, IterationNote
+from .members import PartRequest
+from .slices import KeyRange, RecordPlace, ShardSlice
+
+# After these steps alone, a data set's shards together give what the whole of it gives.
+_SHARDWISE = {
+    f"{name}Iterable"
+    for name in (
+        *("Examples", "ArrowExamples", "RebatchedArrowExamples", "FormattedExamples"),
+        *("MappedExamples", "FilteredExamples", "SelectColumns", "BufferShuffledExamples"),
+        *("ShuffledDataSourcesExamples", "ShuffledDataSourcesArrowExamples", "TypedExamples"),
+    )
+}
 
 
 def is_streaming(source: Any) -> bool:
     return type(source).__module__ == "datasets.iterable_dataset" and hasattr(source, "state_dict")
 
 
-def with_files(source: Any) -> Any:
-    """A map-style data set whose image is in "data". Any other source is left as it is."""
-    is_plain = type(source).__module__ == "datasets.arrow_dataset" and not source.format["type"]
-    column = _image_column(source) if is_plain else None
-    return source if column is None else _Files(_undecoded(source, column), column)
+def as_records(source: Any, wants_files: bool) -> Any:
+    """A map-style data set as the reader takes it. Any other source is left as it is."""
+    if type(source).__module__ != "datasets.arrow_dataset":
+        return source
+    if not wants_files:
+        return _HubRecords(source, None) if "path" in source.column_names else source
+    column = None if source.format["type"] else _image_column(source)
+    return source if column is None else _HubRecords(_undecoded(source, column), column)
 
 
-def identity(dataset: Any) -> dict[str, Any]:
-    return {
-        "kind": "Hugging Face data set",
-        "name": dataset.info.dataset_name,
-        "split": str(dataset.split),
-        "number of shards": dataset.num_shards,
-    }
+class HuggingFaceLeaf(IterableLeaf):
+    """A slice's shard stands for every nth of the data set's shards, from one of the first n on."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self.is_async = self.has_own_state = False  # Each round begins at its start.
+        self.shard_count = source.num_shards
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "kind": "Hugging Face data set",
+            "name": self.source.info.dataset_name,
+            "split": str(self.source.split),
+            "number of shards": self.shard_count,
+        }
+
+    def why_no_state(self) -> str | None:
+        if "BufferShuffledExamplesIterable" not in self._steps():
+            return None
+        return (
+            "a Hugging Face data set's own shuffle() loses the samples in its buffer when it "
+            "resumes. Wrap the data set in sources.ShuffleBuffer instead."
+        )
+
+    def slices(self, request: PartRequest) -> list[ShardSlice]:
+        round_, setup, part, _ = request
+        parts, state = setup.parts, {"state": {"epoch": self.source.epoch}}
+        place = RecordPlace(note=IterationNote(0, 0, False, state))
+        # With shards left over, the ranks' parts would differ in length.
+        if self.shard_count % parts or not (setup.as_version_2 or self._steps() <= _SHARDWISE):
+            return [ShardSlice(0, place=place, keys=KeyRange.of_units(part, part + 1, 1, parts))]
+        part = part if setup.as_version_2 else (setup.part + round_.number) % parts
+        return [ShardSlice(parts * (parts - 1) // 2 + part, place=place)]
+
+    def _open(
+        self, shard: int, note: IterationNote, loads: bool, access: StreamAccess
+    ) -> tuple[Any, Any]:
+        parts = (math.isqrt(8 * shard + 1) + 1) // 2
+        part = shard - parts * (parts - 1) // 2
+        rows = _HubRows(self.source, part, parts, note.state["state"], access.wants_files)
+        return rows, rows.dataset
+
+    def _steps(self) -> set[str]:
+        names, steps = set(), [self.source._ex_iterable]
+        while steps:
+            names.add(type(step := steps.pop()).__name__)
+            steps += filter(None, [getattr(step, "ex_iterable", None)])
+            steps += getattr(step, "ex_iterables", ())
+        return names
 
 
-def why_no_state(dataset: Any) -> str | None:
-    steps = [dataset._ex_iterable]
-    while steps:
-        if type(step := steps.pop()).__name__ == "BufferShuffledExamplesIterable":
-            return (
-                "a Hugging Face data set's own shuffle() loses the samples in its buffer when it "
-                "resumes. Wrap the data set in sources.ShuffleBuffer instead."
-            )
-        steps += filter(None, [getattr(step, "ex_iterable", None)])
-        steps += getattr(step, "ex_iterables", ())
-    return None
+class _HubRows:
+    """One time through a part of a streaming data set. A state of its start has only the epoch."""
 
-
-class Pass:
-    """One rank's pass over a streaming data set."""
-
-    def __init__(self, dataset: Any, rank: int, world_size: int, *, wants_files: bool) -> None:
-        epoch, self._column = dataset.epoch, _image_column(dataset) if wants_files else None
+    def __init__(self, dataset: Any, part: int, parts: int, state: Any, wants_files: bool) -> None:
+        self._column = _image_column(dataset) if wants_files else None
         if self._column is not None:
             dataset = _undecoded(dataset, self._column)
-        if world_size > 1:
-            dataset = dataset.shard(world_size, rank, contiguous=False)
-        dataset.set_epoch(epoch)
-        self._dataset = dataset
-        self._wants_files = wants_files
-        self._start: Any = None
-
-    def state_dict(self) -> Any:
-        return self._dataset.state_dict()
-
-    def load_state_dict(self, state: Any, *, goes_on: bool) -> None:
-        """`goes_on`: it is from within this pass. One from another epoch is otherwise ignored."""
-        self._start = state
-        if goes_on:
-            self._dataset.set_epoch(state["epoch"])
+        self.dataset = dataset.shard(parts, part, contiguous=False) if parts > 1 else dataset
+        self.dataset.set_epoch(state["epoch"])
+        self._state, self._wants_files = state if len(state) > 1 else None, wants_files
 
     def __iter__(self) -> Iterator[Sample]:
-        if self._start is not None:
-            self._dataset.load_state_dict(self._start)
+        if self._state is not None:
+            self.dataset.load_state_dict(self._state)
         try:
-            for row in self._dataset:
-                column = self._column or (self._wants_files and _decoded_column(row))
-                yield _record(row, column) if column else row
+            for row in self.dataset:
+                if not self._wants_files:
+                    yield PlainRecord(row)
+                else:
+                    column = self._column or _decoded_column(row)
+                    yield _record(row, column) if column else row
         finally:
-            if self._start is not None:
-                self._dataset.load_state_dict({})  # Or every later pass would begin there too.
+            if self._state is not None:
+                self.dataset.load_state_dict({})  # Or every later pass would begin there too.
 
 
 @dataclasses.dataclass
-class _Files:
+class _HubRecords:
     dataset: Any
-    column: str
+    column: str | None  # Becomes "data".
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Sample:
-        return _record(self.dataset[index], self.column)
+        row = self.dataset[index]
+        return PlainRecord(row) if self.column is None else _record(row, self.column)
 
 
 @dataclasses.dataclass
@@ -110,15 +149,16 @@ class _Linked(Read):
 
 
 def _image_column(dataset: Any) -> str | None:
+    """Unless a column of bytes is called "data", and so says for itself what is to be decoded."""
     features = dataset.features or {}
-    if "data" in features or "path" in features:  # It says for itself what is to be decoded.
+    if "binary" in getattr(features.get("data"), "dtype", ""):
         return None
     return next((name for name, kind in features.items() if type(kind).__name__ == "Image"), None)
 
 
 def _decoded_column(row: Sample) -> str | None:
     """After `map`, a data set may not know its columns."""
-    if "data" in row or "path" in row:
+    if isinstance(row.get("data"), bytes):
         return None
     return next((name for name, value in row.items() if isinstance(value, Image.Image)), None)
 
@@ -137,4 +177,6 @@ def _record(row: Sample, column: str) -> Sample:
         data = Refusal(f"its {column!r} is null")
     elif data is None and "://" in path:
         data = _Linked(path)
+    # As in Parquet files, what has the name of one of the record's own fields gets a dot.
+    row = {f".{name}" if name in ("path", "data") else name: value for name, value in row.items()}
     return {"path": path, **row} if data is None else {"path": path, **row, "data": data}

@@ -1,90 +1,99 @@
-"""What every stream that can resume has in common.
+"""Where a stream stands, as named values with no record in them. Pure.
 
-A pass over a stream numbers its records. Between any two it can give its *position*: a little JSON,
-with no record in it, from which a new pass goes on alike. A stream that is made of others puts
-their positions into its own.
-
-Positions are taken only now and then. Whoever needs a record that lies past one opens the stream
-there and pulls the records between as not `wanted`, so that the stream need not read them.
+A stream is a tree. Its *leaves* are the sources that have records, and its other members are
+buffers and mixtures. A position has an entry for each member, root first, and names the records
+that have left their leaves but have not been delivered.
 """
 
 from __future__ import annotations
 
-import abc
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from ...base.errors import ConfigError, ReaderError
-from ...data.context import Context
-
-if TYPE_CHECKING:
-    from .members import Member
+from .slices import RecordPlace, ShardSlice
 
 ENDS_EARLY = "The stream ends before the place at which the state was saved, so its data differ."
 
 
-class Progress:
-    """How far one pass has come."""
-
-    wanted = True
-    """Whoever pulls sets it. A record that is not wanted may be an empty dict."""
-
-    def position(self) -> Any:
-        return None
-
-    def replay_from(self, earlier: Any) -> Any:
-        """An earlier position (None is the start), with what helps to pull from there to here."""
-        return earlier
-
-
-@dataclass
-class OwnStates:
-    """Of the user's streams that have a state. A round of one begins where its last was left."""
-
-    at_start: dict[Member, Any] = field(default_factory=dict)  # Of their present rounds.
-    left: dict[Member, Any] = field(default_factory=dict)
-    running: dict[Member, Progress] = field(default_factory=dict)
-
-    def latest(self, member: Member) -> Any:
-        return self.running[member].position() if member in self.running else self.left.get(member)
-
-
 @dataclass(frozen=True)
-class Reading:
-    """What a pass is asked for. The streams inside it are asked for the same."""
+class StreamSetup:
+    """Whose pass it is."""
 
+    seed: int = 0
+    part: int = 0
+    parts: int = 1
+    as_version_2: bool = False  # It finishes the epoch of such a state, with that version's orders.
+
+    def key(self, round_: Round, *own: int | str) -> tuple[int | str, ...]:
+        """For random draws that are this part's own."""
+        return (*own, round_.seed, round_.epoch, *((self.part,) if self.parts > 1 else ()))
+
+
+class Round(NamedTuple):
+    """One time through a member's data. All ranks agree on `number`. The rest keys its draws."""
+
+    number: int
     epoch: int
     seed: int
-    rank: int = 0
-    world_size: int = 1  # Above 1, the pass gives only this rank's records.
-    sized: bool = False  # The reader's `epoch_size` ends it, perhaps before the stream's end.
-    tracked: bool = False  # Its position will be asked for.
-    wants_files: bool = False  # The transforms decode "data" themselves.
-    own_states: OwnStates = field(default_factory=OwnStates)
-
-    def key(self, *own: int | str) -> tuple[int | str, ...]:
-        """For random draws."""
-        ranks = (self.rank,) if self.world_size > 1 else ()
-        return (*own, self.seed, self.epoch, *ranks)
 
 
-class Resumable(abc.ABC):
-    """A stream of ours."""
+class LeafPosition(NamedTuple):
+    round: Round
+    opened: int = 0  # Of its slices for this round.
+    open: tuple[ShardSlice | None, ...] | None = None  # What is left of those being interleaved.
+    turn: int = 0  # Which of them gives the next record.
+    dealt: tuple[ShardSlice, ...] | None = None  # Its slices, if they are left from other ranks.
+    rest: RecordPlace | None = None  # Where a user's stream begins its next time through.
 
-    _members: Sequence[Member] = ()
-    _shard_count = 0
 
-    @abc.abstractmethod
-    def _open(self, reading: Reading, position: Any) -> tuple[Any, Progress]:
-        """An iterator, blocking or async, from `position` or the start. It reads nothing yet."""
+class BufferPosition(NamedTuple):
+    round: Round
+    drawn: int = 0
 
-    @abc.abstractmethod
-    def _identity(self) -> dict[str, Any]:
-        """What must be the same for a position to mean the same."""
 
-    def _check(self, saved: Mapping[str, Any]) -> None:
-        check_identity(saved, self._identity())
+class MixturePosition(NamedTuple):
+    round: Round
+    drawn: int = 0
+    ended: tuple[int, ...] = ()  # The sources that it has found at their end.
+
+
+MemberPosition: TypeAlias = LeafPosition | BufferPosition | MixturePosition
+
+
+class Kept(NamedTuple):
+    """Records that are to be read again."""
+
+    leaf: int
+    records: ShardSlice
+
+
+class Holding(NamedTuple):
+    """What one member holds, by place among all the kept records."""
+
+    member: int
+    ready: tuple[int, ...] = ()  # To be given out next, in this order.
+    buffered: tuple[int, ...] = ()
+
+
+class Refill(NamedTuple):
+    """A version 2 buffer's records, by place among the next `count` of its source."""
+
+    member: int
+    count: int  # type: ignore[assignment]
+    buffered: tuple[int, ...]
+
+
+class StreamPosition(NamedTuple):
+    members: tuple[MemberPosition, ...]
+    kept: tuple[Kept, ...] = ()
+    holdings: tuple[Holding, ...] = ()
+    filler: Kept | None = None  # The last record that worked, for a step in which none does.
+    given: int | None = 0  # In the root's round, unless that was dealt out.
+    skip: int = 0  # Records that are to be passed over first.
+    refills: tuple[Refill, ...] = ()
+    version_2_draws: int | None = None  # While the epoch of such a state lasts.
 
 
 class DataChanged(ConfigError):
@@ -102,17 +111,10 @@ class Unsaved:
 
 
 def check_identity(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    """An option that a state does not name is newer than the state."""
     for key, value in ours.items():
-        if saved.get(key) != value:
+        if (saved[key] if key == "kind" else saved.get(key, value)) != value:
             raise ConfigError(
                 f"The state was saved with another {ours['kind']} in the stream: its {key} is "
-                f"{saved.get(key)!r}, and this reader's is {value!r}."
+                f"{saved[key]!r}, and this reader's is {value!r}."
             )
-
-
-def draws(key: Sequence[int | str], first: int) -> Iterator[float]:
-    """Uniform numbers in [0, 1), drawn many at a time because one alone costs a microsecond."""
-    rng: Any = Context(*key).rng
-    rng.bit_generator.advance(first)
-    while True:
-        yield from rng.random(256).tolist()

@@ -105,7 +105,8 @@ class TrainerSeededReader(Reader):
         self._settle()
         return await super().__aenter__()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not self._has_run and isinstance(state, Mapping) and "seed" in state:
-            self._start_from(state["seed"])
+    def load_state_dict(self, state: Any) -> None:
+        first = state[0] if isinstance(state, list | tuple) and state else state
+        if not self._has_run and isinstance(first, Mapping) and "seed" in first:
+            self._start_from(first["seed"])
         super().load_state_dict(state)

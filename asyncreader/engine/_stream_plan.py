@@ -1,0 +1,153 @@
+"""The steps of a pass over a stream, and the cursor after each batch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._options import Options
+from ..aio.threads import Notifier
+from ..base.errors import NothingLeft
+from ..core.chunk import Chunk, Holds, OpenStep
+from ..core.grouping import Group
+from ..data.batch import Batch
+from ..order import Cursor
+from ..sources.internal import Bookmark, Record, StreamSource
+from ._plan import PassPlan, PassRequest, PlannedSteps
+from .reading.stream import OpenStream, StreamKeeper
+
+_MOST_LOST_IN_A_ROW = 100_000  # Or an epoch's worth. Its rounds may never give a record that works.
+
+
+class StreamPlan(PassPlan):
+    def __init__(
+        self,
+        request: PassRequest,
+        source: StreamSource,
+        keeper: StreamKeeper,
+        holds: Holds,
+        options: Options,
+    ) -> None:
+        self._request, self._source, self._keeper, self._holds = request, source, keeper, holds
+        self._order, self._cursor = source.order, request.start
+        # A stream has no other sample to choose, so the next ones fill the batch.
+        self.refills = options.on_error == "replace"
+        self.as_they_come = (options.by_arrival or self.refills) and options.world_size == 1
+        mark: Bookmark = request.start.stream
+        self._first_position, self._lost_before = request.start.position, mark.lost
+        self._extends = self.refills and not (mark.at and mark.at.version_2_draws is not None)
+        self._settled = self._lost = self._lost_in_a_row = self._delivered = 0  # Rows.
+        self._changed = Notifier()
+        self._last_good: tuple[int, Record] | None = None
+        self._stream: OpenStream
+
+    async def steps(self) -> PlannedSteps:
+        request, order, position = self._request, self._order, self._first_position
+        self._stream, self._first_record = await self._keeper.stream_at(
+            self._source, request.epoch, request.start.stream, request.loop, self.as_they_come
+        )
+        self._filler_index = request.start.stream.filler_index
+        # It would keep the records of a shuffle buffer for the whole pass.
+        request.start = request.start._replace(stream=None)
+        stream = self._stream
+        while most := min(order.run, await self._end_beyond(position) - position):
+            self._forget_delivered()
+            wanted = order.records_for(int(most))
+            least = 1 if self.as_they_come else wanted
+            records = await stream.read(first := self._number_at(position), least, wanted)
+            is_short = len(records) < least
+            count = int(most) if order.parts > 1 else len(records)
+            if is_short and (not records or order.drop_last or order.parts > 1):
+                break
+            # This rank may have no record left for the epoch's last step, only padding.
+            if not (records := records or await stream.read(first, 1, 1)):
+                break
+            plan, rows = order.plan(position, count)
+            plan.after, position = Cursor(position + count), position + count
+            step = OpenStep(plan, self._holds, request.epoch)
+            step.records = list(map(records.__getitem__, rows))
+            yield step
+        if most and stream.error is not None:
+            raise stream.error
+
+    def settled(self, chunk: Chunk) -> bool:
+        self._settled += len(chunk)
+        self._lost += 0 if chunk.is_good else len(chunk)
+        self._lost_in_a_row = 0 if chunk.is_good else self._lost_in_a_row + len(chunk)
+        self._changed.notify()
+        return True
+
+    def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:
+        if self._order.world_size > 1 and (good := [chunk for chunk in chunks if chunk.is_good]):
+            chunk = min(good, key=lambda chunk: chunk.start)
+            self._last_good = int(chunk.indices[0]), (chunk.step.records or ())[chunk.rows[0]]
+        if not self.as_they_come:
+            position = max(chunk.step.plan.after.position for chunk in chunks)  # type: ignore[union-attr]
+        elif batch is None and self.refills:  # Earlier rows may still wait for their batch.
+            return None
+        else:
+            position = 1 + max(int(chunk.step.plan.positions[chunk.rows[-1]]) for chunk in chunks)
+        self._delivered += sum(map(len, chunks))
+        if position <= self._cursor.position:  # Without order, a later batch has come first.
+            return None
+        number = self._number_at(position)
+        if number == self._number_at(self._cursor.position):  # The step was padding alone.
+            mark: Bookmark = self._cursor.stream
+            mark = Bookmark(mark.at, mark.run, mark.delivered, mark.live)
+        else:
+            mark = self._stream.bookmark(number)
+        if self._extends:
+            mark.lost = self._lost_before + position - self._first_position - self._delivered
+        if self._order.parts > 1 and (filler := self._latest_good()):
+            mark.filler_index, mark.filler = filler
+        self._cursor = Cursor(position, stream=mark)
+        return self._cursor
+
+    async def fillers(self, empty: Chunk, start: int, stop: int) -> list[tuple[int, Any]]:
+        """The last record that worked, and then those from this step on."""
+        order, after = self._order, empty.step.plan.after
+        assert after is not None
+        known = list(filter(None, [self._latest_good()]))
+        position = after.position - 1 - (after.position - 1 - self._first_position) % order.run
+        skip = max(0, start - len(known))
+        count = stop - len(known) - skip
+        records = await self._stream.read(self._number_at(position) + skip, count, count)
+        first = position + order.part + skip * order.parts
+        indices = range(first, first + len(records) * order.parts, order.parts)
+        return [*known[start:], *zip(indices, records, strict=True)]
+
+    def next_start(self) -> Cursor:
+        cursor = self._cursor
+        if self._order.epoch_size is None:
+            cursor = Cursor(stream=Bookmark(self._stream.at_end))
+        return self._source.following(self._request.epoch + 1, cursor)
+
+    def _number_at(self, position: int) -> int:
+        return self._first_record + self._order.records_for(position - self._first_position)
+
+    def _latest_good(self) -> tuple[int, Record] | None:
+        restored = None if self._filler_index is None else self._stream.filler
+        return self._last_good or (restored and (self._filler_index, restored))
+
+    async def _end_beyond(self, position: int) -> float:
+        """The epoch's end. Where rows are refilled, it moves on by one for each that is lost."""
+        if (end := self._order.end(self._first_position - self._lost_before)) is None:
+            return math.inf
+        if self._extends:
+            end, planned = end + self._lost_before, position - self._first_position
+            await self._changed.until(
+                lambda: position < end + self._lost or self._settled == planned
+            )
+            if self._lost_in_a_row > max(end, _MOST_LOST_IN_A_ROW):
+                raise NothingLeft(
+                    f"{self._lost_in_a_row:,} samples in a row failed or were rejected, so the "
+                    "stream cannot fill epoch_size."
+                )
+            end += self._lost
+        self._stream.limit = self._number_at(end)
+        return max(end, position)
+
+    def _forget_delivered(self) -> None:
+        mark: Bookmark | None = self._request.delivered().stream
+        if mark is not None and mark.live is not None and mark.live[0] is self._stream.token:
+            self._stream.forget_before(mark.live[1])
