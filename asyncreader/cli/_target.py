@@ -219,7 +219,7 @@ def _folder(path: str, classes: Sequence[str] | None) -> Images:
         return ImageFolder(path, classes=classes)
     except ConfigError:
         root = Root(os.path.expanduser(path))
-        walker = Walker(root.prefix, tuple(f".{extension}" for extension in EXTENSIONS))
+        walker = Walker(root.prefix)
         groups = sorted(walker.walk("", frozenset([os.path.realpath(root.name)])))
         if len(groups) < 2 or groups[0][0]:
             raise

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -21,6 +22,13 @@ def test_content_only_in_the_alpha_channel(cli, photos):
         assert (result.status, result.report["warnings"]) == (1, [])
 
 
+def test_white_is_told_on_the_command_line(cli, photos):
+    Image.fromarray(np.full((8, 8), 4095, np.uint16)).save(photos / "red/deep.png")
+    [bad] = cli("check", photos, "--json", "--workers", 0).report["bad"]
+    assert bad["path"].endswith("deep.png") and "white" in bad["reason"]
+    assert cli("check", photos, "--json", "--workers", 0, "--white", 4095).report["bad"] == []
+
+
 @pytest.mark.parametrize(
     ("labels", "expected"),
     [
@@ -38,9 +46,9 @@ def test_classes_that_are_probably_not_meant(cli, tmp_path, labels, expected):
 
 
 def test_what_the_source_said_is_in_the_report(cli, photos):
-    (photos / "red/x.heic").touch()
+    (photos / "red/x.jxl").touch()
     result = cli("check", photos, "--workers", 0)
-    assert "x.heic" in result.out.partition("Legal, but probably not meant")[2]
+    assert "x.jxl" in result.out.partition("Legal, but probably not meant")[2]
 
 
 def test_a_rejection_shows_its_reason(cli, monkeypatch):

@@ -26,6 +26,22 @@ def test_classes_and_order(tmp_path):
     assert source.labels.tolist() == [0, 1, 1, 3, 3]
 
 
+def test_folders_named_in_digits_are_numbered_as_numbers(tmp_path):
+    touch(tmp_path, *(f"train/{number}/a.jpg" for number in range(12)))
+    source = ImageFolder(tmp_path / "train")
+    assert rows(source) == [(f"{name}/a.jpg", int(name)) for name in sorted(map(str, range(12)))]
+    as_text = ImageFolder(tmp_path / "train", classes=sorted(source.classes))
+    assert as_text.labels.tolist() == list(range(12))
+    touch(tmp_path, *(f"val/{number}/a.jpg" for number in range(11)))
+    assert ImageFolder(tmp_path / "val").classes == source.classes[:11]
+
+
+def test_a_phones_photos_count_once(tmp_path):
+    touch(tmp_path, "cat/a.HEIC", "cat/b.HEIC", "cat/b.jpg", "dog/b.heic")
+    assert rows(ImageFolder(tmp_path)) == [("cat/a.HEIC", 0), ("cat/b.jpg", 0), ("dog/b.heic", 1)]
+    assert len(ImageFolder(tmp_path, extensions=["heic", "jpg"])) == 4
+
+
 def test_litter_is_neither_a_sample_nor_a_class(tmp_path):
     litter = [".DS_Store", "._x.jpg", "Thumbs.db", ".ipynb_checkpoints/a.jpg", "__MACOSX/a.jpg"]
     touch(tmp_path, "cat/a.jpg", *litter, *(f"cat/{name}" for name in litter))

@@ -216,9 +216,9 @@ def test_a_folder_names_the_pictures_and_clips_that_it_passed_over(tmp_path, cap
     os.mkfifo(tmp_path / "cat/pipe")
     ImageFolder(tmp_path)
     assert not caplog.text
-    touch(tmp_path, "cat/c.HEIC", "cat/b.heic", "cat/d.mp4", "cat/.e.jpg")
+    touch(tmp_path, "cat/c.JXL", "cat/b.jxl", "cat/d.mp4", "cat/.e.jpg")
     (tmp_path / "cat/download").write_bytes(b"\xff\xd8\xff\xe0")
     assert len(ImageFolder(tmp_path)) == 1
     [message] = caplog.messages
-    for part in ("5 in all", "2 like 'cat/b.heic'", "cat/d.mp4", "cat/.e.jpg", "cat/download"):
+    for part in ("5 in all", "2 like 'cat/b.jxl'", "cat/d.mp4", "cat/.e.jpg", "cat/download"):
         assert part in message

@@ -46,6 +46,10 @@ def last_label(source):
         ("train/_annotations", "valid/_annotations"),
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("dev/Training", "dev/Testing"),
+        ("trainset", "testset"),
+        ("petsTrainData", "petsValData"),
+        ("trainval", "test"),
+        ("TRAINING", "HOLDOUT"),
     ],
 )
 def test_a_split_that_would_number_its_classes_otherwise(tmp_path, make, training, held_out):

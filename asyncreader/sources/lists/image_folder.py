@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...base.errors import ConfigError
 from ...base.text import AnyPath, as_path, unreadable
@@ -18,13 +18,16 @@ from .splits import check_numbering
 _LITTER = frozenset(
     ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found")
 )
+_USUAL = tuple(f".{extension}" for extension in EXTENSIONS)
+# People convert these and keep the originals, so one counts only if it has no such copy beside it.
+_RARE = (".heic", ".heif", ".tga", ".qoi", ".j2k", ".pcx", ".dib", ".apng")
 
 
 class ImageFolder(Images):
     """The images below `root`, labelled by their top folder, in torchvision's order.
 
-    Classes are numbered in sorted order, or in that of `classes`. Images directly in `root`
-    have no labels.
+    Classes are numbered in the order of `classes`, or else sorted: as numbers, if all are named
+    in digits. Images directly in `root` have no labels.
     """
 
     def __init__(
@@ -32,7 +35,7 @@ class ImageFolder(Images):
         root: AnyPath,
         *,
         classes: Sequence[str] | None = None,
-        extensions: Sequence[str] = EXTENSIONS,
+        extensions: Sequence[str] | None = None,
     ) -> None:
         base = Root(as_path(root, "`root`"))
         if base.remote:
@@ -40,14 +43,12 @@ class ImageFolder(Images):
         if not os.path.isdir(base.name):
             problem = "is not a folder" if os.path.exists(base.name) else "does not exist"
             raise ConfigError(f"{base.name} {problem}.")
-        extensions = [extensions] if isinstance(extensions, str) else extensions
-        suffixes = tuple("." + extension.lower().lstrip(".") for extension in extensions)
-        walker = Walker(base.prefix, suffixes)
+        walker = Walker(base.prefix, [extensions] if isinstance(extensions, str) else extensions)
 
         top = frozenset([os.path.realpath(base.name)])
         loose, folders = walker.scan("", top)
         # An empty folder keeps its number, so that a split which lacks a class agrees with others.
-        numbers = class_numbers(sorted(folders) if classes is None else classes)
+        numbers = class_numbers(_class_order(folders) if classes is None else classes)
         names, labels = Strings(), array("q")
         for folder in sorted(folders):
             for _, files in sorted(walker.walk(folder, top | {folders[folder]})):
@@ -63,7 +64,7 @@ class ImageFolder(Images):
                 f"{loose[0]!r}, which would have no label. Move those, or use an ImageList."
             )
         if not (loose or names):
-            raise ConfigError(f"{base.name} holds no images ({', '.join(suffixes)}).")
+            raise ConfigError(f"{base.name} holds no images ({', '.join(walker.suffixes)}).")
         if classes is None and not loose:
             check_numbering(base.name, list(numbers), _class_folders)
         names.extend(loose)
@@ -72,16 +73,23 @@ class ImageFolder(Images):
 
 
 def _class_folders(path: str) -> list[str]:
-    walker = Walker(os.path.join(path, ""), ("",))
-    return sorted(walker.scan("", frozenset([os.path.realpath(path)]))[1])
+    walker = Walker(os.path.join(path, ""))
+    return _class_order(walker.scan("", frozenset([os.path.realpath(path)]))[1])
+
+
+def _class_order(folders: Iterable[str]) -> list[str]:
+    names = sorted(folders)
+    return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
 
 
 class Walker:
     """Follows links, except those that lead back up to a folder on the way here."""
 
-    def __init__(self, prefix: str, suffixes: tuple[str, ...]) -> None:
+    def __init__(self, prefix: str, extensions: Sequence[str] | None = None) -> None:
         self._prefix = prefix
-        self._suffixes = suffixes
+        self._by_default = extensions is None
+        given = _USUAL + _RARE if extensions is None else extensions
+        self.suffixes = tuple("." + extension.lower().lstrip(".") for extension in given)
         self._passed_over = PassedOver()
 
     def warn(self) -> None:
@@ -104,14 +112,14 @@ class Walker:
                         inside = os.path.join(real, "")
                         if not any(os.path.join(path, "").startswith(inside) for path in above):
                             folders[start + entry.name] = real
-                    elif lower.endswith(self._suffixes):
+                    elif lower.endswith(self.suffixes):
                         # A broken link stays, so that it is reported as a failed sample.
                         files.append(start + entry.name)
                     else:
                         self._passed_over.add(entry.path)
         except OSError as error:
             raise unreadable(self._prefix + folder, error) from None
-        return sorted(files), folders
+        return sorted(_without_converted(files) if self._by_default else files), folders
 
     def walk(self, folder: str, above: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
         pending = [(folder, above)]
@@ -121,6 +129,13 @@ class Walker:
             if files:
                 yield folder, files
             pending += [(name, above | {real}) for name, real in folders.items()]
+
+
+def _without_converted(files: list[str]) -> list[str]:
+    if not (rare := {name for name in files if name.lower().endswith(_RARE)}):
+        return files
+    copies = {os.path.splitext(name)[0] for name in files if name not in rare}
+    return [name for name in files if name not in rare or os.path.splitext(name)[0] not in copies]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

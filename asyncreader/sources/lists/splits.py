@@ -10,9 +10,11 @@ from ...base.errors import ConfigError
 from ...base.text import excerpt
 
 _HELD_OUT = re.compile(
-    r"(?<![a-z])(val|valid|validation|eval|dev|test|testing)(?![a-z])", re.IGNORECASE
+    r"((?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:val|valid|validate|validation|minival|eval|evaluation|dev|test|testing|holdout)"
+    r"(?=(set|data|list|images|imgs)?(?![a-z]))"
 )
-_TRAINING = ("train", "training", "Train", "Training", "TRAIN")
+_TRAINING = ("train", "training", "trainval", "Train", "Training", "TRAIN", "TRAINING")
 _LEVELS = 3  # Of a path's end, as in valid/labels/instances.json.
 
 
