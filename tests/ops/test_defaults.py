@@ -175,16 +175,24 @@ MAP = np.full((12, 20), 7, np.uint8)
         ("mask", Image.fromarray(MAP), ops.Views({"view": (1, [ops.Joint([ops.Resize(8)])])})),
         ("label", MAP[None], ops.RandomResizedCrop(8)),
         ("label", MAP, ops.Joint([ops.Resize(8)])),
+        ("bbox", [1, 1, 5, 5], ops.Resize(8)),
+        ("landmarks", np.ones((5, 2)), ops.RandomFlip()),
+        ("depth", np.float32(MAP), ops.RandomResizedCrop(8)),
+        ("depth", Image.fromarray(np.uint16(MAP)), ops.RandomFlip()),
+        ("objects", {"bbox": [[1, 1, 5, 5]]}, ops.Resize(8)),
+        ("target", {"boxes": np.ones((1, 4))}, ops.Joint([ops.Resize(8)])),
+        ("annotations", [{"id": 1, "bbox": [1, 1, 5, 5]}], ops.Resize(8)),
     ],
     ids=lambda value: str(value)[:12],
 )
 def test_targets_are_never_left_behind(door, field, value, op):
-    with pytest.raises(SampleError, match=rf"moves the pixels.*'{field}'.*[Dd]rop or rename"):
+    with pytest.raises(SampleError, match=rf"moves the pixels.*'{field}[.'].*[Dd]rop or rename"):
         door({"data": jpeg(noise(12, 20)), field: value}, [ops.Decode(), op, ops.ToCHW()])
 
 
 def test_other_fields_do_not_hinder(door):
     record = {"image": noise(12, 20), "raw": noise(12, 20), "mask": MAP[0], "label": MAP[:2, :9]}
+    record["about"] = {"bbox": None, "tokens": np.ones((3, 4))}
     assert door(record, [ops.Resize(8)])["raw"].shape == (1, 12, 20, 3)
     record = {"image": noise(12, 20), "boxes": np.ones((1, 4)), "mask": MAP}
     assert door(record, [ops.ColorJitter(hue=0.1), ops.Normalize()])["mask"].shape == (1, 12, 20)

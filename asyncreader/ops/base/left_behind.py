@@ -10,33 +10,38 @@ from PIL import Image
 
 from ...base.errors import SampleError
 
-BOXES, POINTS, MASKS = ("boxes", "bboxes"), ("keypoints",), ("mask", "masks")
+BOXES, POINTS, MASKS = ("boxes", "bboxes", "bbox"), ("keypoints", "landmarks"), ("mask", "masks")
 _PLAIN = frozenset({str, int, bytes, float, bool, type(None)})
 
 
 def targets_in(sample: Mapping[str, Any], size: Callable[[], tuple[int, int]]) -> list[str]:
-    """The fields that say where things are: by their names, or as class maps of the image's size.
+    """The fields that say where things are: by their names, or as maps of the image's size.
 
-    `size` is asked only if a field may be such a map.
+    One inside a dict, or a list of dicts, is named as in "objects.bbox". `size` is asked only if a
+    field may be a map.
     """
-    return [
-        name
-        for name, value in sample.items()
-        if type(value) not in _PLAIN and name != "image" and _is_target(name, value, size)
-    ]
+    found = []
+    for name, value in sample.items():
+        if type(value) in _PLAIN or name == "image":
+            continue
+        inner = value[0] if type(value) is list and value else value
+        if _is_target(name, value, size):
+            found.append(name)
+        elif isinstance(inner, dict):
+            found += [f"{name}.{each}" for each in targets_in(inner, size)]
+    return found
 
 
 def _is_target(name: str, value: Any, size: Callable[[], tuple[int, int]]) -> bool:
     if name in BOXES or name in POINTS:
         return True
     if isinstance(value, Image.Image):
-        return name in MASKS or (value.mode in ("1", "L", "P", "I") and value.size[::-1] == size())
+        return name in MASKS or (len(value.getbands()) == 1 and value.size[::-1] == size())
     shape = tuple(getattr(value, "shape", ()))
     if name in MASKS:
         return len(shape) > 1 or (isinstance(value, list) and bool(value and np.ndim(value[0])))
-    if len(shape) not in (2, 3) or "float" in str(getattr(value, "dtype", "float")):
-        return False
-    return (len(shape) == 2 or 1 in shape) and shape in ((at := size()), (1, *at), (*at, 1))
+    is_plane = len(shape) == 2 or (len(shape) == 3 and 1 in shape)
+    return is_plane and shape in ((at := size()), (1, *at), (*at, 1))
 
 
 def refusal(op: object, names: list[str]) -> str:

@@ -98,8 +98,8 @@ class Joint(BuiltIn):
             targets.follow(Placement.whole(size_of(shape)))
         if self._moves and (left := targets.left_behind()):
             raise SampleError(
-                f"{self!r} moves the pixels, but was not told of {left[0]!r}. Name the field in "
-                "boxes=, masks= or points=, or drop or rename it."
+                f"{self!r} moves the pixels, but was not told of {left[0]!r}. Give boxes=, masks= "
+                "or points= the name of a field of the sample itself, or drop or rename it."
             )
         targets.finish(self._pads)
         return sample

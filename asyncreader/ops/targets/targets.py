@@ -105,11 +105,14 @@ class JointTargets:
         fields, placement = self._fields, self.placement
         assert placement is not None
         known = {fields.boxes, fields.points, *self._followed()[1]}
-        if fields.boxes is None:
-            known.update(BOXES)
         others = {name: value for name, value in self._sample.items() if name not in known}
-        left = targets_in(others, lambda: placement.source_size)
-        return left if fields.masks else [name for name in left if name in (*BOXES, *POINTS)]
+
+        def counts(name: str) -> bool:
+            if (last := str(name).rpartition(".")[2]) in BOXES:
+                return fields.boxes is not None
+            return last in POINTS or bool(fields.masks)
+
+        return list(filter(counts, targets_in(others, lambda: placement.source_size)))
 
     def finish(self, may_pad: bool) -> None:
         fields, sample, placement = self._fields, self._sample, self.placement
