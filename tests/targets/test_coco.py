@@ -78,6 +78,9 @@ SQUARE = [4, 2, 14, 2, 14, 12, 4, 12]
         {"segmentation": [[]]},
         {"segmentation": ...},
         {"segmentation": SQUARE},
+        {"segmentation": [[4, 2, 14, 12]]},
+        {"segmentation": [[4, 2], [14, 12]]},
+        {"segmentation": [[4, 2, 10, 10]]},
         {"segmentation": np.reshape(SQUARE, (4, 2)).tolist()},
         {"bbox": []},
         {"bbox": ...},
@@ -258,6 +261,33 @@ def test_given_classes_number_the_categories_by_name(tmp_path):
         sources.Coco(source.path, classes=["bottle"])
     twins = changed(tmp_path, "categories", 1, {"name": "bottle"}, classes=["bottle"] * 2)
     assert twins[0]["labels"].tolist() == [0, 1]
+    # Roboflow's first category is named after the project, and often so after a class.
+    assert sources.Coco(twins.path, classes=["dog", "bottle"])[0]["labels"].tolist() == [1, 1]
+
+
+def test_crowds_can_be_left_out(tmp_path):
+    source = sources.Coco(write_coco(tmp_path), masks=True, crowds=False)
+    assert [record["labels"].tolist() for record in source] == [[1], [], [1]]
+    assert source[0]["boxes"].tolist() == [[4.5, 2, 14, 12]]
+    assert list(map(extent, np.asarray(source[0]["masks"]))) == [[4, 2, 14, 12]]
+
+
+@pytest.mark.parametrize(
+    ("images", "saved", "prefix", "advice"),
+    [
+        ("images/default", "annotations", "", r"They are in .*images/default"),
+        ("val2017", "annotations", "", r"They are in .*val2017"),
+        ("images", ".", "../../media/upload/1/", r"is .*images/a\.jpg, so take the folders out"),
+    ],
+)
+def test_an_export_is_told_where_its_images_are(tmp_path, images, saved, prefix, advice):
+    for folder in images, saved:
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    text = write_coco(tmp_path / images).read_text("utf-8")
+    path = tmp_path / saved / "result.json"
+    path.write_text(text.replace('"file_name": "', f'"file_name": "{prefix}'), "utf-8")
+    with pytest.raises(ConfigError, match=advice):
+        sources.Coco(path)
 
 
 @pytest.mark.parametrize(

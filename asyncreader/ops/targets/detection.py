@@ -21,6 +21,9 @@ _QUARTERS = ((False, True, True), (True, True, False), (True, False, True))
 
 
 class _Fit(Resize):
+    def __repr__(self) -> str:
+        return f"Letterbox({self._arguments})"
+
     def output_size(self, height: int, width: int, ctx: Context) -> tuple[int, int]:
         rows, columns = current(self.size, ctx)
         factor = min(rows / height, columns / width)

@@ -28,7 +28,8 @@ class Coco(Sequence[Sample]):
     which are in the order of the ids unless `classes` is given. Names start from `root`, a folder
     or a URL: by default the file's folder, or the working directory if the images are there.
     `upright=True` says that the images were annotated as viewers show them, with their EXIF
-    orientation applied. Indexing an image that has a broken entry raises a `SampleError`.
+    orientation applied. `crowds=False` leaves out what is marked `iscrowd`. Indexing an image that
+    has a broken entry raises a `SampleError`.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Coco(Sequence[Sample]):
         *,
         classes: Sequence[str] | None = None,
         masks: bool = False,
+        crowds: bool = True,
         upright: bool = False,
         encoding: str | None = None,
         check_root: bool = True,
@@ -49,6 +51,8 @@ class Coco(Sequence[Sample]):
             raise ConfigError("masks=True needs pycocotools: install asyncreader's `coco` extra.")
         self._upright = bool(upright)
         self._file = file = CocoFile(self.path, encoding, bool(masks), classes)
+        if not crowds:
+            file.drop_crowds()
         self.classes, self.category_ids = file.classes, file.category_ids
 
         def classes_of(other: str) -> list[str]:
@@ -107,5 +111,5 @@ class Coco(Sequence[Sample]):
         return f"{self.path}, image {excerpt(self._file.image_ids.item(index))}"
 
     def fingerprint(self) -> str:
-        """Follows from the names and the objects, and not from the root or `masks`."""
+        """Follows from the names and the objects, and not from the root, `masks` or `crowds`."""
         return self._file.fingerprint

@@ -95,6 +95,12 @@ class CocoFile:
                 f"{len(self.strays):,}, such as {self.strays[0]}."
             )
 
+    def drop_crowds(self) -> None:
+        kept = ~self.crowd
+        self.starts = np.concatenate([[0], kept.cumsum()])[self.starts]
+        self.rows, self.boxes = self.rows[kept], self.boxes[kept]
+        self.labels, self.crowd = self.labels[kept], self.crowd[kept]
+
     def _read_images(self, document: CocoJson) -> _IdPlaces:
         ids: list[Id | None] = []
         names, sizes = [], array("q")
@@ -171,9 +177,10 @@ class CocoFile:
         """Sets `classes` and `category_ids`, and gives the labels for those `kinds`."""
         names = list(categories.values())
         self.classes = names if classes is None else list(check_class_names(classes))
-        # Tools do give two categories one name. The second then goes with the second.
+        # Tools do give two categories one name. The second goes with the second, if there is one.
         places = {name: label for label, name in enumerate(_counted(self.classes))}
-        labels = np.array([places.get(name, -1) for name in _counted(names)], np.int64)
+        found = [places.get(name, places.get((name[0], 0), -1)) for name in _counted(names)]
+        labels = np.array(found, np.int64)
         if len(unknown := kinds[labels[kinds] < 0]):
             name = excerpt(names[unknown[0]])
             raise ConfigError(f"{self._path}: the category {name} is not in `classes`.")

@@ -51,7 +51,8 @@ def pack(segmentation: Any) -> bytes:
             found = [[number for corner in found for number in corner]]
         even = all(type(part) is list and not len(part) % 2 for part in found)
         if even and math.isfinite(sum(map(sum, found))):
-            return pack_polygons(found)
+            # Four numbers in all are a rectangle as LabelMe keeps it, or a copy of the box.
+            return b"" if sum(map(len, found)) == 4 else pack_polygons(found)
     raise ValueError(
         'its "segmentation" must be [[x, y, x, y, ...], ...] or {"size": [height, width], '
         f'"counts": ...}}, not {excerpt(segmentation)}'

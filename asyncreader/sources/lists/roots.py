@@ -6,6 +6,7 @@ import glob
 import itertools
 import os
 import re
+from collections.abc import Iterator
 
 from ...base.errors import ConfigError
 from ...base.text import excerpt
@@ -35,13 +36,22 @@ def choose_root(roots: list[Root], names: Strings, path: str, first: str, *, che
     if os.path.isdir(best.name):
         example = f"{best.join(probes[0][:255])!r} ({first})"
         problem = f"none of the {len(probes)} files that were tried is there, such as {example}"
-    inside = itertools.islice(glob.iglob(glob.escape(best.prefix) + "*/"), 50)
-    nearby = map(Root, [os.path.dirname(path), "", os.path.dirname(best.name), *inside])
+    above = os.path.dirname(best.name)
+    is_coco = os.path.basename(best.name) == "annotations"  # The images are beside that folder.
+    around = map(_subfolders, [best.name, *[os.path.join(above, "images"), above] * is_coco])
+    nearby = map(Root, itertools.chain([os.path.dirname(path), "", above], *around))
     better = next((root for root in nearby if found(root, probes[::-8])), None)
     advice = f"They are in {better.name}." if better else "Pass the images' folder as `root`."
+    for folder in () if better else (best.name, os.path.join(best.name, "images")):
+        if os.path.isfile(bare := os.path.join(folder, os.path.basename(probes[0]))):
+            advice = f"That file is {bare}, so take the folders out of the names."
     if not better and not probes[0].isascii():
         advice += " If that name looks garbled, set `encoding`."
     raise ConfigError(f"{best.name} is not the root of {path}: {problem}. {advice}")
+
+
+def _subfolders(folder: str) -> Iterator[str]:
+    return itertools.islice(glob.iglob(os.path.join(glob.escape(folder), "*", "")), 50)
 
 
 def wrong_name(root: str, name: str) -> str | None:
