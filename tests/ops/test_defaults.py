@@ -176,6 +176,7 @@ MAP = np.full((12, 20), 7, np.uint8)
         ("label", MAP[None], ops.RandomResizedCrop(8)),
         ("label", MAP, ops.Joint([ops.Resize(8)])),
         ("bbox", [1, 1, 5, 5], ops.Resize(8)),
+        ("boxes", [[1, 1, 5, 5]], ops.Apply(np.rot90)),
         ("landmarks", np.ones((5, 2)), ops.RandomFlip()),
         ("depth", np.float32(MAP), ops.RandomResizedCrop(8)),
         ("depth", Image.fromarray(np.uint16(MAP)), ops.RandomFlip()),
@@ -196,6 +197,8 @@ def test_other_fields_do_not_hinder(door):
     assert door(record, [ops.Resize(8)])["raw"].shape == (1, 12, 20, 3)
     record = {"image": noise(12, 20), "boxes": np.ones((1, 4)), "mask": MAP}
     assert door(record, [ops.ColorJitter(hue=0.1), ops.Normalize()])["mask"].shape == (1, 12, 20)
+    planes = ops.Apply(lambda image: image.transpose(2, 0, 1))
+    assert door(record, [planes])["image"].shape == (1, 3, 12, 20)
     told = ops.Joint([ops.Resize(8)], boxes=None, masks=None)
     assert door(record, [told])["mask"].shape == (1, 12, 20)
 

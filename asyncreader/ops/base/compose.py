@@ -13,7 +13,8 @@ from PIL import Image
 from ...base.errors import ConfigError, SampleError
 from ...data.context import Context, Sample
 from . import arguments as check
-from .builtin import BuiltIn, ImageOperator
+from .builtin import BuiltIn, ImageOperator, size_of
+from .left_behind import targets_in
 from .operator import uses_globals
 
 
@@ -50,8 +51,22 @@ class Apply(BuiltIn):
             result = np.array(result)
         elif hasattr(result, "__dlpack__"):
             result = np.asarray(result)
+        if self.field == "image":
+            self._refuse_targets(sample, getattr(result, "shape", ()))
         sample[self.field] = result
         return sample
+
+    def _refuse_targets(self, sample: Sample, shape: tuple[int, ...]) -> None:
+        """A new size is the only sign that `fn` has moved the pixels."""
+        given = getattr(sample["image"], "shape", ())
+        if len(given) not in (2, 3) or len(shape) not in (2, 3):
+            return
+        size = size_of(given)
+        if size not in (shape[:2], shape[-2:]) and (left := targets_in(sample, lambda: size)):
+            raise SampleError(
+                f"{self!r} moves the pixels, but not {left[0]!r}. Crop and resize in an "
+                "ops.Joint, or drop or rename a field that need not follow."
+            )
 
 
 class OneOf(BuiltIn):
