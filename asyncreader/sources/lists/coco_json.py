@@ -24,7 +24,7 @@ _CATEGORY_PIECES = 256  # 32 million characters.
 
 class CocoJson:
     def __init__(self, path: str, encoding: str | None) -> None:
-        self._path = path
+        self._path, self._packed = path, bytearray()
         text = "".join(decode_pieces(path, encoding))
         try:
             self._parts = json.loads(text, object_pairs_hook=self._object)
@@ -50,15 +50,23 @@ class CocoJson:
         if not isinstance(listed := self._parts.get(key), list):
             keys = excerpt(list(self._parts))
             raise ConfigError(f'{self._path} needs a list of "{key}". Its keys are {keys}.')
-        return (marshal.loads(entry) if type(entry) is bytes else entry for entry in listed)
+        packed = memoryview(self._packed)
+        return (marshal.loads(packed[e[0] :]) if type(e) is tuple else e for e in listed)
 
     def _object(self, pairs: list[tuple[str, Any]]) -> Any:
-        """An annotation is kept as bytes, which take a fraction of the memory."""
+        """An annotation gives way to a tuple of its place in `_packed`.
+
+        There it takes a fraction of the memory, in one block that the system gets back.
+        """
         if len(entry := dict(pairs)) < len(pairs):
             [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
             where = f" with the id {excerpt(entry['id'])}" if "id" in entry else ""
             raise ConfigError(f"{self._path}: an object{where} has {excerpt(key)} twice.")
-        return marshal.dumps(entry) if "image_id" in entry and "category_id" in entry else entry
+        if "image_id" not in entry or "category_id" not in entry:
+            return entry
+        start = len(self._packed)
+        self._packed += marshal.dumps(entry)
+        return (start,)
 
 
 def find_categories(path: str, encoding: str | None) -> list[Any]:
