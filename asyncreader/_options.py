@@ -43,6 +43,7 @@ class Options:
     device: Any = None
     storage: Storage | None = None
     allow_paths: bool = True
+    allows_nulls: bool = False  # A sample may lack a field, or have None in it.
     wants_files: bool = False  # The transforms begin by decoding "data".
     decodes_files: bool = False  # One of them decodes a file, so a record's "path" names one.
 

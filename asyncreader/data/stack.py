@@ -11,6 +11,7 @@ from ..base.errors import ReaderError
 from .ragged import Ragged, Rows
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_DTYPES: dict[object, Any] = {int: np.int64, float: np.float64, bool: np.bool_}
 _CHEAP_COPY_BYTES = 1 << 20
 
 
@@ -49,9 +50,14 @@ def shape_of(value: Any) -> tuple[int, ...] | None:
     return () if isinstance(value, _NUMBERS) else None
 
 
-def stack_column(name: str, values: Sequence[Any]) -> Any:
-    """Numbers and arrays become one array, and `Rows` a Ragged; anything else stays a list."""
+def stack_column(name: str, values: Sequence[Any], *, nulls: bool = False) -> Any:
+    """Numbers and arrays become one array, and `Rows` a Ragged; anything else stays a list.
+
+    With `nulls`, a None among them changes nothing of that: its row is left blank.
+    """
     kinds = set(map(type, values))
+    if nulls and type(None) in kinds and len(kinds) > 1:
+        return _around_nulls(name, values)
     if Rows in kinds and all(shapes := list(map(shape_of, values))):
         return _ragged(name, values, shapes)
     if any(issubclass(kind, np.ndarray) for kind in kinds):
@@ -74,6 +80,41 @@ def stack_column(name: str, values: Sequence[Any]) -> Any:
         return np.array(whole, np.uint64) if min(whole) >= 0 else list(values)
     exact = column.dtype != object and (len(kinds) == 1 or _first_rounded(column, values) is None)
     return column if exact else list(values)
+
+
+def as_type(name: str, column: Any, kind: type | None) -> Any:
+    """A stacked column as a table's type for it demands, where its values could not show that."""
+    if type(column) is list and kind in _DTYPES:
+        if any(value is not None for value in column):
+            return stack_column(name, column, nulls=True)
+        return _blank((len(column),), np.dtype(_DTYPES[kind]))
+    is_numbers = isinstance(column, np.ndarray) and column.ndim == 1
+    return column.tolist() if kind is object and is_numbers else column
+
+
+def _around_nulls(name: str, values: Sequence[Any]) -> Any:
+    rows = [row for row, value in enumerate(values) if value is not None]
+    if isinstance(first := values[rows[0]], Rows):
+        return stack_column(name, [first[:0] if value is None else value for value in values])
+    try:
+        present = stack_column(name, [values[row] for row in rows])
+    except RowError as error:
+        raise RowError(str(error), [rows[row] for row in error.rows]) from None
+    if not isinstance(present, np.ndarray):
+        return list(values)
+    shape = len(values), *present.shape[1:]
+    column = _blank(shape, present.dtype, masked=isinstance(present, np.ma.MaskedArray))
+    column[rows] = present
+    return column
+
+
+def _blank(shape: tuple[int, ...], dtype: np.dtype[Any], *, masked: bool = False) -> Any:
+    """Under a mask lies -1 where it can, which is no class even if the mask gets lost."""
+    if dtype.kind in "fc":
+        values = np.full(shape, np.nan, dtype)
+        return np.ma.masked_array(values, True) if masked else values
+    values = np.full(shape, -1, dtype) if dtype.kind == "i" else np.zeros(shape, dtype)
+    return np.ma.masked_array(values, True)
 
 
 def _ragged(name: str, values: Sequence[Any], shapes: Sequence[Any]) -> Ragged:

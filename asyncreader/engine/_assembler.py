@@ -5,6 +5,7 @@ No worker is involved if nothing is to be mixed, and the batch is small or every
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ..base.errors import SampleError
@@ -16,9 +17,10 @@ from ..core.failure import Failure
 from ..core.retries import MOST_DEATHS, WorkerLost
 from ..core.sizing import Forecast
 from ..data.batch import Batch
-from ..data.stack import RowError, on_cache_line, stack_column
+from ..data.stack import RowError, as_type, on_cache_line, stack_column
 from ..feed.internal import DeviceStage, NotTaken
 from ..memory import Lease, nbytes_of
+from ..ops.internal import may_keep
 from ..pool import Job, Session
 from ..worker import Finished, Finisher, FinishJob, Refused
 from ._resources import Resources
@@ -45,13 +47,15 @@ class Assembler:
         self._resources, self._meter, self._forecast = resources, resources.meter, forecast
         self.finisher, self._session, self._device = finisher, session, device
         self._spilled_bytes = 0  # What recent calls of collate or mix made anew.
+        self._has_own_collate = finisher.collate is not None and may_keep(finisher.collate)
+        self._keeps_values = not any(map(may_keep, resources.options.transforms))
 
     def at_once(self, chunks: list[Chunk]) -> Batch | None:
         """The batch, if it needs neither a worker nor a device. It raises as `assemble` does."""
         if self.finisher.has_work or self._device is not None:
             return None
         rows = BatchRows(chunks)
-        fields = self._stack_here(FinishJob.of(rows, in_place=True), rows)
+        fields = self._stack_here(self._job(rows, in_place=True), rows)
         return None if fields is None else _batch(self._stacked(fields, rows, []), rows)
 
     async def assemble(self, chunks: list[Chunk], hold: Hold, deaths: int) -> Batch:
@@ -60,13 +64,19 @@ class Assembler:
         `hold` gets the memory that is taken. `deaths` is how many workers it has killed so far.
         """
         rows, finisher = BatchRows(chunks), self.finisher
-        job = FinishJob.of(rows, in_place=finisher.collate is None and finisher.tail is None)
+        job = self._job(rows, in_place=finisher.collate is None and finisher.tail is None)
         if finisher.has_work or (fields := self._stack_here(job, rows)) is None:
             fields = await self._finish(job, rows, hold, deaths)
         fields = self._stacked(fields, rows, hold.items)
         if self._device is not None:
             fields = await self._to_device(self._device, fields, job, rows)
         return _batch(fields, rows)
+
+    def _job(self, rows: BatchRows, *, in_place: bool) -> FinishJob:
+        job = FinishJob.of(rows, in_place=in_place)
+        if self.finisher.allows_nulls and not self._has_own_collate:
+            job.fill_in()
+        return job
 
     def _stack_here(self, job: FinishJob, rows: BatchRows) -> dict[str, Any] | None:
         columns, memory = job.columns_in_place(), self._resources.arena.memory
@@ -76,8 +86,9 @@ class Assembler:
             columns = {n: views_of(c, memory) if has_large(c) else c for n, c in joined.items()}
         if columns is None:
             return None
+        stack = functools.partial(stack_column, nulls=self.finisher.allows_nulls)
         try:
-            return {n: stack_column(n, c) if type(c) is list else c for n, c in columns.items()}
+            return {n: stack(n, c) if type(c) is list else c for n, c in columns.items()}
         except RowError as error:
             raise self._blame(rows, Failure(str(error), "batch"), error.rows) from None
 
@@ -85,7 +96,14 @@ class Assembler:
         self, fields: dict[str, Any], rows: BatchRows, more: list[Lease]
     ) -> dict[str, Any]:
         self._meter.count("batch", len(rows))
-        return _exported(fields, [*rows.held(), *more])
+        fields = _exported(fields, [*rows.held(), *more])
+        if self.finisher.allows_nulls and not self._has_own_collate:
+            for name, column in fields.items():
+                kind = self._resources.field_types.get(name)
+                # A user's transform may have made numbers of mixed values, on purpose.
+                if kind is not object or self._keeps_values:
+                    fields[name] = as_type(name, column, kind)
+        return fields
 
     async def _finish(
         self, job: FinishJob, rows: BatchRows, hold: Hold, deaths: int

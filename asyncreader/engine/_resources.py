@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._options import Options
 from ..aio.threads import in_thread
@@ -23,6 +23,7 @@ class Resources:
     meter: Meter
     arena: Arena
     cache: Cache | None
+    field_types: dict[str, type] = field(default_factory=dict)  # As a stream's tables tell them.
 
     async def buffers(self, forms: Forms, rows: int, hold: Hold) -> Buffers:
         """A lease for each field, so that keeping one field does not hold the others."""

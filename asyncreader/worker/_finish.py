@@ -65,6 +65,7 @@ class Finisher:
     tail: Tail | None  # The end of the transforms, which remote workers leave to it.
     collate: Collate | None
     mix: Sequence[Mix]
+    allows_nulls: bool = False
 
     @property
     def has_work(self) -> bool:
@@ -136,7 +137,7 @@ class Finisher:
                 values[number] = row
             elif fits:
                 target[number] = value
-        return target if fits else stack_column(name, values)
+        return target if fits else stack_column(name, values, nulls=self.allows_nulls)
 
     def _mixed(self, fields: _Fields, ctx: Context, context: JobContext) -> _Fields:
         is_theirs = self.collate is not None and may_keep(self.collate)

@@ -177,6 +177,15 @@ class FinishJob:
         key = "mix", seed, self.epoch, self.position
         return Context(*key, epoch=self.epoch, index=self.index, settings=settings)
 
+    def fill_in(self) -> None:
+        """Gives each sample the fields of the others, with None in them."""
+        names = dict.fromkeys(name for _, columns in self.chunks for name in columns)
+        if any(len(columns) < len(names) for _, columns in self.chunks):
+            self.chunks = [
+                (count, {name: columns.get(name, [None] * count) for name in names})
+                for count, columns in self.chunks
+            ]
+
     def columns(self) -> Columns | None:
         """The whole batch's, or None if its samples differ in their fields' names."""
         chunks = [columns for _, columns in self.chunks]

@@ -55,7 +55,7 @@ class Program:
             fallback, pack = chain([*source.head, *packing.fallback]), packing.pack
         whole = chain([*source.head, *transforms])
         chains = Chains(whole, chain(head, is_last=False), chain(rest), fallback)
-        finisher = Finisher(options.seed, tail, work.collate, work.mix)
+        finisher = Finisher(options.seed, tail, work.collate, work.mix, options.allows_nulls)
         size = None if source.in_workers else source.size
         return cls(options.seed, size, chains, finisher if shares_memory else None, pack), finisher
 

@@ -37,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.faults[name].pop(0) if server.faults[name] else None
         if callable(fault):
             fault = fault()
-        fault = fault or server.guard((target, self.headers))
+        if fault is None:
+            fault = server.guard((target, self.headers))
         if fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()

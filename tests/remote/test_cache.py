@@ -11,10 +11,11 @@ import zlib
 import filelock
 import pytest
 
-from asyncreader import ConfigError, SampleError
-from asyncreader.sources import JSONLines, Storage
+from asyncreader import ConfigError, Reader, SampleError
+from asyncreader.sources import JSONLines, Storage, TarShards
 from asyncreader.storage import cache, remote_file
 from tests.remote.clients import connected, lines, numbers, reach
+from tests.remote.tars import shard
 
 pytestmark = pytest.mark.anyio
 BLOCK = 1000
@@ -168,6 +169,16 @@ async def test_data_beyond_the_budget_leaves_what_is_kept_for_each_epoch(server,
         for expected in (None, "bytes=4000-", "bytes=4000-"):
             assert await whole(remote, url) == BODY
             assert (downloads(server), used(tmp_path)) == ([expected], 4 * STORED)
+
+
+def test_a_readers_later_epochs_keep_what_its_first_has_cached(server, tmp_path):
+    server.files.update({f"{n}.tar": shard([n]) for n in range(4)})
+    storage = Storage(cache=tmp_path, cache_size=2 * (len(server.files["0.tar"]) + 44))
+    shards = TarShards(f"{server.url}/{{0..3}}.tar")
+    with Reader(shards, batch_size=4, workers=0, storage=storage) as reader:
+        for fetches in (4, 2, 2):
+            assert [batch["label"].tolist() for batch in reader] == [[0, 1, 2, 3]]
+            assert len(downloads(server)) == fetches
 
 
 async def test_a_later_run_drops_what_was_used_longest_ago(server, tmp_path):

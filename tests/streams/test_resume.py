@@ -223,8 +223,9 @@ def test_a_shard_that_has_left_the_buffer_is_not_read_again(server, kind, size, 
     rest = go_on(state, ShuffleBuffer(shards(interleave=interleave), size))
     assert sorted(seen + rest) == list(range(200))
     read = {int(target[1:4]) for target, _ in server.requests}
-    assert read == {label // 5 for label in rest}
-    assert size == 1 or len(read) < 40 - min(read)  # Some between have left too.
+    needed = {label // 5 for label in rest}
+    assert read == needed | (set() if kind == "tar" else {0})  # The first has a table's types.
+    assert size == 1 or len(needed) < 40 - min(needed)  # Some between have left too.
 
 
 @pytest.mark.parametrize("kind", ["tar", "jsonl", "parquet"])

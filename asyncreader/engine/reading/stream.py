@@ -189,6 +189,7 @@ class StreamKeeper:
             tracked,
             pause_after,
             changed=self._changed,
+            field_types=reads.resources.field_types,
         )
         stream = OpenStream(source, start.position() or source.afresh(epoch), access, reads)
         self._open = stream, await open_thread("source")

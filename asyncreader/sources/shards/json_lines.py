@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import itertools
 import json
 import os
 import zlib
@@ -23,16 +25,20 @@ from ..lists.lines import MAX_LINE_BYTES
 from ..streams.access import StreamAccess
 from ..streams.records import RecordBlock, RecordFormat
 from ..streams.slices import RecordPlace
+from .columns import ColumnChoice, FieldTypes, RecordFields, TableColumns, common_type
 from .shards import BLOCK_BYTES, File, Patterns, ShardFormat, Shards, check_open_paths, root_beside
 
 _KINDS = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
 _FOLLOW_SECONDS = 0.02
+_FIRST_LINES, _FIRST_BYTES = 1000, 4 << 20  # From which the fields are learnt.
+_MOST_FIELDS = 1000  # With more, the keys are data.
 
 
 class JSONLines(Shards):
     """A record for each line of UTF-8 files, plain or compressed, that holds a JSON object.
 
     `files` is a path, a URL, a folder or a pattern, or several. A bad line fails alone.
+    `columns` names the keys to keep, or maps each to its type. A key that a line lacks is None.
 
     A record's "path" is data like any other, unless files are asked for: by a decoder among the
     reader's transforms, by a `root`, or by `open_paths=True`. It then names the file that the
@@ -48,6 +54,7 @@ class JSONLines(Shards):
         self,
         files: Patterns,
         *,
+        columns: ColumnChoice = None,
         root: AnyPath | None = None,
         open_paths: bool | None = None,
         follow: bool = False,
@@ -58,7 +65,7 @@ class JSONLines(Shards):
         if check_open_paths(open_paths) is None and root is not None:
             open_paths = True
         start = None if root is None else Root(as_path(root, "root"))
-        format_ = _JsonLinesFiles(start, open_paths, bool(follow))
+        format_ = _JsonLinesFiles(start, open_paths, bool(follow), TableColumns(columns))
         super().__init__(format_, files, shuffle, interleave, storage)
         if follow and (len(paths := self._member.paths) != 1 or is_url(paths[0])):
             raise ConfigError("follow=True needs one local file, since it never gets past it.")
@@ -71,19 +78,34 @@ class _JsonLinesFiles(ShardFormat):
     root: Root | None
     open_paths: bool | None
     follows: bool
+    columns: TableColumns
 
     kind = "JSONLines"
 
     def identity(self) -> dict[str, Any]:
-        return {}
+        return {"columns": self.columns.identity()}
+
+    def first_types(self, file: File, path: str) -> FieldTypes:
+        text, damage = _unpacked(file, compression_of(file.peek(1)))
+        lines = itertools.chain.from_iterable(run for run, _ in _runs_of_lines(text, False))
+        kinds: dict[str, set[type]] = {}
+        size = 0
+        with contextlib.suppress(*damage):
+            for line in itertools.islice(lines, _FIRST_LINES):
+                if isinstance(record := _object_in(line.removeprefix(codecs.BOM_UTF8)), dict):
+                    for name, value in record.items():
+                        kinds.setdefault(name, set()).add(type(value))
+                if (size := size + len(line)) > _FIRST_BYTES:
+                    break
+        if len(kinds) > _MOST_FIELDS and self.columns.names is None:
+            return {}
+        return {name: common_type(found) for name, found in kinds.items()}
 
     def blocks(
         self, file: File, path: str, start: RecordPlace, access: StreamAccess
     ) -> Iterator[RecordBlock]:
-        text: Any = file
-        damage: tuple[type[Exception], ...] = ()
-        if compression := compression_of(file.peek(1), name := redact(path)):
-            text, damage = unpack(compression, file)
+        name, fields = redact(path), self.columns.of_shard(path)
+        text, damage = _unpacked(file, compression_of(file.peek(1), name))
         opens = access.decodes_files if self.open_paths is None else self.open_paths
         root = self.root or root_beside(path) if opens else None
         number, offset, before = start.number, start.offset, start.note or 0
@@ -97,7 +119,7 @@ class _JsonLinesFiles(ShardFormat):
                     continue
                 contents, line_numbers = _without_blanks(lines, before + 1)
                 if contents:
-                    format_ = _JsonLine(name, number, line_numbers, root, self.follows)
+                    format_ = _JsonLine(name, number, line_numbers, fields, root, self.follows)
                     yield RecordBlock(
                         RecordPlace(number, offset, before, start.size), contents, format_
                     )
@@ -109,6 +131,10 @@ class _JsonLinesFiles(ShardFormat):
         except damage as error:
             reason = f"it cannot be unpacked after line {before:,}: {error}"
             raise SampleError(reason, stage="read") from None
+
+
+def _unpacked(file: File, compression: str | None) -> tuple[Any, tuple[type[Exception], ...]]:
+    return (file, ()) if compression is None else unpack(compression, file)
 
 
 def _check_encoding(head: bytes) -> None:
@@ -161,6 +187,7 @@ class _JsonLine(RecordFormat):
     shard: str
     first: int  # The number of the block's first record.
     line_numbers: Sequence[int]
+    fields: RecordFields
     root: Root | None  # If paths are to be opened.
     is_confined: bool
 
@@ -177,6 +204,7 @@ class _JsonLine(RecordFormat):
     def parse(self, number: int, content: bytes) -> Sample:
         if isinstance(record := _object_in(content), str):
             raise SampleError(record, stage="read")
+        record = self.fields(record)
         if self.root is None:
             return PlainRecord(record) if "path" in record else record
         if isinstance(named := record.get("path"), str) and record.get("data") is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,17 +17,21 @@ from .._protocol import PlainRecord
 from ..streams.access import StreamAccess
 from ..streams.records import RecordBlock, RecordFormat, checksum
 from ..streams.slices import RecordPlace
+from .columns import ColumnChoice, FieldTypes, RecordFields, TableColumns
 from .shards import BLOCK_BYTES, File, Patterns, ShardFormat, Shards, check_open_paths, root_beside
 
 _LEAST_ROWS, _MOST_ROWS = 16, 1024  # In a block.
+_NOT_PICTURES = ("audio", "video", "speech", "sound", "wav", "pdf")
 
 
 class Parquet(Shards):
     """A record for each row of Parquet files, which are read a row group at a time.
 
     `files` is a path, a URL, a folder or a pattern, or several, and only `columns` are read of
-    them. The first of Hugging Face's image columns becomes "data", or else the column that `data`
-    names. A row with no image, or in a damaged row group, fails alone.
+    them, which may map each name to its type. Folders such as `year=2024` are columns too.
+
+    The column that `data` names becomes "data", or else the first of Hugging Face's image columns.
+    A row with no image, or in a damaged row group, fails alone.
 
     With neither, a column "path" names each row's file if files are asked for: by a decoder among
     the reader's transforms, or by `open_paths=True`. `shuffle` and `interleave` are as for
@@ -38,7 +44,7 @@ class Parquet(Shards):
         self,
         files: Patterns,
         *,
-        columns: Sequence[str] | None = None,
+        columns: ColumnChoice = None,
         shuffle: bool = False,
         interleave: int = 1,
         data: str | None = None,
@@ -46,36 +52,36 @@ class Parquet(Shards):
         storage: Storage | None = None,
     ) -> None:
         _pyarrow()
-        if columns is not None:
-            named = [columns] if isinstance(columns, str) else list(columns)
-            if not (named or data):
-                raise ConfigError("columns is empty. Leave it out to read them all.")
-            columns = sorted({*named, *([] if data is None else [data])})
-        format_ = _ParquetFiles(columns, data, check_open_paths(open_paths))
+        format_ = _ParquetFiles(data, check_open_paths(open_paths), TableColumns(columns, data))
         super().__init__(format_, files, shuffle, interleave, storage)
 
 
 @dataclass
 class _ParquetFiles(ShardFormat):
-    columns: Sequence[str] | None
     data: str | None
     open_paths: bool | None
+    columns: TableColumns
 
     kind = "Parquet"
 
     def identity(self) -> dict[str, Any]:
-        return {"columns": self.columns, "data": self.data}
+        return {"columns": self.columns.identity(), "data": self.data}
+
+    def first_types(self, file: File, path: str) -> FieldTypes:
+        arrow = _pyarrow()
+        with contextlib.suppress(arrow.ArrowException, OSError, ValueError):
+            schema = _table_in(file).schema_arrow
+            return {field.name: _type_of(field.type) for field in schema}
+        return {}
 
     def blocks(
         self, file: File, path: str, start: RecordPlace, access: StreamAccess
     ) -> Iterator[RecordBlock]:
-        arrow, name = _pyarrow(), redact(path)
+        arrow = _pyarrow()
         damage = arrow.ArrowException, OSError, ValueError
         try:
-            table = arrow.parquet.ParquetFile(
-                file, pre_buffer=False, page_checksum_verification=True
-            )
-            row = self._row_format(self._fields(table.schema_arrow, name), path, access)
+            table = _table_in(file)
+            row = self._row_format(table.schema_arrow, path, access)
         except damage as error:
             if isinstance(error, ConfigError):
                 raise
@@ -108,32 +114,54 @@ class _ParquetFiles(ShardFormat):
 
     def _fields(self, schema: Any, name: str) -> list[Any]:
         """In the file's order, so that reading never goes backwards."""
-        for column in self.columns or ([] if self.data is None else [self.data]):
-            if column not in schema.names:
-                raise ConfigError(f"{name} has no column {column!r}, only {excerpt(schema.names)}.")
-        fields = [field for field in schema if self.columns is None or field.name in self.columns]
+        if self.data is not None and self.data not in schema.names:
+            raise ConfigError(f"{name} has no column {self.data!r}, only {excerpt(schema.names)}.")
+        chosen = self.columns.names
+        fields = [field for field in schema if chosen is None or field.name in chosen]
         names = [field.name for field in fields]
         if repeated := [each for each in names if names.count(each) > 1]:
             raise ConfigError(f"{name} has two columns named {repeated[0]!r}.")
         return fields
 
-    def _row_format(self, fields: list[Any], path: str, access: StreamAccess) -> _ParquetRow:
+    def _row_format(self, schema: Any, path: str, access: StreamAccess) -> _ParquetRow:
+        fields = self._fields(schema, redact(path))
+        access.note_types({field.name: _type_of(field.type) for field in fields})
         names = [field.name for field in fields]
-        images = [field.name for field in fields if _is_image(field.type)]
-        data = self.data or next(iter(images), None)
+        files = [field.name for field in fields if _holds_files(field.type)]
+        data = self.data or next(iter(_pictures_among(files, schema) or files), None)
         opens = access.decodes_files if self.open_paths is None else self.open_paths
         opens = opens and "path" in names and "data" not in names
         is_small = data is None and not any("binary" in str(field.type) for field in fields)
-        row = _ParquetRow(redact(path), names, images, data, opens, is_small and not opens)
+        row = _ParquetRow(
+            redact(path),
+            names,
+            files,
+            self.columns.of_shard(path),
+            data,
+            opens,
+            is_small and not opens,
+        )
         row.root = None if row.in_workers else root_beside(path)
         return row
+
+
+def _table_in(file: Any) -> Any:
+    """The footer stays with the open file: from some servers it costs a whole download."""
+    table = _pyarrow().parquet.ParquetFile(
+        file,
+        metadata=getattr(file, "footer", None),
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    file.footer = table.metadata
+    return table
 
 
 def _rows_of(batch: Any) -> list[Any]:
     """A tuple of values for each row, or what is wrong with it."""
     try:
         columns = [_values_of(column) for column in batch.columns]
-        return list(zip(*columns, strict=True))
+        return list(zip(*columns, strict=True)) or [()] * len(batch)
     except (ValueError, OverflowError) as error:  # Text that is not UTF-8, or a wild date.
         if len(batch) == 1:
             return [f"a value cannot be read: {error}"]
@@ -157,7 +185,8 @@ class _ParquetRow(RecordFormat):
 
     shard: str
     names: list[str]
-    images: list[str]
+    files: list[str]  # Columns with a file's bytes, or its name.
+    fields: RecordFields
     data: str | None
     opens_path: bool
     in_workers: bool
@@ -172,11 +201,11 @@ class _ParquetRow(RecordFormat):
     def parse(self, number: int, content: Any) -> Sample:
         if isinstance(content, str):
             raise SampleError(f"row {number}: {content}", stage="read")
-        row, root = dict(zip(self.names, content, strict=True)), self.root
-        for column in self.images:
-            if image := row[column]:
-                linked = image["bytes"] is None and image["path"]
-                row[column] = root.join(image["path"]) if linked else image["bytes"]
+        row, root = self.fields(dict(zip(self.names, content, strict=True))), self.root
+        for column in self.files:
+            if file := row[column]:
+                linked = file["bytes"] is None and file["path"]
+                row[column] = root.join(file["path"]) if linked else file["bytes"]
         if self.data is None:
             if self.opens_path and isinstance(row["path"], str):
                 return row | {"path": root.join(row["path"])}
@@ -185,7 +214,7 @@ class _ParquetRow(RecordFormat):
             raise SampleError(f"row {number}: its {self.data!r} is null", stage="read")
         # As in tar shards, what has the name of one of the record's own fields gets a dot.
         record = {f".{key}" if key in ("path", "data") else key: one for key, one in row.items()}
-        if isinstance(data, str) and self.data in self.images:
+        if isinstance(data, str) and self.data in self.files:
             return {"path": data, **record}
         return {"path": self.name(number, content), **record, "data": data}
 
@@ -201,7 +230,24 @@ def _checksum(value: Any, earlier: int = 0) -> int:
     return checksum(value, earlier) if isinstance(value, bytes) else earlier
 
 
-def _is_image(kind: Any) -> bool:
+def _type_of(kind: Any) -> type | None:
+    """None unless a batch has its values in an array."""
+    types = _pyarrow().types
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    checks = {int: types.is_integer, float: types.is_floating, bool: types.is_boolean}
+    return next((python for python, check in checks.items() if check(kind)), None)
+
+
+def _pictures_among(files: list[str], schema: Any) -> list[str]:
+    """Sound and video are stored as pictures are. The metadata tells them apart, or their names."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return [name for name in files if features[name]["_type"] == "Image"]
+    except (TypeError, KeyError, ValueError):
+        return [name for name in files if not name.lower().startswith(_NOT_PICTURES)]
+
+
+def _holds_files(kind: Any) -> bool:
     return _pyarrow().types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
 
 

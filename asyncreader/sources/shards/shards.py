@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import io
 import itertools
@@ -28,6 +29,7 @@ from ..streams.members import Leaf, PartRequest, RecordBlocks
 from ..streams.positions import DataChanged, check_identity
 from ..streams.records import RecordBlock
 from ..streams.slices import RecordPlace, ShardSlice, part_of, run_of
+from .columns import FieldTypes, TableColumns
 from .files import FollowedFile, LocalShardFile, RemoteShardFile, ShardFile
 
 Patterns: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -38,6 +40,7 @@ BLOCK_BYTES = 1 << 18
 
 _MOST_INTERLEAVE = 128
 _BUFFER_BYTES = 1 << 16
+_MOST_EMPTY = 8  # Shards that are passed over to find a table's first records.
 _SIZE_GROUPS = 64  # A state has a checksum of the sizes for each, so it stays small.
 
 
@@ -46,6 +49,11 @@ class ShardFormat(abc.ABC):
 
     kind: str
     follows = False
+    columns: TableColumns | None = None  # Of a format that holds a table.
+
+    def first_types(self, file: File, path: str) -> FieldTypes:
+        """Of a table's fields at the start of a shard. Damage is left for `blocks` to report."""
+        return {}
 
     @abc.abstractmethod
     def blocks(
@@ -134,7 +142,19 @@ class ShardLeaf(Leaf):
     def blocks(
         self, wanted: ShardSlice, access: StreamAccess, demand: Callable[[], int]
     ) -> RecordBlocks:
-        path, start = self.paths[wanted.shard], wanted.place
+        path, start, columns = self.paths[wanted.shard], wanted.place, self.format.columns
+        with self._open(path, access) as file:
+            if None not in (start.size, file.raw.size) and start.size != file.raw.size:
+                raise self.changed(wanted.shard)
+            if columns is not None:
+                if not columns.is_learnt:
+                    columns.learn(self.paths, *self._first_types(file, path, access))
+                access.note_types(columns.types)
+            yield from self.format.blocks(file, path, start._replace(size=file.raw.size), access)
+        return None
+
+    @contextlib.contextmanager
+    def _open(self, path: str, access: StreamAccess) -> Iterator[File]:
         if is_url(path):
             raw: ShardFile = RemoteShardFile(path, self._storage or access.storage, access)
         else:
@@ -142,13 +162,22 @@ class ShardLeaf(Leaf):
         try:
             with io.BufferedReader(raw, _BUFFER_BYTES) as file:
                 file.peek(1)
-                if None not in (start.size, raw.size) and start.size != raw.size:
-                    raise self.changed(wanted.shard)
-                yield from self.format.blocks(file, path, start._replace(size=raw.size), access)
+                yield file
         except SampleError as error:
-            error.path = redact(path)
+            error.path = error.path or redact(path)
             raise
-        return None
+
+    def _first_types(self, opened: File, at: str, access: StreamAccess) -> tuple[FieldTypes, str]:
+        """Of the first shard that has records, and its name. The shard `at` is open already."""
+        for path in self.paths[:_MOST_EMPTY]:
+            if self.format.follows or not (is_url(path) or os.path.isfile(path)):
+                break  # A pipe can be read only once, and a log's start may be yet to come.
+            with contextlib.nullcontext(opened) if path == at else self._open(path, access) as file:
+                found = self.format.first_types(file, path)
+                file.seek(0)
+            if found:
+                return found, redact(path)
+        return {}, ""
 
     def check_shard(self, shard: int) -> None:
         if shard >= len(self.paths):
