@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ..base.errors import ConfigError, explain
 from ..base.text import excerpt
-from ._section import Section, suggest
+from ._section import Section, Unsupported, suggest
 
 Factory: TypeAlias = Callable[..., Any]
 
@@ -37,25 +37,30 @@ def build_operators(
 
     A factory in `table` returns an operator, a list of them, or None for none. `shared` values
     go to each factory that takes them, and beat the entry's own. Parameters that a factory
-    does not take are refused unless `ignore_unknown`.
+    does not take are refused unless `ignore_unknown`. That error, as that for a name which is not
+    in `table`, is `Unsupported`, so that a dialect can look elsewhere.
     """
     factories = {**table, **_registered}
     operators: list[Any] = []
     for entry in entries:
-        name, parameters = _read_entry(entry)
+        name, parameters = read_entry(entry)
         if name not in factories:
             problem = f"unknown operator {excerpt(name)}. {suggest(name, factories)}"
             if name in unsupported:
                 problem = f"the operator {name} is not supported."
-            raise entry.error(f"{problem} Add your own with asyncreader.register_operator.")
-        built = _call(factories[name], parameters, shared or {}, ignore_unknown)
+            raise entry.unsupported(f"{problem} Add your own with asyncreader.register_operator.")
+        try:
+            built = _call(factories[name], parameters, shared or {}, ignore_unknown)
+        except Unsupported as error:  # No other operator may stand in for a user's own.
+            raise (ConfigError(*error.args) if name in _registered else error) from None
         if name in _registered and built is None:
             raise entry.error(f"the factory registered as {name} returned None.")
         operators += built if isinstance(built, list) else [] if built is None else [built]
     return operators
 
 
-def _read_entry(entry: Section) -> tuple[str, Section]:
+def read_entry(entry: Section) -> tuple[str, Section]:
+    """An operator's name and its parameters."""
     if isinstance(entry.get("name"), str):
         parameters = {key: value for key, value in entry.items() if key != "name"}
         return entry["name"], Section(parameters, file=entry.file, path=entry.path)
@@ -78,7 +83,7 @@ def _call(factory: Factory, given: Section, shared: Mapping[str, Any], ignore_un
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
         for key in () if ignore_unknown else given:
             if key not in named:
-                raise given.error(f"unknown parameter. {suggest(key, named)}", key)
+                raise given.unsupported(f"unknown parameter. {suggest(key, named)}", key)
         arguments = {key: value for key, value in arguments.items() if key in named}
     for key, parameter in named.items():
         if parameter.default is parameter.empty and key not in arguments:

@@ -15,6 +15,10 @@ T = TypeVar("T")
 _REQUIRED: Any = object()
 
 
+class Unsupported(ConfigError):
+    """The config may be right, but names something that is not built here."""
+
+
 def nearest(name: object, known: Iterable[object], cutoff: float = 0.6) -> str | None:
     by_lower = {str(each).lower(): str(each) for each in known}
     matches = difflib.get_close_matches(str(name).lower(), by_lower, 1, cutoff)
@@ -68,6 +72,9 @@ class Section(Mapping[str, Any]):
         """An error to raise, about this section or one of its keys."""
         return ConfigError(f"{self.where(key)}: {reason}")
 
+    def unsupported(self, reason: str, key: str | None = None) -> Unsupported:
+        return Unsupported(f"{self.where(key)}: {reason}")
+
     @contextlib.contextmanager
     def blame(self, key: str | None = None) -> Iterator[None]:
         """Puts the file and key path in front of a `ConfigError` raised in the block."""
@@ -75,14 +82,15 @@ class Section(Mapping[str, Any]):
             yield
         except ConfigError as error:
             if not str(error).startswith(self.where()):
-                error.args = (f"{self.where(key)}: {error}",)
+                first, *others = error.args or [""]
+                error.args = (f"{self.where(key)}: {first}", *others)
             raise
 
     def only(self, *keys: str) -> None:
         """Refuses any other key."""
         for key in self:
             if key not in keys:
-                raise self.error(f"unknown key. {suggest(key, keys)}", key)
+                raise self.unsupported(f"unknown key. {suggest(key, keys)}", key)
 
     def require(self, key: str) -> Any:
         if self.get(key) is not None:
@@ -192,5 +200,5 @@ class Section(Mapping[str, Any]):
         if name in known:
             return name
         if name in unsupported:
-            raise self.error(f"{name} is not supported. Supported: {', '.join(known)}.", key)
+            raise self.unsupported(f"{name} is not supported. Supported: {', '.join(known)}.", key)
         raise self.error(f"unknown name {excerpt(name)}. {suggest(name, known)}", key)

@@ -5,8 +5,9 @@ import csv
 import pytest
 
 import asyncreader as ar
+from asyncreader_paddle.ocr import create_operators
 from asyncreader_paddle.ocr._labels import LabelFiles
-from tests.ocr.inputs import config, operator, reader, words
+from tests.ocr.inputs import config, reader, words
 from tests.ocr.test_words import encode
 
 
@@ -104,6 +105,7 @@ def test_entries_that_can_never_match_keep_their_ids_and_are_named(tmp_path, cap
     ],
 )
 def test_a_rejection_names_its_reason(name, label, reason):
-    op, ctx = operator(name, max_text_length=4, label_list=[0, 180]), ar.Context(0)
+    [op] = create_operators([{name: None}], {"max_text_length": 4, "label_list": [0, 180]})
+    ctx = ar.Context(0)
     assert op({"label": label}, ctx) is None
     assert ctx._rejection.endswith(reason)

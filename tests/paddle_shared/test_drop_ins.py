@@ -105,7 +105,9 @@ list(build_dataloader(config, "Eval", None))
 def lacking(config, mode="train"):
     with pytest.raises(ar.ConfigError) as caught:
         ar.from_config(config, mode)
-    return [line.split(":")[0] for line in str(caught.value).splitlines()]
+    *lines, advice = str(caught.value).splitlines()
+    assert "cannot be imported" in advice and "PYTHONPATH" in advice
+    return [line.split(":")[0] for line in lines]
 
 
 def test_one_message_has_all_that_a_clas_config_lacks(tmp_path):

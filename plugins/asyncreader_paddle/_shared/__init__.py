@@ -1,13 +1,14 @@
 """What the Paddle dialects share."""
 
 from ._job import (
+    PaddleReader,
     TrainerSeededReader,
     environment_count,
     rank_and_world_size,
     reader_options,
     trainer_seed,
 )
-from ._loader import PaddleLoader
+from ._loader import PaddleLoader, collated
 from ._mixes import CutmixOperator, FmixOperator, MixupOperator
 from ._operators import Array, Box, CropImage, DeterministicOp, KeepKeys, Op, Sample, run_operators
 from ._sampler import CountedSteps, DistributedBatchSampler, derived_seed, permutation
@@ -27,8 +28,10 @@ __all__ = [
     "MixupOperator",
     "Op",
     "PaddleLoader",
+    "PaddleReader",
     "Sample",
     "TrainerSeededReader",
+    "collated",
     "derived_seed",
     "environment_count",
     "literal",

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from asyncreader import ConfigError, Reader, WeightedSampler
+from asyncreader import ConfigError, Epoch, Reader, WeightedSampler
 from asyncreader.config import Section
 
 from ._sampler import DistributedBatchSampler
@@ -74,7 +74,22 @@ def trainer_seed() -> int:
     return int(copy.deepcopy(generator).random_raw()) % (1 << 32)
 
 
-class TrainerSeededReader(Reader):
+class PaddleReader(Reader):
+    """Has upstream's sampler draw each epoch in the caller's thread. In the engine's, it would
+    share the global generators with the trainer."""
+
+    def __init__(self, source: Any, transforms: Any, **options: Any) -> None:
+        super().__init__(source, transforms, **options)
+        self._given = options
+
+    def epoch(self, number: int) -> Epoch:
+        sampler, given = self._given.get("sampler"), self._given
+        if draw := getattr(getattr(sampler, "sampler", sampler), "draw_epoch", None):
+            draw(number, given.get("seed", 0), given.get("rank") or 0)
+        return super().epoch(number)
+
+
+class TrainerSeededReader(PaddleReader):
     """Adds the trainer's seed to its own, unless it loads a state before its first pass.
 
     Ranks may end up with different seeds, so a sampler that shards must not use the reader's.

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 import sys
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ import asyncreader as ar
 from ._trainer import PLANNED, remove_group_handler
 
 _log = logging.getLogger("asyncreader.samples")
+_trainer_logs: weakref.WeakKeyDictionary[PaddleLoader, Any] = weakref.WeakKeyDictionary()
 
 
 class PaddleLoader:
@@ -35,7 +35,7 @@ class PaddleLoader:
     def __init__(
         self,
         reader: ar.Reader,
-        layout: Callable[[ar.Batch], Sequence[Any]],
+        layout: Callable[[ar.Batch], Any],
         *,
         tensors: bool = True,
         place: Any = None,
@@ -55,10 +55,7 @@ class PaddleLoader:
         if isinstance(log, str):
             log = named if (named := logging.getLogger(log)).handlers else None
         if log is not None:
-            _log.filters.insert(
-                0, redirect := functools.partial(_redirect, log)
-            )  # The newest wins.
-            weakref.finalize(self, _log.removeFilter, redirect)
+            _trainer_logs[self] = log
 
     @property
     def batch_sampler(self) -> Self:
@@ -96,15 +93,14 @@ class PaddleLoader:
         self._batches = self._error = None
         return entered
 
-    def _deliver(self, batch: ar.Batch) -> list[Any]:
+    def _deliver(self, batch: ar.Batch) -> Any:
         if (planned := batch.settings.pop(PLANNED, None)) is not None:
             batch.valid = batch.valid & (batch.indices == planned)
         self.batch = batch
-        fields = list(self._layout(batch))
+        fields = self._layout(batch)
+        fields = fields if isinstance(fields, dict) else list(fields)
         paddle = sys.modules.get("paddle") if self._tensors else None
-        if paddle is None:
-            return fields
-        return [_to_tensor(paddle, field, self._place) for field in fields]
+        return fields if paddle is None else _to_tensor(paddle, fields, self._place)
 
 
 class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
@@ -117,13 +113,13 @@ class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __next__(self) -> list[Any]:
+    def __next__(self) -> Any:
         with self._watched() as loader:
             if not loader._entered and self._batches is None:
                 loader.reader.__enter__()
             return loader._deliver(next(self._begun(iter)))
 
-    async def __anext__(self) -> list[Any]:
+    async def __anext__(self) -> Any:
         with self._watched() as loader:
             if not loader._entered and self._batches is None:
                 await loader.reader.__aenter__()
@@ -152,17 +148,36 @@ class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
             raise
 
 
-def _redirect(log: Any, record: logging.LogRecord) -> bool:
-    """A filter. The record goes no further than our own loggers, since Paddle makes the root
-    logger print, as the trainer's does."""
-    log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
-    for handler in (*_log.handlers, *logging.getLogger("asyncreader").handlers):
+def _redirect(record: logging.LogRecord) -> bool:
+    """A filter. What a trainer's log gets must not reach the root logger, which prints too."""
+    logs = set(_trainer_logs.values())
+    for log in logs:
+        log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
+    for handler in (*_log.handlers, *logging.getLogger("asyncreader").handlers) if logs else ():
         if record.levelno >= handler.level:
             handler.handle(record)
-    return False
+    return not logs
+
+
+_log.addFilter(_redirect)
+
+
+def collated(rows: Any) -> Any:
+    """As Paddle's default collation, which also goes into the lists and dicts of samples."""
+    if not isinstance(rows, list) or not rows:
+        return rows
+    if isinstance(first := rows[0], dict):
+        return {key: collated([row[key] for row in rows]) for key in first}
+    if isinstance(first, list | tuple) and all(len(row) == len(first) for row in rows):
+        return [collated(list(column)) for column in zip(*rows, strict=True)]
+    return np.stack(rows) if isinstance(first, np.ndarray | np.number | int | float) else rows
 
 
 def _to_tensor(paddle: Any, value: Any, place: Any) -> Any:
+    if type(value) is list:
+        return [_to_tensor(paddle, part, place) for part in value]
+    if type(value) is dict:
+        return {key: _to_tensor(paddle, part, place) for key, part in value.items()}
     if not isinstance(value, np.ndarray):
         return paddle.from_dlpack(value) if hasattr(value, "__dlpack__") else value
     if value.dtype.kind not in "biufc":

@@ -11,14 +11,17 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from asyncreader import ConfigError
-from asyncreader.config import Section, arithmetic, build_operators
+from asyncreader.config import Section, arithmetic
 
 T = TypeVar("T")
 Getter: TypeAlias = Callable[[Section, str], T]
+
+ADVICE = "What asyncreader lacks"
+"""Starts the line that ends a list of errors."""
 
 _MAX_LITERAL = 1000
 # Only such text reaches Python's parser, which prints warnings about other text, such as `1if`.
@@ -63,19 +66,24 @@ def together(*steps: Callable[[], Any], also: Iterable[Callable[[], Any]] = ()) 
     for step in also:
         attempt(step)
     lines = dict.fromkeys(line for error in errors for line in str(error).split("\n"))
-    errors[0].args = tuple(lines)
+    errors[0].args = tuple(sorted(lines, key=lambda line: line.startswith(ADVICE)))
     raise errors[0]
 
 
-def build_all(entries: Iterable[Section], table: Mapping[str, Any], **options: Any) -> list[Any]:
-    """`build_operators`, with one error for all the entries that cannot be built."""
-    steps = (functools.partial(build_operators, [entry], table, **options) for entry in entries)
-    return [operator for group in together(*steps) for operator in group]
+def build_all(entries: Iterable[Section], build: Callable[[Section], list[Any]]) -> list[Any]:
+    """The operators of all entries, or one error for all those that cannot be built."""
+    groups = together(*(functools.partial(build, entry) for entry in entries))
+    return [operator for group in groups for operator in group]
 
 
 def overridden(given: Section, **values: Any) -> Section:
     values = {key: value for key, value in values.items() if value is not None}
     return Section({**given, **values}, file=given.file, path=given.path)
+
+
+def without(given: Section, *keys: str) -> Section:
+    values = {key: value for key, value in given.items() if key not in keys}
+    return Section(values, file=given.file, path=given.path)
 
 
 count: Getter[int] = functools.partial(Section.integer, minimum=1)

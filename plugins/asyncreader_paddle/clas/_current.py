@@ -13,17 +13,20 @@ from asyncreader import ops
 from asyncreader.config import Section
 
 from .._shared import (
+    PaddleReader,
     TrainerSeededReader,
     rank_and_world_size,
     read,
     reader_options,
     with_equal_rows,
 )
+from .._shared.upstream import Upstream, UpstreamDataset, UpstreamSampler
 from ._errors import ModeException, SampleNumException
 from ._mixes import MixBuilder
 from ._samplers import MultiScaleSampler, RASampler
 from ._sources import LooseImages, MultiLabelList, Relabelled, image_list
 from ._transforms import TransformBuilder
+from ._upstream import PADDLECLAS, AsArray, ImageChain
 
 _MODES = ("Train", "Eval", "Test", "Gallery", "Query", "UnLabelTrain")
 
@@ -33,61 +36,74 @@ _DATASETS = {
     **dict.fromkeys(("MultiLabelDataset", "MLClsDataset"), ("label_ratio",)),
     "MultiScaleDataset": ("delimiter",),
 }
-_OTHER_DATASETS = (
-    *("AdaFaceDataset", "Cifar10", "Cifar100", "CompCars", "CustomLabelDataset", "DukeMTMC"),
-    *("FiveValidationDataset", "ICartoonDataset", "Market1501", "VeriWild"),
-)
 _BATCHING = ("batch_size", "shuffle", "drop_last")
 _SAMPLERS = {
     "DistributedBatchSampler": _BATCHING,
     "RASampler": (*_BATCHING, "num_repeats"),
     "MultiScaleSampler": ("scales", "first_bs", "divided_factor", "is_training", "shuffle", "seed"),
 }
-_OTHER_SAMPLERS = (
-    *("BatchSampler", "DistributedRandomIdentitySampler", "DomainShuffleBatchSampler"),
-    *("NaiveIdentityBatchSampler", "PKSampler"),
-)
 
 
 def current_reader(
     config: Section, mode: str, options: Mapping[str, Any], *, drop_in: bool = False
-) -> tuple[ar.Reader, Any]:
-    """The reader and its mix. `config` is a whole config, or its `DataLoader` alone."""
+) -> tuple[ar.Reader, Any, Upstream]:
+    """The reader, its mix, and what it has of PaddleClas's.
+
+    `config` is a whole config, or its `DataLoader` alone.
+    """
     loaders = config.section("DataLoader") if "DataLoader" in config else config
     section, classes = _mode_section(loaders, mode), _class_count(config, loaders)
-    [(name, kind, transforms, mix)] = read.together(
-        lambda: _parts(section, classes),
-        also=(functools.partial(_parts, other, classes) for other in _mode_sections(loaders)),
+    seeds = options.get("seed"), config.section("Global", required=False).integer("seed", None)
+    upstream = Upstream(PADDLECLAS, next((seed for seed in seeds if seed is not None), 0))
+    [(our_dataset, our_sampler, transforms, mix)] = read.together(
+        lambda: _parts(section, classes, upstream),
+        also=(functools.partial(_parts, s, classes, upstream) for s in _mode_sections(loaders)),
     )
     dataset, sampler = section.section("dataset"), section.section("sampler")
-    dataset.only(*_DATASET_KEYS, *_DATASETS[name])
-    if (name == "MultiScaleDataset") != (kind == "MultiScaleSampler"):
-        raise sampler.error("MultiScaleDataset and MultiScaleSampler only work together.", "name")
+    name, kind = dataset.string("name"), sampler.string("name", None)
+    scaled = name == "MultiScaleDataset", kind == "MultiScaleSampler"
+    if any(scaled) and not (all(scaled) and our_dataset and our_sampler):
+        reason = (
+            "MultiScaleDataset and MultiScaleSampler only work together, with the keys we know."
+        )
+        raise sampler.error(reason, "name")
+    upstream.without_effect(section.section("loader"), ("num_workers", "use_shared_memory"))
 
-    merged = _options(config, section, kind, options, train=mode.endswith("Train"), mix=mix)
+    source = _source(dataset) if our_dataset else _upstream_source(dataset, upstream)
+    given = dict(options)
+    if not our_sampler and given.get("sampler") is None:
+        chosen = {key: given.pop(key) for key in _BATCHING if key in given}
+        epochs = loaders.get("epochs", config.section("Global", required=False).get("epochs"))
+        given["sampler"] = _upstream_sampler(
+            read.overridden(sampler, **chosen), source, epochs, upstream
+        )
+    elif kind is None:
+        upstream.without_effect(sampler, _BATCHING)
+    merged = _options(config, section, kind, our_sampler, given, mode.endswith("Train"), mix)
     if drop_in:
         merged = with_equal_rows(merged, options)
-    source = _source(dataset, "label_ratio" in _DATASETS[name])
-    if mix and merged["mix"] is mix and classes is not None:
+    if our_dataset and mix and merged["mix"] is mix and classes is not None:
         _check_labels(source, classes)
-    seeds = config.section("Global", required=False).get("seed"), options.get("seed")
+    upstream.announce(merged, options)
     unseeded = drop_in and seeds == (None, None) and options.get("sampler") is None
-    reader = (TrainerSeededReader if unseeded else ar.Reader)(source, transforms, **merged)
+    reader = (TrainerSeededReader if unseeded else PaddleReader)(source, transforms, **merged)
     with sampler.blame():
         if not len(reader):
+            rows = merged.get("batch_size", sampler.get("batch_size"))
             raise SampleNumException(
-                f"drop_last leaves no batch of {merged['batch_size']} from {len(source)} samples."
+                f"drop_last leaves no batch of {rows} from {len(source)} samples."
             )
-    return reader, merged["mix"]
+    return reader, merged["mix"], upstream
 
 
 def infer_reader(config: Section, options: Mapping[str, Any]) -> ar.Reader:
     if config.get("Infer") is None:
         raise ModeException(f"{config.where('Infer')}: is missing, and the mode infer needs it.")
     section = config.section("Infer")
-    transforms = TransformBuilder(legacy=False, layout="bytes").build(
-        section.sections("transforms")
-    )
+    upstream = Upstream(PADDLECLAS)
+    builder = TransformBuilder(legacy=False, layout="bytes", upstream=upstream)
+    transforms = builder.build(section.sections("transforms"))
+    upstream.announce()
     path, rows = section.string("infer_imgs"), section.integer("batch_size", 1, minimum=1)
     with section.blame("infer_imgs"):
         source = LooseImages(path)
@@ -112,15 +128,22 @@ def _mode_sections(loaders: Section) -> Iterator[Section]:
             yield from [section] if "dataset" in section else _mode_sections(section)
 
 
-def _parts(section: Section, classes: int | None) -> list[Any]:
-    """The names of the data set and the sampler, the transforms and the mix. No file is read."""
-    dataset, mixes = section.section("dataset"), MixBuilder(legacy=False, classes=classes)
+def _parts(section: Section, classes: int | None, upstream: Upstream) -> list[Any]:
+    """Whether data set and sampler are ours, the transforms and the mix. No list is read."""
+    dataset, sampler = section.section("dataset"), section.section("sampler")
+    mixes = MixBuilder(legacy=False, classes=classes, upstream=upstream)
+    datasets = {name: (*_DATASET_KEYS, *keys) for name, keys in _DATASETS.items()}
+    samplers = {name: ("name", "num_replicas", "rank", *keys) for name, keys in _SAMPLERS.items()}
+    ours = False
+
+    def is_ours() -> bool:
+        nonlocal ours
+        return (ours := upstream.is_ours("data set", dataset, datasets))
+
     return read.together(
-        lambda: dataset.choice("name", _DATASETS, unsupported=_OTHER_DATASETS),
-        lambda: section.section("sampler").choice(
-            "name", _SAMPLERS, None, unsupported=_OTHER_SAMPLERS
-        ),
-        lambda: _transforms(dataset),
+        is_ours,
+        lambda: sampler.get("name") is None or upstream.is_ours("sampler", sampler, samplers),
+        lambda: _transforms(dataset, upstream, ours=ours),
         lambda: mixes.build(dataset.sections("batch_transform_ops", required=False)),
     )
 
@@ -132,22 +155,54 @@ def _class_count(config: Section, loaders: Section) -> int | None:
     return next(filter(None, counts), None)
 
 
-def _transforms(dataset: Section) -> list[Any]:
-    name = str(dataset.get("name"))
-    multi_scale, layout = name == "MultiScaleDataset", "bytes" if name in _DATASETS else None
-    builder = TransformBuilder(legacy=False, layout=layout, multi_scale=multi_scale)
+def _transforms(dataset: Section, upstream: Upstream, *, ours: bool) -> list[Any]:
+    """Upstream's data set asks for its own, so for that they are only checked."""
+    multi_scale, layout = dataset.get("name") == "MultiScaleDataset", "bytes" if ours else None
+    builder = TransformBuilder(
+        legacy=False, layout=layout, multi_scale=multi_scale, upstream=upstream
+    )
     transforms = builder.build(dataset.sections("transform_ops", required=False))
-    if layout and builder.layout == "chw":
+    if not ours:
+        return []
+    if builder.layout == "chw":
         raise dataset.error("must end in HWC, since the dataset transposes.", "transform_ops")
     if multi_scale and not builder.scaled:
         raise dataset.error(
             "MultiScaleDataset needs a RandCropImage, ResizeImage or CropImage with a size.",
             "transform_ops",
         )
-    return [*(transforms or [ops.Decode(background=None, white="guess")]), ops.ToCHW()]
+    return [
+        *(transforms or [ops.Decode(background=None, white="guess")]),
+        *[AsArray()] * builder.any_type,
+        ops.ToCHW(),
+    ]
 
 
-def _source(dataset: Section, multi_label: bool) -> Any:
+def _upstream_source(dataset: Section, upstream: Upstream) -> UpstreamDataset:
+    def create_operators(entries: Any, class_num: int | None = None) -> list[Any] | None:
+        if not entries:
+            return None
+        key = next((key for key in dataset if dataset[key] == entries), "transform_ops")
+        builder = TransformBuilder(legacy=False, layout=None, upstream=upstream)
+        builder.any_type = True
+        return [ImageChain(builder.build(read.overridden(dataset, **{key: entries}).sections(key)))]
+
+    given = read.without(dataset, "name", "batch_transform_ops")
+    name = dataset.string("name")
+    return UpstreamDataset(
+        upstream.take("data set", name, given, create_operators=create_operators)
+    )
+
+
+def _upstream_sampler(given: Section, source: Any, epochs: Any, upstream: Upstream) -> Any:
+    name, given = given.string("name"), read.without(given, "name")
+    keywords = {**given, **upstream.wanted("sampler", name, total_epochs=epochs)}
+    dataset = getattr(source, "dataset", source)
+    return UpstreamSampler(upstream.take("sampler", name, given, dataset, keywords=keywords))
+
+
+def _source(dataset: Section) -> Any:
+    multi_label = "label_ratio" in _DATASETS[dataset.string("name")]
     if multi_label:
         path, root = dataset.string("cls_label_path"), dataset.string("image_root")
         with_ratio = dataset.boolean("label_ratio", False)
@@ -171,12 +226,17 @@ def _options(
     config: Section,
     section: Section,
     kind: str | None,
+    ours: bool,
     options: Mapping[str, Any],
-    **implied: Any,
+    train: bool,
+    mix: Any,
 ) -> dict[str, Any]:
+    implied: dict[str, Any] = {"train": train, "mix": mix}
     written, given = section.section("sampler"), dict(options)
     implied["workers"] = section.section("loader").integer("num_workers", minimum=0)
     implied["seed"] = config.section("Global", required=False).integer("seed", 0, minimum=0)
+    if not ours:
+        return reader_options(given, **implied)
     chosen = {key: given.pop(key) for key in _BATCHING if key in given}
     if kind == "MultiScaleSampler" and "batch_size" in chosen:
         chosen["first_bs"] = chosen["batch_size"]
@@ -190,7 +250,6 @@ def _options(
             merged |= {key: sampler.boolean(key) for key in ("shuffle", "drop_last")}
             del merged["sampler"]
         return merged
-    written.only("name", "num_replicas", "rank", *_SAMPLERS[kind])
     place = {
         "world_size": sampler.integer("num_replicas", None, minimum=1),
         "rank": sampler.integer("rank", None, minimum=0),

@@ -12,10 +12,12 @@ import asyncreader as ar
 from asyncreader.config import Section, load
 
 from .._shared import PaddleLoader, run_operators, trainer_variables, with_literals
+from .._shared.upstream import Upstream, UpstreamDataset
 from ._current import current_reader
 from ._legacy import legacy_reader
 from ._mixes import MixBuilder
 from ._transforms import TransformBuilder
+from ._upstream import PADDLECLAS
 
 _DIALECTS = ("paddleclas", "paddleclas-2020")
 
@@ -52,8 +54,13 @@ class Reader(PaddleLoader):
 class DataLoader(PaddleLoader):
     keeps_errors = True  # The training loop takes any error for the end of a pass, and restarts.
 
-    def __init__(self, reader: ar.Reader, mix: Any, place: Any, *, trains: bool) -> None:
-        super().__init__(reader, operator.itemgetter("image", "label"), place=place, log="ppcls")
+    def __init__(
+        self, reader: ar.Reader, mix: Any, upstream: Upstream, place: Any, *, trains: bool
+    ) -> None:
+        theirs = isinstance(reader.source, UpstreamDataset)
+        layout = upstream.layout if theirs else operator.itemgetter("image", "label")
+        super().__init__(reader, layout, place=place, log="ppcls")
+        self.dataset = reader.source.dataset if theirs else reader.source
         # Training leaves out the top-k metric if this is set, since labels are then soft.
         self.collate_fn = _Entry([mix] if callable(mix) else list(mix)) if mix else None
         self._trains, self._has_begun = trains, False
@@ -82,8 +89,8 @@ def build_dataloader(
     """
     if seed is not None:
         options["seed"] = seed
-    reader, mix = current_reader(with_literals(load(config)), mode, options, drop_in=True)
-    return DataLoader(reader, mix, device, trains=mode.endswith("Train"))
+    reader, mix, upstream = current_reader(with_literals(load(config)), mode, options, drop_in=True)
+    return DataLoader(reader, mix, upstream, device, trains=mode.endswith("Train"))
 
 
 class _Entry:
@@ -114,10 +121,13 @@ def create_operators(
     """
     given = Section({"params": params, "dialect": dialect})
     legacy = given.choice("dialect", _DIALECTS) == "paddleclas-2020"
-    transforms = TransformBuilder(legacy=legacy, layout=None)
+    upstream = Upstream(PADDLECLAS)
+    transforms = TransformBuilder(legacy=legacy, layout=None, upstream=None if legacy else upstream)
     transforms.table |= MixBuilder(legacy=legacy, classes=class_num).table
     shared = {} if class_num is None else {"class_num": class_num}
-    return [_Entry(transforms.build([entry], shared)) for entry in given.sections("params")]
+    built = [_Entry(transforms.build([entry], shared)) for entry in given.sections("params")]
+    upstream.announce()
+    return [*built]
 
 
 def transform(data: Any, ops: Iterable[Callable[[Any], Any]] | None = ()) -> Any:

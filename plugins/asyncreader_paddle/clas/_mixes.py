@@ -6,17 +6,25 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from asyncreader import ConfigError, ops
-from asyncreader.config import Section
+from asyncreader.config import Section, Unsupported, build_operators
 
 from .._shared import CutmixOperator, FmixOperator, MixupOperator
 from .._shared.read import build_all, typed
+from .._shared.upstream import Upstream, UpstreamMix
 
 
 class MixBuilder:
     """The 2020 dialect (`legacy`) gives pairs of labels, and the current one soft targets."""
 
-    def __init__(self, *, legacy: bool, classes: int | None, channels_last: bool = False) -> None:
-        self._legacy = legacy
+    def __init__(
+        self,
+        *,
+        legacy: bool,
+        classes: int | None,
+        channels_last: bool = False,
+        upstream: Upstream | None = None,
+    ) -> None:
+        self._legacy, self._upstream = legacy, upstream
         self._shared = {} if classes is None else {"class_num": classes}
         self._channels_last = channels_last
         hidden = ["class_num"] if legacy else []
@@ -29,9 +37,16 @@ class MixBuilder:
             self.table["OpSampler"] = self._sampler
 
     def build(self, entries: Iterable[Section]) -> list[Any]:
-        return build_all(
-            entries, self.table, shared=self._shared, unsupported=["MixupCutmixHybrid"]
-        )
+        return build_all(entries, self._build)
+
+    def _build(self, entry: Section) -> list[Any]:
+        if (upstream := self._upstream) is None:
+            return build_operators([entry], self.table, shared=self._shared)
+
+        def keywords(name: str, given: Section) -> dict[str, Any]:
+            return {**given, **upstream.wanted("operator", name, **self._shared)}
+
+        return upstream.operators(entry, self.table, UpstreamMix, keywords, shared=self._shared)
 
     def _options(self, class_num: int | None) -> dict[str, Any]:
         if class_num is None and not self._legacy:
@@ -54,7 +69,7 @@ class MixBuilder:
         class_num: int | None = None,
     ) -> Any:
         if max_soft:
-            raise ConfigError("a max_soft other than 0 is not supported.")
+            raise Unsupported("a max_soft other than 0 is not supported.")
         options = self._options(class_num)
         return FmixOperator(alpha, decay_power=decay_power, reformulate=reformulate, **options)
 

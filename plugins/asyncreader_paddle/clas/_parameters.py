@@ -7,7 +7,7 @@ import warnings
 from typing import Annotated, Any, TypeAlias
 
 from asyncreader import ConfigError
-from asyncreader.config import Section
+from asyncreader.config import Section, Unsupported
 
 _OPENCV = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 _PILLOW = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -58,7 +58,7 @@ def timm_options(config_str: str) -> dict[str, Any]:
     """The `RandAugment` options that a string such as `rand-m9-mstd0.5-inc1` spells."""
     head, *parts = config_str.split("-")
     if head != "rand":
-        raise ConfigError(f"config_str must start with 'rand': {config_str!r} is not supported.")
+        raise Unsupported(f"config_str must start with 'rand': {config_str!r} is not supported.")
     values = {}
     for part in parts:
         match = _TIMM_PART.fullmatch(part)

@@ -11,15 +11,11 @@ from asyncreader.config import Section, build_operators
 
 from .._shared import CropImage, read
 from .._shared.read import Count, Numbers, Size
+from .._shared.upstream import Part, Upstream, UpstreamMix
 from ._operators import CropAtRatio, EitherLayout, PCALighting, RandCropImage, ResizeShort
 from ._parameters import EITHER_FILTER, Chance, affine_filter, is_pillow, resampling, timm_options
+from ._upstream import AsArray, ImageFunction, KeepsPillow
 
-UNSUPPORTED = (
-    *("AugMix", "BlurImage", "CenterCrop", "CropWithPadding", "MixupCutmixHybrid", "Normalize"),
-    *("Pad", "Pad_paddle_vision", "RandCropImageV2", "RandomApply", "RandomCrop"),
-    *("RandomGrayscale", "RandomHorizontalFlip", "RandomInterpolationAugment"),
-    *("RandomResizedCrop", "RandomRot90", "RandomRotation", "RawColorJitter", "Resize", "ToTensor"),
-)
 _NEWER_PARAMETERS = {
     "DecodeImage": ("backend",),
     "ResizeImage": ("backend", "return_numpy"),
@@ -38,11 +34,20 @@ class TransformBuilder:
 
     That is "bytes", "hwc", "chw", or None where it cannot be known, as after a user's operator.
     With `multi_scale`, sizes come from the step's setting "size", and `scaled` says if any does.
+    What we lack comes from `upstream`, after which the image may be of `any_type`.
     """
 
-    def __init__(self, *, legacy: bool, layout: str | None, multi_scale: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        legacy: bool,
+        layout: str | None,
+        multi_scale: bool = False,
+        upstream: Upstream | None = None,
+    ) -> None:
         self.layout = layout
-        self.scaled = False
+        self.scaled = self.any_type = self._pillow = False
+        self._upstream = upstream
         self._legacy = legacy
         self._multi_scale = multi_scale
         factories: dict[str, Callable[..., Any]] = {
@@ -71,13 +76,20 @@ class TransformBuilder:
         def build(entry: Section) -> list[Any]:
             self._ours = False
             try:
-                return build_operators([entry], self.table, shared=shared, unsupported=UNSUPPORTED)
+                if self._upstream is None:
+                    return build_operators([entry], self.table, shared=shared)
+                return self._upstream.operators(entry, self.table, self._adapt, shared=shared)
             finally:
                 if not self._ours:
-                    self.layout = None
+                    self.layout, self._pillow = None, False
 
-        groups = read.together(*(functools.partial(build, entry) for entry in entries))
-        return [operator for group in groups for operator in group]
+        return read.build_all(entries, build)
+
+    def _adapt(self, part: Part) -> Any:
+        if "batch_op" in type(part.made).__module__:
+            return UpstreamMix(part)
+        self.any_type = True
+        return ImageFunction(part, pillow=self._pillow)
 
     def _followed(self, name: str, factory: Callable[..., Any]) -> Callable[..., Any]:
         build = read.typed(factory, _NEWER_PARAMETERS.get(name, ()) if self._legacy else ())
@@ -86,8 +98,14 @@ class TransformBuilder:
         def call(**parameters: Any) -> Any:
             if self.layout == "bytes" and name != "DecodeImage":
                 raise ConfigError("it would get the file's bytes. Put DecodeImage first.")
+            self._pillow &= name == "RandFlipImage"
             built, self._ours = build(**parameters), True
-            return built
+            if not self.any_type or built is None:
+                return built
+            if name == "RandFlipImage":
+                return KeepsPillow(built)
+            self.any_type = False
+            return [AsArray(), *(built if isinstance(built, list) else [built])]
 
         return call
 
@@ -105,6 +123,7 @@ class TransformBuilder:
         pillow = is_pillow(backend)
         if not to_np and not self._legacy:
             to_rgb, channel_first = pillow, False
+            self._pillow = True
         self.layout = "hwc"
         decode = ops.Decode(
             order="rgb" if to_rgb else "bgr", upright=not pillow, background=None, white="guess"
@@ -120,6 +139,7 @@ class TransformBuilder:
         return_numpy: bool = True,
     ) -> Any:
         options = resampling(interpolation, backend, legacy=self._legacy)
+        self._pillow = options["antialias"] and not return_numpy
         if resize_short > 0:
             return ResizeShort(short=resize_short, **options)
         if size is None:

@@ -19,7 +19,7 @@ class DecodeImage(DeterministicOp):
     def __init__(self, given: Section) -> None:
         mode = given.get("img_mode", "RGB")
         if mode == "GRAY":
-            raise given.error("GRAY is not supported: images have 3 channels.", "img_mode")
+            raise given.unsupported("GRAY is not supported: images have 3 channels.", "img_mode")
         self._channel_first = given.boolean("channel_first", False)
         self._decode = ops.Decode(
             order="rgb" if mode == "RGB" else "bgr",

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from asyncreader import ConfigError, Reader, ops, sources
 from asyncreader.config import Section
 
-from .._shared import KeepKeys, read, reader_options
+from .._shared import KeepKeys, PaddleReader, read, reader_options
+from .._shared.upstream import (
+    BuildSeed,
+    Part,
+    Upstream,
+    UpstreamCollate,
+    UpstreamDataset,
+    UpstreamSampler,
+    as_upstreams,
+)
 from ._common import DecodeImage
 from ._extras import DropExtras, FetchExtras
 from ._labels import LabelFiles, Open
@@ -19,15 +29,21 @@ from ._resize import MultiScaleResize
 from ._samplers import BatchSampler, MultiScaleSampler, Selection
 from ._scenes import AugmentAndCrop, EastRandomCropData, IaaAugment
 from ._table import build
+from ._upstream import PADDLEOCR, EntryChain
 
 name = "paddleocr"
 SECTIONS = {"train": "Train", "valid": "Eval", "test": "Test"}
 
 _MULTI_SCALE = ("MultiScaleDataSet", "MSTextRecDataset")
-_DATASETS = ("SimpleDataSet", "TextDetDataset", "TextRecDataset", "LMDBDataSet", *_MULTI_SCALE)
-_LEFT_OUT = (
-    *("PGDataSet", "PubTabDataSet", "PubTabTableRecDataset", "KieDataset", "LaTeXOCRDataSet"),
-    *("LMDBDataSetSR", "LMDBDataSetTableMaster"),
+_KEYS = (
+    *("name", "data_dir", "label_file_list", "ratio_list", "delimiter", "encoding", "ds_width"),
+    *("transforms", "ext_op_transform_idx"),
+)
+_SIMPLE = ("SimpleDataSet", "TextDetDataset", "TextRecDataset", "KieDataset")
+_DATASETS = dict.fromkeys((*_SIMPLE, "LMDBDataSet", *_MULTI_SCALE), _KEYS)
+_LOADER_KEYS = (
+    *("batch_size_per_card", "shuffle", "drop_last", "num_workers", "use_shared_memory"),
+    "collate_fn",
 )
 
 
@@ -42,40 +58,104 @@ def reader(config: Section, mode: str, options: Mapping[str, Any]) -> Reader:
 
 def open_reader(
     config: Section, mode: str, options: Mapping[str, Any]
-) -> tuple[Reader, tuple[str, ...] | None, Selection]:
-    """The reader, the keys that its chain keeps, if it names them, and its choice of lines."""
+) -> tuple[Reader, Callable[[Any], Any], Selection]:
+    """The reader, what makes PaddleOCR's list of a batch, and the choice of lines."""
     if SECTIONS.get(mode) not in config:
         modes = [f"{each!r} ({key})" for each, key in SECTIONS.items() if key in config]
         raise config.error(f"there is no section for the mode {mode!r}. It has {', '.join(modes)}.")
-    train = mode == "train"
-    # The operators come first: a slip in one should not wait for a long list to load.
-    others = [functools.partial(_parts, config, m) for m in SECTIONS if config.get(SECTIONS[m])]
-    [(kind, *groups)] = read.together(lambda: _parts(config, mode), also=others)
     shared, part = config.section("Global", required=False), config.section(SECTIONS[mode])
-    dataset, loader = part.section("dataset"), part.section("loader")
-    multi_scale = _is_multi_scale(part, kind, train)
-    if multi_scale:
+    dataset, loader, train = part.section("dataset"), part.section("loader"), mode == "train"
+    seed = read.overridden(shared, seed=options.get("seed")).integer("seed", 1024, minimum=0)
+    upstream = Upstream(PADDLEOCR, seed)
+    # The operators come first: a slip in one should not wait for a long list to load.
+    others = (m for m in SECTIONS if config.get(SECTIONS[m]))
+    [(collate, ours, *groups)] = read.together(
+        lambda: _parts(config, mode, upstream),
+        also=(functools.partial(_parts, config, other, upstream) for other in others),
+    )
+    upstream.without_effect(loader, _LOADER_KEYS)
+    kept = [op.keys for group in groups for op in group if isinstance(op, KeepKeys)]
+    keys = kept[-1] if kept else None
+    if _is_multi_scale(part, ours, train):
         groups[-1:] = [[MultiScaleResize(), *op] for op in groups[-1:] or [[]]]
 
-    source: LabelFiles | sources.LMDB
-    if kind == "LMDBDataSet":
+    source: Any
+    if not ours:
+        source = _upstream_source(config, mode, keys, upstream)
+    elif dataset["name"] == "LMDBDataSet":
         with dataset.blame("data_dir"):
             source = sources.LMDB(dataset.string("data_dir"))
-        selection = Selection([len(source)], [len(source)], redrawn=False)
     else:
         source, selection = _label_files(dataset, train)
+    if not isinstance(source, LabelFiles):
+        selection = Selection([len(source)], [len(source)], redrawn=False)
 
     options = {key: value for key, value in options.items() if key != "sampler" or value}
+    implied = _batching(part, source, selection, options, upstream if train else None)
+    if collate is not None:
+        as_item = functools.partial(as_upstreams, keys=keys) if keys or not ours else dict
+        implied["collate"] = UpstreamCollate(collate, as_item, keys or ())
+    workers = loader.integer("num_workers", None, minimum=0)
+    merged = reader_options(
+        options, train=train, sharded=train, seed=seed, workers=workers, **implied
+    )
+    upstream.announce(merged, options)
+    chain = _chain(groups, dataset, source, selection) if ours else []
+    layout = functools.partial(upstream.layout, keys=keys)
+    return PaddleReader(source, chain, **merged), layout, selection
+
+
+def _parts(config: Section, mode: str, upstream: Upstream) -> list[Any]:
+    """The collate function, whether the data set is ours, and the operators of each entry."""
+    shared, part = config.section("Global", required=False), config.section(SECTIONS[mode])
+    dataset, loader = part.section("dataset"), part.section("loader")
+
+    def collate() -> Part | None:
+        if (name := loader.string("collate_fn", None)) is None:
+            return None
+        upstream.find("collate function", name, loader, (), "collate_fn")
+        return upstream.take("collate function", name, read.without(loader, *loader))
+
+    return read.together(
+        collate,
+        lambda: upstream.is_ours("data set", dataset, _DATASETS),
+        *(
+            functools.partial(build, each, shared, upstream)
+            for each in dataset.sections("transforms")
+        ),
+    )
+
+
+def _upstream_source(config: Section, mode: str, keys: Any, upstream: Upstream) -> UpstreamDataset:
+    dataset = config.section(SECTIONS[mode]).section("dataset")
+
+    def create_operators(entries: Any, shared: Any = None) -> list[Any]:
+        listed = read.overridden(dataset, transforms=entries).sections("transforms")
+        return [EntryChain(build(entry, shared or {}, upstream)) for entry in listed]
+
+    arguments = {"Global": {}, **config}, SECTIONS[mode], logging.getLogger("ppocr"), BuildSeed
+    given, name = read.without(dataset, "name"), dataset.string("name")
+    part = upstream.take(
+        "data set", name, given, *arguments, keywords={}, create_operators=create_operators
+    )
+    redraw = mode == "train" and getattr(part.made, "need_reset", False)
+    return UpstreamDataset(part, keys or (), redraw=redraw)
+
+
+def _batching(
+    part: Section,
+    source: Any,
+    selection: Selection,
+    options: dict[str, Any],
+    upstream: Upstream | None,
+) -> dict[str, Any]:
+    """As in PaddleOCR, only training, which passes `upstream`, looks at the `sampler`."""
     sampler: MultiScaleSampler | BatchSampler
-    if multi_scale:
-        assert isinstance(source, LabelFiles)
-        ratios = source.aspect_ratios() if dataset.boolean("ds_width", False) else None
-        given = read.overridden(part.section("sampler"), first_bs=options.get("batch_size"))
-        sampler = MultiScaleSampler(given, selection, ratios)
-    else:
+    given, rows = part.section("sampler", required=False), options.get("batch_size")
+    if upstream is None or not given:
         given = read.overridden(
-            loader,
-            batch_size_per_card=options.get("batch_size"),
+            part.section("loader"),
+            batch_size_per_card=rows,
             shuffle=options.pop("shuffle", None),
             drop_last=options.pop("drop_last", None),
         )
@@ -83,46 +163,28 @@ def open_reader(
         sampler = BatchSampler(
             size, given.boolean("shuffle"), given.boolean("drop_last"), selection=selection
         )
-
-    chain = _chain(groups, dataset, source, selection)
-    merged = reader_options(
-        options,
-        train=train,
-        sharded=train,
-        sampler=sampler,
-        batch_size=sampler.batch_size,
-        seed=shared.integer("seed", 1024, minimum=0),
-        workers=loader.integer("num_workers", None, minimum=0),
-    )
-    kept = [op.keys for op in chain if isinstance(op, KeepKeys)]
-    return Reader(source, chain, **merged), kept[-1] if kept else None, selection
-
-
-def _parts(config: Section, mode: str) -> list[Any]:
-    """The data set's name, and the operators of each entry. No label file is read."""
-    shared, part = config.section("Global", required=False), config.section(SECTIONS[mode])
-    dataset, loader = part.section("dataset"), part.section("loader")
-
-    def refuse_collate() -> None:
-        if loader.get("collate_fn") is not None:
-            raise loader.error(f"{loader['collate_fn']} is not supported.", "collate_fn")
-
-    return read.together(
-        refuse_collate,
-        lambda: dataset.choice("name", _DATASETS, unsupported=_LEFT_OUT),
-        *(functools.partial(build, [entry], shared) for entry in dataset.sections("transforms")),
-    )[1:]
+    elif (name := given.string("name")) == "MultiScaleSampler":
+        by_width = part.section("dataset").boolean("ds_width", False)
+        ratios = source.aspect_ratios() if by_width else None
+        sampler = MultiScaleSampler(read.overridden(given, first_bs=rows), selection, ratios)
+    else:
+        upstream.find("sampler", name, given, ["MultiScaleSampler"], "name")
+        if selection.size < len(source):
+            raise given.error(f"{name} would pass over ratio_list. Make all ratios 1.", "name")
+        given = read.without(read.overridden(given, batch_size=rows), "name")
+        dataset = getattr(source, "dataset", source)
+        return {"sampler": UpstreamSampler(upstream.take("sampler", name, given, dataset))}
+    return {"sampler": sampler, "batch_size": sampler.batch_size}
 
 
-def _is_multi_scale(part: Section, dataset: str, train: bool) -> bool:
-    has_sampler = train and part.get("sampler") is not None
-    if has_sampler:
-        part.section("sampler").choice("name", ["MultiScaleSampler"])
-    if has_sampler and dataset not in _MULTI_SCALE:
+def _is_multi_scale(part: Section, ours: bool, train: bool) -> bool:
+    dataset = part.section("dataset").string("name")
+    scales = train and part.section("sampler", required=False).get("name") == "MultiScaleSampler"
+    if scales and not (ours and dataset in _MULTI_SCALE):
         raise part.error(f"MultiScaleSampler needs MultiScaleDataSet, not {dataset}.", "sampler")
-    if dataset in _MULTI_SCALE and not has_sampler:
+    if dataset in _MULTI_SCALE and not scales:
         raise part.error(f"{dataset} needs a MultiScaleSampler, which only Train can have.")
-    return has_sampler
+    return scales
 
 
 def _ratios(dataset: Section, count: int, train: bool) -> list[float]:

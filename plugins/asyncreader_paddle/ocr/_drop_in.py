@@ -12,10 +12,13 @@ from asyncreader import ConfigError
 from asyncreader.config import Section, load
 
 from .._shared import KeepKeys, PaddleLoader, run_operators
+from .._shared.read import build_all
+from .._shared.upstream import Upstream
 from ._common import Undecodable
 from ._dialect import SECTIONS, open_reader
 from ._samplers import Selection
 from ._table import build
+from ._upstream import PADDLEOCR
 
 
 @dataclass
@@ -90,10 +93,8 @@ def build_dataloader(
         options = {**earlier.options, **options}
     elif seed is not None:
         options["seed"] = seed
-    reader, keys, selection = open_reader(load(config), modes[mode], options)
-    loader = _OcrLoader(
-        reader, lambda batch: [batch[key] for key in keys or batch], place=device, log=logger
-    )
+    reader, layout, selection = open_reader(load(config), modes[mode], options)
+    loader = _OcrLoader(reader, layout, place=device, log=logger)
     lacks_epoch = mode == "Train" and earlier is None
     loader.dataset = _TrainerDataset(len(reader.source), config, options, selection, lacks_epoch)
     if seed and earlier is not None:
@@ -105,7 +106,10 @@ def create_operators(
     params: Sequence[Mapping[str, Any]], global_config: Mapping[str, Any] | None = None
 ) -> list[Any]:
     """The operators of a `transforms` list. `global_config` beats their own parameters."""
-    return build(Section({"transforms": params}).sections("transforms"), global_config or {})
+    entries, upstream = Section({"transforms": params}).sections("transforms"), Upstream(PADDLEOCR)
+    operators = build_all(entries, lambda entry: build(entry, global_config or {}, upstream))
+    upstream.announce()
+    return operators
 
 
 def transform(data: Mapping[str, Any], ops: Iterable[Any] | None = None) -> Any:

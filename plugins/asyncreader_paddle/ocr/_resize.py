@@ -33,7 +33,7 @@ def _width_at(height: int, image: Array) -> int:
 def _image_shape(given: Section, rest: str) -> tuple[int, ...]:
     channels, *shape = sizes(given, "image_shape", f"3, height, {rest}")
     if channels != 3:
-        raise given.error(f"images have 3 channels, not {channels}.", "image_shape")
+        raise given.unsupported(f"images have 3 channels, not {channels}.", "image_shape")
     return tuple(shape)
 
 

@@ -34,7 +34,9 @@ def _bounds(given: Section, key: str) -> tuple[float, float]:
 
 
 def _read_step(entry: Section) -> Callable[[View, Generator], Flipped | Rotated | Scaled | None]:
-    kind = entry.choice("type", ("Fliplr", "Flipud", "Affine", "Resize"))
+    kind = entry.choice(
+        "type", ("Fliplr", "Flipud", "Affine", "Resize"), unsupported=[str(entry.get("type"))]
+    )
     entry.only("type", "args")
     given = entry.section("args", required=False)
     if kind == "Affine":

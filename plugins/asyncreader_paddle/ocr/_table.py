@@ -7,21 +7,12 @@ from functools import partial
 from typing import Any
 
 from asyncreader import ops
-from asyncreader.config import Section, build_operators
+from asyncreader.config import Section, read_entry
 
-from .._shared.read import chance
+from .._shared.read import chance, without
+from .._shared.upstream import Upstream
 from . import _common, _maps, _paste, _polygons, _resize, _scenes, _text, _words
-
-_LEFT_OUT = """
-    EASTProcessTrain SASTProcessTrain MakePseGt RandomCropImgMask ColorJitter RandomPerspective
-    FCENetTargets DRRGTargets RandomScaling RandomCropFlip RandomCropPolyInstances
-    RandomRotatePolyInstances SquareResizePad Pad Resize CTLabelEncode RandomScale MakeShrink
-    MakeCentripetalShift GroupRandomHorizontalFlip GroupRandomRotate GroupRandomCropPadding
-    ScaleAlignedShort SVTRRecAug ABINetRecAug ParseQRecAug GrayRecResizeImg SRNRecResizeImg
-    PRENResizeImg ABINetRecResizeImg VLRecResizeImg SPINRecResizeImg RFLRecResizeImg
-    RobustScannerRecResizeImg GrayImageChannelFormat SSLRotateResize Fasttext PGProcessTrain
-    MinMaxResize
-"""
+from ._upstream import SampleFunction
 
 
 def _rand_augment(given: Section) -> ops.RandAugment:
@@ -33,44 +24,52 @@ def _rand_augment(given: Section) -> ops.RandAugment:
     )
 
 
-def _from_keywords(build: Callable[[Section], Any]) -> Callable[..., Any]:
-    return lambda **parameters: build(Section(parameters))
-
-
-_CLASSES: list[Any] = [
-    _common.DecodeImage,
-    _text.MultiLabelEncode,
-    _text.ClsLabelEncode,
-    _resize.RecResizeImg,
-    _resize.SVTRRecResizeImg,
-    _resize.SARRecResizeImg,
-    _resize.ClsResizeImg,
-    _resize.DetResizeForTest,
-    _words.BaseDataAugmentation,
-    _words.RecAug,
-    _words.RecConAug,
-    _scenes.IaaAugment,
-    _scenes.EastRandomCropData,
-    _paste.CopyPaste,
-    _maps.MakeBorderMap,
-    _maps.MakeShrinkMap,
-]
-_TABLE = {each.__name__: _from_keywords(each) for each in _CLASSES} | {
-    "KeepKeys": _from_keywords(_common.keep_keys),
-    "NormalizeImage": _from_keywords(_common.normalize_image),
-    "ToCHWImage": lambda: ops.ToCHW(),
-    "DetLabelEncode": lambda: _polygons.DetLabelEncode(),
-    **{name: _from_keywords(partial(_text.TextEncoder, name)) for name in _text.ENCODERS},
-    "RandAugment": _from_keywords(_rand_augment),
+_TEXT = "max_text_length character_dict_path use_space_char character_type encoding"
+_WORDS = "crop_prob reverse_prob noise_prob jitter_prob blur_prob hsv_aug_prob"
+_SHAPE = "image_shape character_dict_path character_type"
+_MAPS = "shrink_ratio total_epoch epoch"
+# With each one's parameters, and those of stock configs that PaddleOCR passes over too.
+_CLASSES: dict[Any, str] = {
+    _common.DecodeImage: "img_mode channel_first ignore_orientation",
+    _text.MultiLabelEncode: f"{_TEXT} gtc_encode",
+    _text.ClsLabelEncode: "label_list",
+    _resize.RecResizeImg: f"{_SHAPE} padding infer_mode eval_mode",
+    _resize.SVTRRecResizeImg: f"{_SHAPE} padding",
+    _resize.SARRecResizeImg: f"{_SHAPE} width_downsample_ratio",
+    _resize.ClsResizeImg: _SHAPE,
+    _resize.DetResizeForTest: "image_shape keep_ratio limit_side_len limit_type resize_long "
+    "max_side_limit",
+    _words.BaseDataAugmentation: _WORDS,
+    _words.RecAug: f"{_WORDS} tia_prob use_tia aug_prob",
+    _words.RecConAug: "prob image_shape max_text_length ext_data_num",
+    _scenes.IaaAugment: "augmenter_args",
+    _scenes.EastRandomCropData: "size max_tries min_crop_side_ratio keep_ratio",
+    _paste.CopyPaste: "objects_paste_ratio limit_paste",
+    _maps.MakeBorderMap: f"{_MAPS} thresh_min thresh_max",
+    _maps.MakeShrinkMap: f"{_MAPS} min_text_size",
+}
+_OPERATORS: dict[str, tuple[Callable[[Section], Any], str]] = {
+    **{each.__name__: (each, keys) for each, keys in _CLASSES.items()},
+    **{name: (partial(_text.TextEncoder, name), _TEXT) for name in _text.ENCODERS},
+    "KeepKeys": (_common.keep_keys, "keep_keys"),
+    "NormalizeImage": (_common.normalize_image, "scale mean std order"),
+    "ToCHWImage": (lambda _: ops.ToCHW(), ""),
+    "DetLabelEncode": (lambda _: _polygons.DetLabelEncode(), ""),
+    "RandAugment": (_rand_augment, "prob num_layers magnitude fillcolor"),
 }
 
 
-def build(entries: list[Section], shared: Mapping[str, Any]) -> list[Any]:
+def build(entry: Section, shared: Mapping[str, Any], upstream: Upstream) -> list[Any]:
     """`shared` is the config's `Global`, which beats each operator's own parameters."""
-    return build_operators(
-        entries,
-        _TABLE,
-        shared={key: value for key, value in shared.items() if isinstance(key, str)},
-        ignore_unknown=True,
-        unsupported=[*_LEFT_OUT.split(), *_text.UNSUPPORTED_ENCODERS],
+    shared = {key: value for key, value in shared.items() if isinstance(key, str)}
+    name, given = read_entry(entry)
+
+    def ours(**parameters: Any) -> Any:
+        make, keys = _OPERATORS[name]
+        upstream.only("operator", name, without(given, *shared), keys.split())
+        return make(Section(parameters))
+
+    table = dict.fromkeys(_OPERATORS, ours)
+    return upstream.operators(
+        entry, table, SampleFunction, lambda *_: {**given, **shared}, shared=shared
     )

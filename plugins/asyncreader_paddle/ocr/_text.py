@@ -14,10 +14,6 @@ from asyncreader.sources.listing import as_path, decode_pieces, excerpt, warn
 from .._shared import Array, DeterministicOp, Sample
 from .._shared.read import series
 
-UNSUPPORTED_ENCODERS = [
-    f"{name}LabelEncode"
-    for name in "SRN SEED RFL SATRN PREN ParseQ ViTSTR ABINet SPIN VL CAN CPPD SR".split()  # noqa: SIM905
-]
 # For an alphabet's size: the id of its first entry, the start, the end and the padding.
 ENCODERS: dict[str, Callable[[int], tuple[int, list[int], list[int], int]]] = {
     "CTCLabelEncode": lambda size: (1, [], [], 0),
@@ -112,7 +108,9 @@ class TextEncoder(DeterministicOp):
 
 class MultiLabelEncode(DeterministicOp):
     def __init__(self, given: Section) -> None:
-        name = given.choice("gtc_encode", ENCODERS, None, unsupported=UNSUPPORTED_ENCODERS)
+        name = given.choice(
+            "gtc_encode", ENCODERS, None, unsupported=[str(given.get("gtc_encode"))]
+        )
         self._ctc = TextEncoder("CTCLabelEncode", given)
         self._second = TextEncoder(name or "SARLabelEncode", given, self._ctc.alphabet)
         self._key = "label_gtc" if name else "label_sar"

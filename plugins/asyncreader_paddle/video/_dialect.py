@@ -10,9 +10,10 @@ import asyncreader as ar
 from asyncreader.config import Section
 
 from .._shared import read, reader_options, with_literals
+from .._shared.upstream import Upstream
 from ._dataset import ClipDataset, parts
 from ._multigrid import Multigrid
-from ._pipeline import build_mix
+from ._upstream import PADDLEVIDEO
 
 name = "paddlevideo"
 
@@ -32,15 +33,22 @@ def reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
     if precise_bn and not (multigrid and train):
         raise ar.ConfigError("precise_bn needs the train mode and multigrid=True.")
     data, chains = config.section("DATASET"), config.section("PIPELINE")
+    data.require(mode)
     modes = [each for each in ("train", "valid", "test") if data.get(each) and chains.get(each)]
     [dataset] = read.together(
-        lambda: ClipDataset(data.section(mode), chains.section(mode), test=mode == "test"),
-        also=(functools.partial(parts, data.section(m), chains.section(m)) for m in modes),
+        lambda: ClipDataset(
+            data.section(mode), chains.section(mode, required=False), test=mode == "test"
+        ),
+        also=(
+            functools.partial(parts, data.section(m), chains.section(m), Upstream(PADDLEVIDEO))
+            for m in modes
+        ),
     )
     gridded = multigrid and mode != "test"
     implied = _implied(data, mode, gridded)
     if gridded and options.get("sampler") is None:
         batch_size = Section(implied | options).integer("batch_size", minimum=1)
+        dataset.check_multigrid()
         if train:  # The shapes change, so no sample can be cached.
             dataset.pipeline.deterministic = False
         limit = None
@@ -55,11 +63,10 @@ def reader(config: Section, mode: str, options: Mapping[str, Any]) -> ar.Reader:
             drop_last=options.pop("drop_last", train),
         )
     if train and not gridded:
-        mix = config.section("MIX", required=False)
-        dataset.check_mixable(mix)
-        implied["mix"] = build_mix(mix)
-    options = reader_options(options, train=train, **implied)
-    return ar.Reader(dataset.source, dataset.transforms, **options)
+        implied["mix"] = dataset.mix(config.section("MIX", required=False))
+    merged = reader_options(options, train=train, **implied)
+    dataset.upstream.announce(merged, options)
+    return ar.Reader(dataset.source, dataset.transforms, **merged)
 
 
 def _implied(data: Section, mode: str, multigrid: bool) -> dict[str, Any]:

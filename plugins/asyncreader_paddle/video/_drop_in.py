@@ -22,10 +22,12 @@ from .._shared import (
 )
 from .._shared.proposals.annotations import segment_shares
 from .._shared.read import count, series
+from .._shared.upstream import Upstream
 from ._clip import STEP
 from ._dataset import ClipDataset, in_order
 from ._multigrid import MultigridSampler, MultigridShape
-from ._pipeline import Pipeline, build_mix
+from ._pipeline import Pipeline, build_mix, upstream_pipeline
+from ._upstream import PADDLEVIDEO
 
 _INPUTS = {"filename": "path", "frame_dir": "path", "imgs": "image"}
 _OUTPUTS = {
@@ -59,7 +61,11 @@ def _section(cfg: Mapping[str, Any] | None) -> Section:
 
 def build_pipeline(cfg: Mapping[str, Any] | None) -> Callable[[Mapping[str, Any]], Any]:
     """A function from one of PaddleVideo's `results` dicts to the next, with fresh draws."""
-    pipeline = Pipeline(_section(cfg))
+    pipeline = Pipeline(_section(cfg), upstream := Upstream(PADDLEVIDEO))
+    whole = None if pipeline.mixes_well else upstream_pipeline(_section(cfg), upstream)
+    upstream.announce()
+    if whole is not None:
+        return whole
 
     def run(results: Mapping[str, Any]) -> dict[str, Any] | None:
         sample = {_INPUTS.get(key, key): value for key, value in results.items()}
@@ -87,7 +93,7 @@ def build_dataset(cfg: Sequence[Mapping[str, Any]]) -> ClipDataset:
 
 def build_batch_pipeline(cfg: Mapping[str, Any]) -> Callable[[Sequence[Any]], list[Any]]:
     """A function from a list of (clip, label) to one of (clip, label, partner's label, lam)."""
-    mix = build_mix(_section(cfg))
+    mix = build_mix(_section(cfg), Upstream(PADDLEVIDEO))
 
     def run(samples: Sequence[Any]) -> list[Any]:
         clips, labels = map(np.array, zip(*samples, strict=True))
@@ -118,10 +124,10 @@ def build_dataloader(
             f"build_dataloader needs the result of build_dataset, not {type(dataset).__name__}. "
             "For a data set of your own, use asyncreader.sources.Dataset."
         )
-    mix = _section(collate_fn_cfg)
-    dataset.check_mixable(mix)
+    mix = dataset.mix(_section(collate_fn_cfg))
     implied: dict[str, Any] = {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
     if multigrid:
+        dataset.check_multigrid()
         sizes = series(count, 3)(Section(implied), "batch_size")
         sampler = MultigridSampler([MultigridShape(sizes, {})], drop_last=drop_last)
         implied = {"batch_size": sizes[-1], "sampler": sampler}
@@ -130,11 +136,12 @@ def build_dataloader(
         {name: value for name, value in kwargs.items() if name in known},
         train=(shuffle or multigrid) and drop_last and not dataset.test_mode,
         workers=num_workers,
-        mix=build_mix(mix),
+        mix=mix,
         **implied,
     )
     options = with_equal_rows(options, kwargs)
+    dataset.upstream.announce(options, kwargs)
     place = next(iter(places), None) if isinstance(places, list | tuple) else places
     kind = ar.Reader if "seed" in kwargs or kwargs.get("sampler") else TrainerSeededReader
     reader = kind(dataset.source, dataset.transforms, **options)
-    return _VideoLoader(reader, in_order, place=place, log="paddlevideo")
+    return _VideoLoader(reader, dataset.layout, place=place, log="paddlevideo")

@@ -11,10 +11,12 @@ from asyncreader.config import Section, arithmetic
 
 from .._shared import CutmixOperator, DeterministicOp, MixupOperator, Sample
 from .._shared.read import Positive, build_all, typed
+from .._shared.upstream import Chain, Upstream, UpstreamMix
 from . import _geometry
 from ._clip import Clip, ClipOperator
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
 from ._tensors import GetMatchMap, GetVideoLabel, Image2Array, LoadFeat, Normalization, PackOutput
+from ._upstream import RESULTS, ClipFunction, Registered, ResultsFunction
 
 T = TypeVar("T")
 
@@ -26,31 +28,41 @@ _KINDS: tuple[type, ...] = (
     *(Image2Array, Normalization, PackOutput, LoadFeat, GetMatchMap, GetVideoLabel),
 )
 _OPERATORS = {kind.__name__: typed(kind) for kind in _KINDS}
-_UNSUPPORTED = """
-    ActionFeatureDecoder AutoPadding CenterCrop_V2 Collect ColorJitter EntityBoxCrop EntityBoxFlip
-    EntityBoxRescale FeatureDecoder FeaturePadding Flip Flip_V2 FormatShape GeneratePoseTarget
-    GroupRandomFlip GroupResize Iden ImageDecoder MRIDecoder MultiCenterCrop MultiNorm
-    MultiRestrictSize Normalize PoseCompact PoseDecode RandomBrightness RandomCap RandomCrop_v2
-    RandomGamma RandomHue RandomMask RandomRescale RandomResizedCrop_V2 RandomRotation
-    RandomSaturation RawFrameDecode Rescale Resize SFMRI_DecodeSampler SampleAVAFrames SampleFrames
-    SamplerPkl SamplerUCF24 SegmentationSampler SkeletonNorm SketeonCropSample
-    SketeonModalityTransform ToArray Tokenize UniformSampleFrames YowoAug
-"""
 
 
 class Pipeline(DeterministicOp):
-    """Operators that a user has registered get the clip as an array in "image"."""
+    """Operators that a user has registered get the clip as an array in "image".
 
-    def __init__(self, config: Section) -> None:
+    So do PaddleVideo's, if `mixes_well`. Otherwise the caller must run `upstream_pipeline`.
+    """
+
+    def __init__(self, config: Section, upstream: Upstream) -> None:
         self.config = config
-        self.operators = build_all(entries_of(config), _OPERATORS, unsupported=_UNSUPPORTED.split())
+        self.operators = build_all(
+            entries_of(config), lambda entry: upstream.operators(entry, _OPERATORS, ClipFunction)
+        )
         self.has_foreign = any(type(op) not in _KINDS for op in self.operators)
         self.uses_globals = self.has_foreign
         self.deterministic = not self.has_foreign and not any(
             getattr(op, "random", False) for op in self.operators
         )
-        with config.blame():
-            self._check()
+        if self.mixes_well:
+            with config.blame():
+                self._check()
+
+    @property
+    def mixes_well(self) -> bool:
+        """Whether we know the form in which each of PaddleVideo's operators expects the clip."""
+        pillow = False
+        for op in self.operators:
+            if isinstance(op, ClipFunction) and not pillow:
+                return False
+            if isinstance(op, Sampler):
+                decoder = self.find(VideoDecoder) or self.find(FrameDecoder)
+                pillow = bool(decoder and op.use_pil) and getattr(decoder, "backend", "") != "pyav"
+            elif isinstance(op, DecodeSampler | PackOutput):
+                pillow = isinstance(op, DecodeSampler)
+        return True
 
     def __repr__(self) -> str:
         return " + ".join(type(op).__name__ for op in self.operators)
@@ -111,6 +123,12 @@ class Pipeline(DeterministicOp):
         return sample
 
 
+def upstream_pipeline(config: Section, upstream: Upstream) -> Chain:
+    """For PaddleVideo's data sets, each of which has `results` of its own."""
+    built = build_all(entries_of(config), lambda e: upstream.operators(e, {}, ResultsFunction))
+    return Chain(op if isinstance(op, ResultsFunction) else Registered(op) for op in built)
+
+
 def entries_of(chain: Section) -> list[Section]:
     """A pipeline's keys mean nothing, and each holds an operator or a list of them."""
     entries = []
@@ -122,7 +140,7 @@ def entries_of(chain: Section) -> list[Section]:
 
 # What the sources tell the operators.
 _INPUTS = {"path", "data", "frames_len", "suffix", "segments", "spatial_sample_index"}
-_INPUTS |= {"spatial_num_clips", "temporal_sample_index", "temporal_num_clips"}
+_INPUTS |= {RESULTS, "spatial_num_clips", "temporal_sample_index", "temporal_num_clips"}
 FIELDS = ["image", "slow", "fast", "feat", "iou_map", "start", "end"]
 FIELDS += ["label", "label_b", "lam", "index", "video_idx"]
 """In the order in which a training loop gets them."""
@@ -154,5 +172,5 @@ _MIXES: dict[str, Any] = {
 }
 
 
-def build_mix(config: Section) -> list[Any]:
-    return build_all([config], _MIXES) if config else []
+def build_mix(config: Section, upstream: Upstream) -> list[Any]:
+    return upstream.operators(config, _MIXES, UpstreamMix) if config else []
