@@ -94,6 +94,18 @@ def test_cutout_fills_a_square_in_either_layout(axes):
     assert 25 <= (result == 0).all(2).sum() == (result == 0).any(2).sum() <= 100
 
 
+@pytest.mark.parametrize("name", ["AutoAugment", "RandAugment", "RandAugmentV2"])
+def test_rotations_keep_upstreams_grey_corners(name):
+    [op] = create_operators([{name: {"fillcolor": 0}}])
+    black = np.zeros((16, 16, 3), np.uint8)
+    assert any(transform(black, [op])[0, 0, 0] == 128 for _ in range(500))
+
+
+def test_decoding_keeps_upstreams_stored_colours():
+    Image.new("RGBA", (4, 4), (10, 20, 30, 0)).save(file := io.BytesIO(), "PNG")
+    assert apply("DecodeImage", data=file.getvalue())[0, 0].tolist() == [10, 20, 30]
+
+
 def test_timm_strings():
     def built(text):
         [entry] = create_operators([{"TimmAutoAugment": {"config_str": text}}])

@@ -58,6 +58,14 @@ def test_shears_and_shifts_are_pillows(image, vertical, shear, shift):
         np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize("make", [ops.AutoAugment, ops.RandAugment])
+@pytest.mark.parametrize(("options", "grey"), [({}, False), ({"corners": 128}, True)])
+def test_a_rotation_obeys_the_fill(make, options, grey):
+    op, black = make(fill=0, **options), np.zeros((16, 16, 3), np.uint8)
+    corners = {op({"image": black}, ar.Context(seed))["image"][0, 0, 0] for seed in range(200)}
+    assert (128 in corners) == grey
+
+
 def test_posterize_to_no_bits_is_black():
     image = np.full((2, 2, 3), 255, np.uint8)
     values = [_steps.TONES["posterize"](image, bits).max() for bits in (-1, 0, 1, 8, 9)]

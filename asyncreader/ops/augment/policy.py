@@ -15,19 +15,20 @@ from ..base.builtin import ImageOperator, below, require_rgb
 from . import steps as _steps
 from .recipes import RECIPES, SUB_POLICIES, TIMM_WEIGHTS, VARIANTS
 
-_GREY = (128, 128, 128)
-
 
 class Policy(ImageOperator):
     """Runs the steps that a subclass draws. Recipes go by name, so that it pickles plainly."""
 
     _hole: int
 
-    def __init__(self, recipe: str, p: float, fill: Any, interpolation: Any = None) -> None:
+    def __init__(
+        self, recipe: str, p: float, fill: Any, corners: Any, interpolation: Any = None
+    ) -> None:
         self._recipe = recipe
         self._names = list(RECIPES[recipe].amounts)
         self.p = check.number("p", p, 0, 1)
-        self.fill = RECIPES[recipe].fill if fill is None else _colour(fill)
+        self.fill = RECIPES[recipe].fill if fill is None else _colour("fill", fill)
+        self.corners = self.fill if corners is None else _colour("corners", corners)
         self._filters: list[str] = []
         if interpolation is not None:
             names = interpolation if check.is_series(interpolation) else [interpolation]
@@ -63,9 +64,7 @@ class Policy(ImageOperator):
         filters = self._filters or [recipe.filters.get(kind, "nearest")]
         resample = filters[below(rng, len(filters))]
         if kind == "rotate":
-            return _steps.rotate(
-                image, amount, resample, _GREY if recipe.grey_corners else self.fill
-            )
+            return _steps.rotate(image, amount, resample, self.corners)
         vertical = axis == "y"
         if kind == "shear":
             return _steps.slide(image, vertical, amount, 0, resample, self.fill)
@@ -90,11 +89,14 @@ class RandAugment(Policy):
         variant: str = "plain",
         p: float = 1,
         fill: int | Sequence[int] | None = None,
+        corners: int | Sequence[int] | None = None,
         interpolation: str | Sequence[str] | None = None,
         magnitude_std: float = 0,
         weighted: bool = False,
     ) -> None:
-        super().__init__(check.one_of("variant", variant, VARIANTS), p, fill, interpolation)
+        super().__init__(
+            check.one_of("variant", variant, VARIANTS), p, fill, corners, interpolation
+        )
         self.num_layers = check.whole("num_layers", num_layers, 0)
         self.magnitude = check.number("magnitude", magnitude, 0)
         self.magnitude_std = check.number("magnitude_std", magnitude_std, 0)
@@ -129,9 +131,14 @@ class AutoAugment(Policy):
     _hole = 0
 
     def __init__(
-        self, policy: str = "imagenet", *, p: float = 1, fill: int | Sequence[int] = 128
+        self,
+        policy: str = "imagenet",
+        *,
+        p: float = 1,
+        fill: int | Sequence[int] = 128,
+        corners: int | Sequence[int] | None = None,
     ) -> None:
-        super().__init__("tables", p, fill)
+        super().__init__("tables", p, fill, corners)
         self.policy = check.one_of("policy", policy, ("imagenet", "random"))
 
     def _draw(self, rng: np.random.Generator) -> Iterator[tuple[str, float]]:
@@ -144,8 +151,8 @@ class AutoAugment(Policy):
         return ((name, level) for name, chance, level in steps if rng.random() < chance)
 
 
-def _colour(fill: Any) -> tuple[int, ...]:
-    values = check.per_channel("fill", fill)
+def _colour(name: str, fill: Any) -> tuple[int, ...]:
+    values = check.per_channel(name, fill)
     if len(values) not in (1, 3) or not all(value in range(256) for value in values):
-        raise check.refuse("fill", "one or three whole numbers from 0 to 255", fill)
+        raise check.refuse(name, "one or three whole numbers from 0 to 255", fill)
     return tuple(map(int, values)) * (3 // len(values))

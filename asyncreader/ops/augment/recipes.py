@@ -18,8 +18,6 @@ class Recipe:
     fill: tuple[int, ...] = (128, 128, 128)
     filters: Mapping[str, str] = field(default_factory=dict)
     """By kind of step. Where none is given it is "nearest"."""
-    grey_corners: bool = True
-    """A rotation ignores the fill."""
     shifts_in_pixels: bool = False
     """Otherwise a translation is a share of the side."""
     step_chance: float = 1
@@ -68,7 +66,7 @@ def _timm(enhance: Amount, posterize: Amount, solarize: Amount) -> Recipe:
         solarize_add=_whole(110),
     )
     fill = (124, 116, 104)
-    return Recipe(amounts, fill, _BICUBIC, grey_corners=False, step_chance=0.5, top_level=10)
+    return Recipe(amounts, fill, _BICUBIC, step_chance=0.5, top_level=10)
 
 
 RECIPES = {
@@ -107,7 +105,6 @@ RECIPES = {
         ),
         fill=(0, 0, 0),
         filters=_BICUBIC,
-        grey_corners=False,
     ),
     "timm": _timm(_rising, _whole(4), _whole(256)),
     "timm-increasing": _timm(_AROUND_ONE, _whole(-4, 4), _whole(-256, 256)),

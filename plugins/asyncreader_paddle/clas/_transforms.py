@@ -299,11 +299,11 @@ def _jitter(
 
 
 def _auto_augment(fillcolor: Numbers = 128) -> Any:
-    return ops.AutoAugment(fill=fillcolor)
+    return ops.AutoAugment(fill=fillcolor, corners=128)
 
 
 def _rand_augment(num_layers: int = 2, magnitude: float = 5, fillcolor: Numbers = 128) -> Any:
-    return ops.RandAugment(num_layers, magnitude, fill=fillcolor)
+    return ops.RandAugment(num_layers, magnitude, fill=fillcolor, corners=128)
 
 
 def _rand_augment_v2(
@@ -312,7 +312,7 @@ def _rand_augment_v2(
     progress_magnitude: Any = None,
     fillcolor: Numbers = 128,
 ) -> Any:
-    return ops.RandAugment(num_layers, magnitude, variant="v2", fill=fillcolor)
+    return ops.RandAugment(num_layers, magnitude, variant="v2", fill=fillcolor, corners=128)
 
 
 def _rand_augment_v3(

@@ -21,6 +21,7 @@ def _rand_augment(given: Section) -> ops.RandAugment:
         given.number("magnitude", 5, minimum=0),
         p=chance(given, "prob", 0.5),
         fill=given.get("fillcolor"),
+        corners=128,
     )
 
 
