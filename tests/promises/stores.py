@@ -5,7 +5,6 @@ import os
 import resource
 import select
 import threading
-import traceback
 
 from tests.engine.support import PATIENCE
 from tests.remote.server import Server
@@ -44,11 +43,6 @@ class Disk:
         mend.start()
         try:
             yield
-        except OSError as error:
-            # A half-built event loop complains when it is collected, which can crash Python 3.11
-            # while pytest parses a traceback's source.
-            traceback.clear_frames(error.__traceback__)
-            raise
         finally:
             mend.join()
 

@@ -100,6 +100,12 @@ REPEATS = [
         "leaving_ends_as_much_* leaving_a_shared_* workers_end_with_*",
         "clas_2020 ocr video",
     ),
+    Row("no dialect has a part in finding a killer", "a_sample_that_kills_*", "ocr video"),
+    Row(
+        "it has clas's source and operators, and differs in its order and layout only",
+        f"{REPLACE_WORKERS} {OWN_PROCESS} leaving_*",
+        "clas_2020",
+    ),
     Row(
         "urls, tar_url, parquet and async_stream between them load every library and thread",
         "a_whole_program_*",
