@@ -77,14 +77,20 @@ def replacement(failed: Chunk, blame: Callable[[Chunk, Failure], Exception]) -> 
     )
 
 
+def fatal_failure(lost: WorkerLost, deaths: int) -> Failure | None:
+    """Of a sample on which so many workers have been lost, unless it is to be tried again."""
+    if not lost.timed_out and deaths < MOST_DEATHS:
+        return None
+    how = "" if lost.timed_out else f" died on each of {MOST_DEATHS} tries; the last"
+    return Failure(f"its worker{how} {lost.reason}", "transform", None, lost.stack or None)
+
+
 def after_death(job: Sequence[Chunk], lost: WorkerLost) -> list[Chunk]:
     """The job's rows: the one to blame with its failure, and the others to be run again."""
     if lost.item is None and sum(map(len, job)) > 1:
         return [chunk.take(slice(None), suspect=True) for chunk in job]
     blamed, others = single_out(job, lost.item or 0)
     blamed.deaths += 1
-    if lost.timed_out or blamed.deaths >= MOST_DEATHS:
-        how = "" if lost.timed_out else f" died on each of {MOST_DEATHS} tries; the last"
-        failure = Failure(f"its worker{how} {lost.reason}", "transform", None, lost.stack or None)
+    if failure := fatal_failure(lost, blamed.deaths):
         blamed.become(ChunkState.FAILED, failures=[failure])
     return [blamed, *others]

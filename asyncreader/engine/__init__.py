@@ -1,13 +1,14 @@
 """The pipeline: a file for each stage, and what the stages share."""
 
 from ._engine import Engine, open_engine
-from ._outbox import Outbox
+from ._outbox import Delivery, Outbox
 from ._passes import Passes, open_passes
 from ._plan import PassRequest
 from ._service import Service, ServiceOptions, open_service
 from ._stats import Meter
 
 __all__ = [
+    "Delivery",
     "Engine",
     "Meter",
     "Outbox",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -68,8 +69,8 @@ class Outbox:
             on_taken(delivery.rows)
         return delivery
 
-    def wait(self) -> None:
-        self._changed.wait(lambda: self._deliveries)
+    def wait(self, seconds: float = math.inf) -> None:
+        self._changed.wait(lambda: self._deliveries, seconds)
 
     async def await_one(self) -> None:
         if self._deliveries:  # Or a consumer that never has to wait would starve its loop.

@@ -2,7 +2,7 @@
 
 from ._arena import Arena, Lease, OutOfMemory, Packer, aligned, size_class
 from ._descriptors import duplicate, open_file, socket_pair
-from ._mapping import Memory, nbytes_of
+from ._mapping import Memory, map_pages, nbytes_of
 
 __all__ = [
     "Arena",
@@ -12,6 +12,7 @@ __all__ = [
     "Packer",
     "aligned",
     "duplicate",
+    "map_pages",
     "nbytes_of",
     "open_file",
     "size_class",

@@ -11,12 +11,14 @@ import functools
 import math
 import mmap
 import os
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _FIRST_SEGMENT_BYTES = 64 << 20
+_MADV_POPULATE_WRITE = 23
 
 
 def segment_of(offset: int) -> tuple[int, int]:
@@ -91,6 +93,12 @@ class Memory:
         fd, self.fd = self.fd, None
         if fd is not None:
             os.close(fd)
+
+
+def map_pages(array: NDArray[Any]) -> None:
+    """Before it is written to, since one call costs much less than a fault for each page."""
+    if sys.platform == "linux":  # Before Linux 5.14 the call fails, which does no harm.
+        libc().madvise(array.ctypes.data, array.nbytes, _MADV_POPULATE_WRITE)
 
 
 def nbytes_of(shape: tuple[int, ...], dtype: DTypeLike) -> int:

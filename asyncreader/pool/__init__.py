@@ -8,6 +8,7 @@ from ..memory import Memory
 from ..worker import JobError, Runtime
 from ._job import Job, Session
 from ._pool import Pool
+from ._script_workers import ScriptWorkers
 from ._supervisor import Supervisor
 from ._worker import Listener, Worker
 
@@ -21,6 +22,7 @@ __all__ = [
     "Pool",
     "Progress",
     "Runtime",
+    "ScriptWorkers",
     "Session",
     "Supervisor",
     "Worker",

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import anyio
 
 from ..base.errors import ConfigError, ReaderError, in_the_worker
-from ..core.sharing import Share
+from ..core.sharing import Scheduler, Share
 from ..memory import Memory
 from ..worker import JobError
 
-if TYPE_CHECKING:
-    from ._supervisor import Supervisor
+
+class JobRunner(Protocol):
+    """What a session needs of its pool's supervisor."""
+
+    can_kill: bool
+    shares_memory: bool
+    scheduler: Scheduler[Job]
+
+    @property
+    def slots(self) -> Sized: ...
+
+    async def run(self, job: Job) -> Any: ...
 
 
 class Session:
@@ -23,7 +33,7 @@ class Session:
 
     def __init__(
         self,
-        supervisor: Supervisor,
+        supervisor: JobRunner,
         key: int,
         program: Any,
         memory: Memory,
@@ -64,6 +74,7 @@ class Job:
     describe: Callable[[int], str]  # What the worker does on that item.
     timeout: float | None  # For each item.
     repeatable: bool = True  # False if it changes its input, so that a second run would differ.
+    worker: int | None = None  # The only one that may run it. It is sent there at once.
     # Called with the item, once that has taken `slow_seconds`. The job then stops after it.
     on_slow: Callable[[int], None] | None = None
     slow_seconds: float = 0.0

@@ -10,7 +10,7 @@ from ..aio.lifetime import Lifetime, Openable
 from ..base import host
 from ..base.checks import whole
 from ..data.values import dumps
-from ._process import ProcessWorker, search_path
+from ._process import ProcessWorker, fresh_interpreter, launch, search_path
 from ._supervisor import Supervisor, open_supervisor
 from ._thread import ThreadWorker
 from ._worker import Listener, Worker
@@ -41,7 +41,9 @@ class Pool(Openable[Supervisor]):
 
     def start_worker(self, listener: Listener) -> Worker:
         """Called on the supervisor's loop. A replacement gets its predecessor's listener."""
-        return ThreadWorker(listener) if self._threaded else ProcessWorker(listener)
+        if self._threaded:
+            return ThreadWorker(listener)
+        return ProcessWorker(listener, launch(fresh_interpreter))
 
     def _ship(self, program: Any) -> Any:
         """The program in the form that this pool's workers take. May be slow."""

@@ -1,4 +1,4 @@
-"""A worker in a process of its own: a fresh interpreter, never a fork of the host."""
+"""A worker in a process of its own."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import asyncio
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 
@@ -32,34 +34,70 @@ def search_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
+class ProcessHandle(Protocol):
+    """As much of `subprocess.Popen` as a worker needs."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def poll(self) -> int | None: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+
+class Launched(NamedTuple):
+    """A process that is starting, with the host's end of its socket and its progress page."""
+
+    process: ProcessHandle
+    socket: socket.socket
+    page: int
+
+    def discard(self) -> None:
+        """For one that no `ProcessWorker` has taken over."""
+        self.process.send_signal(signal.SIGKILL)
+        self.socket.close()
+        os.close(self.page)
+
+
+def launch(start: Callable[[int, int], ProcessHandle]) -> Launched:
+    """`start` is lent the descriptors of the worker's socket and page."""
+    with ExitStack() as on_failure:
+        page = open_file()
+        on_failure.callback(os.close, page)
+        os.write(page, PROGRESS.pack(0, IDLE).ljust(PAGE_BYTES, b"\0"))
+        ours, theirs = socket_pair()
+        on_failure.callback(ours.close)
+        with theirs:
+            process = start(theirs.fileno(), page)
+        on_failure.pop_all()
+    return Launched(process, ours, page)
+
+
+def fresh_interpreter(socket_fd: int, page: int) -> ProcessHandle:
+    """It is no fork of the host, and does not run the user's script."""
+    numbers = (socket_fd, page, os.getpid(), int(host.LINUX))
+    return subprocess.Popen(
+        [sys.executable, "-u", "-c", BOOT, *map(str, numbers), *search_path()],
+        stdin=subprocess.DEVNULL,
+        pass_fds=numbers[:2],
+        env=_KEEP_HEAP | _SAME_HASHES | os.environ | dict.fromkeys(_ONE_THREAD, "1"),
+        # Ctrl-C is for the host to handle. Not a new session, to which Linux's autogroups would
+        # give as much CPU as to the whole host.
+        process_group=0,
+    )
+
+
 class ProcessWorker(Worker):
     _may_recover = True
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, launched: Launched) -> None:
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._last = Progress(0, IDLE)
         self._ended = False
         self._reaping: asyncio.TimerHandle | None = None
-        with ExitStack() as on_failure:
-            self._page = open_file()
-            on_failure.callback(os.close, self._page)
-            os.write(self._page, PROGRESS.pack(*self._last).ljust(PAGE_BYTES, b"\0"))
-            ours, theirs = socket_pair()
-            on_failure.callback(ours.close)
-            with theirs:
-                numbers = (theirs.fileno(), self._page, os.getpid(), int(host.LINUX))
-                self._process = subprocess.Popen(
-                    [sys.executable, "-u", "-c", BOOT, *map(str, numbers), *search_path()],
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=numbers[:2],
-                    env=_KEEP_HEAP | _SAME_HASHES | os.environ | dict.fromkeys(_ONE_THREAD, "1"),
-                    # Ctrl-C is for the host to handle. Not a new session, to which Linux's
-                    # autogroups would give as much CPU as to the whole host.
-                    process_group=0,
-                )
-            on_failure.pop_all()
-        self._channel = Channel(ours, self._on_frame, self._on_hangup)
+        self._process, self._page = launched.process, launched.page
+        self._channel = Channel(launched.socket, self._on_frame, self._on_hangup)
 
     def install(self, key: int, program: Any, memory: Memory) -> None:
         self._channel.send(Frame.INSTALL, key, payload=program, fd=memory.fd)
@@ -92,7 +130,7 @@ class ProcessWorker(Worker):
         return "" if self._ended else self._take_text()
 
     def kill(self) -> None:
-        self._process.kill()
+        self._process.send_signal(signal.SIGKILL)
         if self._reaping is None:
             self._reaping = self._loop.call_later(0.001, self._reap)
 
@@ -106,6 +144,9 @@ class ProcessWorker(Worker):
             return bool(
                 os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
             )
+        # It is another process's child. Its state follows its name, which is in brackets.
+        with suppress(OSError), open(f"/proc/{self._process.pid}/stat", "rb") as status:
+            return status.read().rpartition(b") ")[2].startswith(b"T")
         return False
 
     def _on_frame(self, kind: int, payload: bytearray) -> None:

@@ -6,26 +6,37 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 
 from ..aio.threads import Notifier, is_shortage, wait_until
 from ..base.errors import ReaderError, explain
 from ..core.retries import WorkerLost
-from ..core.sharing import INSTALLING, MOST_STARTS, Blame, Progress, blame
+from ..core.sharing import INSTALLING, MOST_STARTS, Blame, Progress, Scheduler, blame
 from ..core.stalls import LOOK_SECONDS, Stall
 from ..worker import JobError
 from ._job import Job, Session
-from ._worker import Worker
-
-if TYPE_CHECKING:
-    from ._supervisor import Supervisor
+from ._worker import Listener, Worker
 
 logger = logging.getLogger("asyncreader")
 
 _IMPORT_SECONDS = 120.0
 _LONGEST_PAUSE_SECONDS = 1.0
+
+
+class SlotOwner(Protocol):
+    """What a slot needs of its pool's supervisor."""
+
+    can_kill: bool
+    scheduler: Scheduler[Job]
+    start_worker: Callable[[Listener], Worker]
+
+    def enqueue(self, job: Job) -> None: ...
+
+    def dispatch(self) -> None: ...
+
+    def cannot_start(self, message: str, may_pass: bool, seconds: float) -> None: ...
 
 
 class _Ending(NamedTuple):
@@ -43,11 +54,12 @@ class _CannotStart(Exception):
 class WorkerSlot:
     """It is its worker's `Listener`."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, supervisor: SlotOwner, number: int) -> None:
+        self._supervisor, self.number = supervisor, number
         self._changed = Notifier()
         self._worker: Worker | None = None
         self.jobs: deque[Job] = deque()
+        self.waiting: list[Job] = []  # Those that only this worker may run, until it is ready.
         self.is_ready = False
         self._ever_ready = False
         self._reset()
@@ -199,6 +211,12 @@ class WorkerSlot:
         if not job.repeatable and last.job == job.number:
             return WorkerLost(ending.reason, item, stack, timed_out=False)
         return None
+
+    def send_waiting(self) -> None:
+        jobs, self.waiting = self.waiting, []
+        for job in sorted(jobs, key=lambda job: job.priority):
+            job.session.share.running += 1
+            self.send(job)
 
     def send(self, job: Job) -> None:
         worker, session = self._worker, job.session

@@ -32,7 +32,7 @@ class Supervisor:
     ) -> None:
         self.start_worker, self.can_kill, self.shares_memory = start_worker, can_kill, shares_memory
         self.scheduler: Scheduler[Job] = Scheduler()
-        self.slots = [WorkerSlot(self) for _ in range(workers)]
+        self.slots = [WorkerSlot(self, number) for number in range(workers)]
         self.scope = anyio.CancelScope()  # Of the slots' tasks.
         self._keys = itertools.count()
         self._changed = Notifier()
@@ -75,12 +75,18 @@ class Supervisor:
         return job.result
 
     def enqueue(self, job: Job) -> None:
-        self.scheduler.submit(job.session.share, job, job.priority, time.monotonic())
+        if job.worker is None:
+            self.scheduler.submit(job.session.share, job, job.priority, time.monotonic())
+        else:
+            self.slots[job.worker].waiting.append(job)
         self.dispatch()
 
     def dispatch(self) -> None:
         self._changed.notify()
         ready = [slot for slot in self.slots if slot.is_ready and self._error is None]
+        for slot in ready:
+            if slot.waiting:
+                slot.send_waiting()
         while any(share.waiting for share in self.scheduler.shares):
             loads = [
                 [None if job.answered.is_set() else job.session.share for job in slot.jobs]
@@ -90,6 +96,9 @@ class Supervisor:
                 return
             ready[chosen[0]].send(chosen[1])
 
+    async def until_idle(self) -> None:
+        await self._changed.until(lambda: not any(slot.jobs for slot in self.slots))
+
     def cannot_start(self, message: str, may_pass: bool, seconds: float) -> None:
         """A slot has had no worker for that long. If the cause may pass, it goes on trying."""
         overdue = seconds > SHORTAGE_SECONDS
@@ -97,6 +106,8 @@ class Supervisor:
             self.fail(message)
         elif overdue and not any(slot.is_ready for slot in self.slots):
             self._fail_waiting(message)
+        elif overdue:
+            self._fail_bound(message)  # Only slots with no worker have any.
 
     def fail(self, message: str) -> None:
         """Ends every worker and job, for good."""
@@ -112,6 +123,12 @@ class Supervisor:
         for share in self.scheduler.shares:
             while share.waiting:
                 share.waiting.pop()[-1].end(ReaderError(*message.splitlines()))
+        self._fail_bound(message)
+
+    def _fail_bound(self, message: str) -> None:
+        for slot in self.slots:
+            while slot.waiting:
+                slot.waiting.pop().end(ReaderError(*message.splitlines()))
 
     def _raise_if_failed(self) -> None:
         if self._error is not None:
@@ -122,6 +139,8 @@ class Supervisor:
             slot.withdraw(job, _CANCEL_GRACE_SECONDS)
         else:
             self.scheduler.remove(job.session.share, job)
+            if job.worker is not None and job in (waiting := self.slots[job.worker].waiting):
+                waiting.remove(job)
             job.end(None)
 
 

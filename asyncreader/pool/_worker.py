@@ -12,6 +12,8 @@ from ..memory import Memory
 class Listener(Protocol):
     """A worker's events. Call them on the supervisor's loop, never from within its own call."""
 
+    number: int  # Of the worker in its pool, from 0.
+
     def ready(self) -> None: ...
 
     def answered(self, result: Any) -> None:

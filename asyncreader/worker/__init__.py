@@ -1,10 +1,11 @@
 """All that runs inside a worker, and the messages that it takes and gives."""
 
 from ._finish import Finisher
+from ._main import die_with, serve
 from ._messages import ChunkInput, Finished, FinishJob, Refused, Transformed, TransformJob
 from ._program import Program
 from ._records import RecordPacker, is_plain, too_large
-from ._runtime import JobError, Runtime, Withdrawn
+from ._runtime import JobContext, JobError, Runtime, Withdrawn
 from ._transform import apply, read_cache_entry
 from ._wire import BOOT, HEADER, PAGE_BYTES, PROGRESS, WORD, Frame, withdrawal_word
 from .settings import WithSettings
@@ -20,6 +21,7 @@ __all__ = [
     "Finished",
     "Finisher",
     "Frame",
+    "JobContext",
     "JobError",
     "Program",
     "RecordPacker",
@@ -30,8 +32,10 @@ __all__ = [
     "WithSettings",
     "Withdrawn",
     "apply",
+    "die_with",
     "is_plain",
     "read_cache_entry",
+    "serve",
     "too_large",
     "withdrawal_word",
 ]

@@ -25,22 +25,27 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(socket_fd: int, page_fd: int, parent: int, linux: int) -> None:
-    _die_with(parent, bool(linux))
+    die_with(parent, bool(linux))
+    cv2.setNumThreads(0)
+    serve(socket_fd, page_fd)
+    os._exit(0)
+
+
+def serve(socket_fd: int, page_fd: int) -> None:
+    """Runs jobs until the host hangs up."""
     for fd in (socket_fd, page_fd):
         os.set_inheritable(fd, False)
     faulthandler.enable(page_fd, all_threads=False)
     faulthandler.register(signal.SIGUSR1, page_fd, all_threads=False)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    cv2.setNumThreads(0)
     page = memoryview(mmap.mmap(page_fd, PAGE_BYTES)).cast("q")
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(socket.socket(fileno=socket_fd), page)
-    os._exit(0)
 
 
-def _die_with(parent: int, linux: bool) -> None:
+def die_with(parent: int, linux: bool) -> None:
     # The signal needs no GIL, so it also ends a worker stuck in C. It follows the thread that
-    # started us, which is the supervisor's and outlives its workers.
+    # started us, which must therefore outlive its workers.
     signalled = linux and ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)) == 0
 
     def watch() -> None:

@@ -9,20 +9,29 @@ import torch
 from torch.utils import _pytree
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from ._arguments import LoaderArguments
 
-def pinner(loader: Any) -> Callable[[Any], Any] | None:
+
+def pinner(arguments: LoaderArguments) -> Callable[[Any], Any] | None:
     """What pins a batch, on any thread. As in torch, nothing does without an accelerator."""
-    to_cuda = loader.device is not None and loader.device.type == "cuda"
-    if not (loader.pin_memory or to_cuda) or not torch.accelerator.is_available():
+    device = arguments.added.device
+    to_cuda = device is not None and device.type == "cuda"
+    if not (arguments.pin_memory or to_cuda):
         return None
-    if torch.accelerator.current_accelerator().type == "mps":
+    accelerator = getattr(torch, "accelerator", None)
+    if accelerator is not None and hasattr(accelerator, "device_index"):  # From torch 2.8 on.
+        if not accelerator.is_available() or accelerator.current_accelerator().type == "mps":
+            return None
+        current, on_device = accelerator.current_device_index, accelerator.device_index
+    elif torch.cuda.is_available():
+        current, on_device = torch.cuda.current_device, torch.cuda.device
+    else:
         return None
-    index = loader.device.index if to_cuda else None
-    index = torch.accelerator.current_device_index() if index is None else index
+    index = device.index if to_cuda and device.index is not None else current()
 
     def pin(batch: Any) -> Any:
         # A new thread would otherwise take memory on device 0, whichever this rank uses.
-        with torch.accelerator.device_index(index):
+        with on_device(index):
             return pin_memory(batch)
 
     return pin

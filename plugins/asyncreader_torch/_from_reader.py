@@ -15,8 +15,8 @@ from asyncreader import Batch, ConfigError, Epoch, Reader
 from asyncreader.feed import Ragged
 from asyncreader.internal import is_open, leave_soon, plans_padding, world_size_of
 
-from ._order import length_of
-from ._pass import END
+from ._arguments import length_of
+from ._passes.dataset_pass import END
 
 logger = logging.getLogger("asyncreader")
 

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import math
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar
 
 import torch
 
-from asyncreader import ConfigError, Reader
-from asyncreader.internal import seconds, whole
+from asyncreader import Reader
+from asyncreader.internal import whole
 
+from ._arguments import TIMEOUT, AddedArguments, LoaderArguments
 from ._dataset_reader import DatasetReader
-from ._delivery import to_device
+from ._explain import explain
 from ._from_reader import ReaderBatches
-from ._order import sampler_with_epoch
-from ._pass import END
-from ._recognise import explain
+from ._iterator import LoaderIterator
+from ._lightning import LightningLink
+from ._samplers import sampler_with_epoch
+
+_HAS_IN_ORDER = "in_order" in inspect.signature(torch.utils.data.DataLoader.__init__).parameters
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -28,7 +31,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
 
     Beyond torch's arguments: `seed` decides the order and every random draw. `on_error`,
     `max_errors` and `sample_timeout` are a `Reader`'s. Batches are moved to `device`.
-    With `speed_up=False`, a data set is never recognised, and always runs as it is written.
+    With `speed_up=False`, nothing of Pillow, torchvision or OpenCV runs in the native kernel.
     """
 
     def __init__(
@@ -54,7 +57,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         seed: int | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_errors: float | None = None,
-        sample_timeout: float | None = None,
+        sample_timeout: float | None = TIMEOUT,
         device: Any = None,
         speed_up: bool = True,
     ) -> None:
@@ -75,26 +78,16 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
+            **({"in_order": in_order} if _HAS_IN_ORDER else {}),
         )
-        if on_error not in ("raise", "skip", "replace"):
-            raise ConfigError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}.")
-        if on_error != "raise" and isinstance(dataset, torch.utils.data.IterableDataset):
-            raise ConfigError(
-                f"on_error={on_error!r} needs a map-style data set: an iterator that has raised "
-                "cannot go on. Catch the error inside __iter__."
-            )
-        if sample_timeout is not None and not num_workers:
-            raise ConfigError(
-                "sample_timeout needs worker processes. Set num_workers to 1 or more."
-            )
-        self.seed = None if seed is None else whole("seed", seed)
-        self.on_error, self.speed_up = on_error, speed_up
-        is_open_ended = max_errors in (None, math.inf)
-        self.max_errors = max_errors if is_open_ended else whole("max_errors", max_errors)
-        self.sample_timeout = seconds("sample_timeout", sample_timeout)
-        self.device = None if device is None else torch.device(device)
+        self.in_order = in_order
+        added = AddedArguments(seed, on_error, max_errors, sample_timeout, device, speed_up)
+        self._added = added.checked(self)
+        self.__dict__.update(vars(self._added) | self.__dict__)  # A subclass's own stay.
         self._batches = dataset if isinstance(dataset, ReaderBatches) else DatasetReader()
+        self._lightning = LightningLink()
+        # What has the `failures`, the `stats()` and the `current_epoch`.
+        self.reader: Reader | DatasetReader = vars(self).get("reader", self._batches.reader)
         # Accelerate leaves such a loader alone. It would shard a reader a second time.
         self._is_accelerate_prepared = isinstance(dataset, ReaderBatches)
 
@@ -105,71 +98,37 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         """Gives the reader's batches as dicts of tensors, or as tuples of those `fields`."""
         return cls(ReaderBatches(reader, fields), batch_size=None, device=device)
 
-    @property
-    def reader(self) -> Reader | DatasetReader:
-        """What has the `failures`, the `stats()` and the `current_epoch`."""
-        return self._batches.reader if isinstance(self._batches, ReaderBatches) else self._batches
+    def _arguments(self) -> LoaderArguments:
+        return LoaderArguments(self, self._added)
 
-    def __iter__(self) -> _Iterator:
-        return _Iterator(self)
+    def _get_iterator(self) -> LoaderIterator:
+        batches, arguments = self._batches, self._arguments()
+        return LoaderIterator(batches, arguments, self._lightning.on_iter(self, batches, arguments))
 
-    def __aiter__(self) -> _Iterator:
-        return _Iterator(self)
+    def __iter__(self) -> LoaderIterator:
+        return self._get_iterator()
+
+    def __aiter__(self) -> LoaderIterator:
+        return self._get_iterator()
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass is that epoch, for the sampler too. Otherwise passes count from 0."""
         self._batches.set_epoch(whole("The epoch", epoch))
-        if (sampler := sampler_with_epoch(self)) is not None:
+        if (sampler := sampler_with_epoch(self._arguments())) is not None:
             sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer is, as JSON-ready values."""
-        return self._batches.state_dict(self)
+        return self._lightning.state_dict(self._batches, self._arguments())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass begins at the first batch that had not been delivered."""
-        self._batches.load_state_dict(self, state)
+        self._batches.load_state_dict(self._arguments(), state)
 
     def explain(self) -> str:
-        """What is sped up, and what stops the rest."""
-        return explain(self)
+        """Loads a few samples, and says where their time goes and what could be changed."""
+        return explain(self._arguments())
 
     def close(self) -> None:
         """Ends the workers now. Another pass would start new ones."""
         self._batches.close()
-
-
-class _Iterator:
-    """Its pass begins at the first batch: Lightning sets the sampler's epoch after `iter`."""
-
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self._loader = loader
-        self._pass: Any = None
-        self._has_ended = False
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __aiter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        if self._pass is None and not self._has_ended:
-            self._pass = self._loader._batches.begin(self._loader)
-        return self._deliver(END if self._has_ended else self._pass.next(), StopIteration)
-
-    async def __anext__(self) -> Any:
-        if self._pass is None and not self._has_ended:
-            self._pass = await self._loader._batches.abegin(self._loader)
-        batch = END if self._has_ended else await self._pass.anext()
-        return self._deliver(batch, StopAsyncIteration)
-
-    def _deliver(self, batch: Any, stop: type[Exception]) -> Any:
-        if batch is END:
-            self._pass, self._has_ended = None, True
-            raise stop
-        device = self._loader.device
-        return batch if device is None else to_device(batch, device)

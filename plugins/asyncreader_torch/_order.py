@@ -1,266 +1,222 @@
-"""Runs a loader's sampler, and knows how to run it again in the same way.
+"""Begins a loader's passes, and knows how to begin one again in the same way.
 
 torch's samplers draw from generators and keep no state. So a loader's state holds those generators
-as they were when the pass began, and resuming runs the sampler again up to the saved step.
+as the sampler found them, and resuming runs the sampler again up to the saved step.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import functools
-import itertools
-import numbers
-from collections.abc import Iterator, Mapping, Sized
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils.data import IterDataPipe
 
-from asyncreader import ConfigError
-from asyncreader.internal import whole
-
-from ._generators import (
-    Borrowed,
+from ._arguments import LoaderArguments, length_of, rank_and_world_size
+from ._making.generators import (
     Generators,
-    from_json,
+    SeparateDraws,
+    are_at,
     global_generators,
     number,
-    own_generators,
     restore,
     seed_all,
     states_of,
-    to_json,
 )
-
-_VERSION = 1
-_BLOCK_STEPS = 16  # Borrowing the global generators costs as much as a small batch.
-
-
-@dataclass
-class Place:
-    """Where the consumer is. Batches that are only prefetched do not count."""
-
-    epoch: int = 0
-    step: int = 0
-    rows: int = 0
-    keys: Any = None  # Of the latest step.
-    check: int | None = None  # What those keys must give when the sampler is run again.
-    sampler_epoch: int | None = None
-    # These two are as they were before the pass.
-    lasting_seed: int | None = None
-    generators: dict[str, Any] = field(default_factory=dict)
-
-    @functools.cached_property
-    def saved_generators(self) -> dict[str, Any]:
-        return {path: to_json(state) for path, state in self.generators.items()}
+from ._position import LoaderPosition, PassStart, loaded
+from ._samplers import SamplerSteps, sampler_with_epoch, samplers_generators, started
 
 
-class Beginning(NamedTuple):
-    place: Place
+class PassBeginning(NamedTuple):
+    position: LoaderPosition
+    steps: SamplerSteps  # From the epoch's first.
     base_seed: int  # Of the workers.
-    seed: int  # Of the batches.
-    steps: Iterator[Any]  # The keys of each, from the epoch's first.
+    seed: int  # Of the batches that are seeded on their own.
+    is_seeded: bool  # All are.
+    carried: SeparateDraws | None  # The global generators as an unbroken run would have them.
 
 
-class Order:
-    """One loader's passes, and its place in them."""
+class LoaderOrder:
+    """One loader's passes, and its position in them."""
 
     def __init__(self) -> None:
-        self.place = Place()
-        self.has_begun = False  # A pass has begun at `place`, so the next is another epoch.
+        self._position = LoaderPosition()
+        self._has_begun = False  # A pass has begun there, so the next is another epoch.
         self.skip = 0  # The next pass begins at this step, whichever epoch it is given.
         self._lasting_seed: int | None = None  # With persistent workers, it is drawn only once.
+        self._is_seeded = False  # A state has said so, though there is no `seed=`.
+        self._was_loaded = False  # And no pass has begun since.
         # After a state was loaded, the sampler goes on from that state's global generators.
-        self._carried: Borrowed | None = None
+        self._carried: SeparateDraws | None = None
+        self._is_at_end: Callable[[], bool] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._notice_end()
+        return vars(self) | {"_is_at_end": None}
+
+    @property
+    def epoch(self) -> int:
+        self._notice_end()
+        return self._position.epoch
+
+    def begins_at_iter(self, arguments: LoaderArguments) -> bool:
+        """As in torch, where the script's generators are drawn from then. Otherwise a pass waits
+        for its first batch, since Lightning sets the sampler's epoch after `iter`.
+        """
+        return arguments.added.seed is None and not (self._was_loaded or self._is_seeded)
 
     def set_epoch(self, epoch: int) -> None:
-        if self.has_begun or epoch != self.place.epoch:
-            self.place, self.has_begun = Place(epoch), False
+        if self._has_begun or epoch != self._position.epoch:
+            self._position, self._has_begun, self._is_at_end = LoaderPosition(epoch), False, None
 
-    def finish(self, place: Place) -> None:
-        if self.place is place:
-            self.set_epoch(place.epoch + 1)
+    def advance(self, position: LoaderPosition) -> None:
+        """Its pass has delivered a batch."""
+        if self._position is not position:
+            self._position, self._has_begun, self._is_at_end = position, True, None
 
-    def begin(self, loader: Any) -> Beginning:
-        self.set_epoch(self.place.epoch + self.has_begun)
-        saved, own, sampler = self.place, _own_generators(loader), sampler_with_epoch(loader)
-        for path in own.keys() & saved.generators.keys():
-            own[path].set(saved.generators[path])
-        if sampler is not None and saved.step and saved.sampler_epoch is not None:
-            sampler.set_epoch(saved.sampler_epoch)
-        epoch = getattr(sampler, "epoch", None)
-        self.place = place = dataclasses.replace(
-            saved,
-            step=saved.step or self.skip,
-            sampler_epoch=epoch if type(epoch) is int else None,
-            lasting_seed=self._lasting_seed,
-            generators=self._states(loader, own),
-        )
-        self.has_begun, self.skip = True, 0
-        lasts = loader.persistent_workers
-        if loader.seed is None:
-            base = self._base_seed(loader)
-            seed = number(base, place.epoch) if lasts else base
-            return Beginning(place, base, seed, _steps(loader, self._carried))
-        seed = number(loader.seed, place.epoch)
-        with (borrowed := Borrowed()):
-            seed_all(global_generators(), "sampler", seed)
-        base = number(loader.seed) if lasts else seed
-        return Beginning(place, base, seed, _steps(loader, borrowed))
+    def finish(self, position: LoaderPosition) -> None:
+        if self._position is position:
+            self.set_epoch(position.epoch + 1)
 
-    def _base_seed(self, loader: Any) -> int:
-        """Drawn just as torch draws it, so that the sampler then gives torch's order."""
-        if self._lasting_seed is not None:
-            return self._lasting_seed
-        with self._carried or contextlib.nullcontext():
-            seed = int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator))
-        self._lasting_seed = seed if loader.persistent_workers else None
-        return seed
+    def _notice_end(self) -> None:
+        """Trainers stop at the length, and their checkpoints must then name the next epoch."""
+        if self._is_at_end is not None and self._is_at_end():
+            self.finish(self._position)
 
-    def _states(self, loader: Any, own: Generators) -> dict[str, Any]:
-        states = dict(zip(own, states_of(own), strict=True))
-        if loader.seed is None:
-            with self._carried or contextlib.nullcontext():
-                states |= {name: one.get() for name, one in global_generators().items()}
-        return states
-
-    def state_dict(self, loader: Any) -> dict[str, Any]:
-        place = self.place
-        if not (
-            self.has_begun or place.step or place.generators
-        ):  # The next pass begins as things are now.
-            states = self._states(loader, _own_generators(loader))
-            place = Place(place.epoch, lasting_seed=self._lasting_seed, generators=states)
-        return {
-            "version": _VERSION,
-            "epoch": place.epoch,
-            "step": place.step,
-            "rows": place.rows,
-            **_identity(loader),
-            "rank": rank_and_world_size()[0],
-            "rank_seeds": _rank_seeds(loader),
-            "check": place.check if place.keys is None else check_of(place.keys),
-            "sampler_epoch": place.sampler_epoch,
-            "lasting_seed": place.lasting_seed,
-            "generators": dict(place.saved_generators),
-        }
-
-    def load_state_dict(self, loader: Any, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or not {"version", "generators"} <= state.keys():
-            raise ConfigError("This is not a DataLoader's state: pass what state_dict() returned.")
-        if (version := whole("The state's version", state["version"], 1)) > _VERSION:
-            raise ConfigError(f"The state has version {version}, from a newer asyncreader.")
-        epoch, step = (whole(f"The state's {key}", state.get(key)) for key in ("epoch", "step"))
-        for key, ours in _identity(loader).items():
-            if state.get(key) != ours and (step or key == "seed"):
-                raise ConfigError(
-                    f"The state was saved at step {step} with {key}={state.get(key)!r}, but here "
-                    f"it is {ours!r}."
-                )
-        states = {path: from_json(one) for path, one in state["generators"].items()}
-        check, lasting_seed = state["check"], state["lasting_seed"]
-        if state["rank"] != rank_and_world_size()[0]:  # A job saves only rank 0's state.
-            check = None
-            if state["rank_seeds"] != _rank_seeds(loader):  # Or all ranks would now draw alike.
-                states, lasting_seed = {}, None
-        self._lasting_seed = lasting_seed if loader.persistent_workers else None
-        self.place = Place(
-            epoch,
-            step,
-            state["rows"],
-            check=check,
-            sampler_epoch=state["sampler_epoch"],
-            lasting_seed=self._lasting_seed,
-            generators=states,
-        )
-        self.has_begun, self._carried, shared = False, None, global_generators()
-        if shared.keys() <= states.keys():
-            self._carried = Borrowed()
-            with self._carried:
-                restore(shared, [states[name] for name in shared])
-
-
-def _rank_seeds(loader: Any) -> list[str] | None:
-    """Ranks that differ in these are meant to draw differently."""
-    if rank_and_world_size()[1] == 1:
-        return None
-    return [str(one.initial_seed()) for one in (torch.default_generator, loader.generator) if one]
-
-
-def _steps(loader: Any, borrowed: Borrowed | None) -> Iterator[Any]:
-    """Each step's keys. They are copies, since a sampler may fill the same list again."""
-
-    def copies() -> Iterator[Any]:
-        if loader.batch_sampler is None:
-            yield from ([key] for key in loader.sampler)
+    def begin(self, arguments: LoaderArguments) -> PassBeginning:
+        self.set_epoch(self._position.epoch + self._has_begun)
+        saved, own = self._position, samplers_generators(arguments)
+        restore(own, saved.start.generators)
+        sampler, sampler_epoch = sampler_with_epoch(arguments), saved.start.sampler_epoch
+        if sampler is not None and saved.is_midway and sampler_epoch is not None:
+            sampler.set_epoch(sampler_epoch)
+        is_seeded = self._is_seeded or arguments.added.seed is not None
+        is_fresh = self._was_loaded and not (is_seeded or saved.is_midway)
+        if is_fresh and are_at(global_generators(), saved.start.generators):
+            self._carried = None  # The script has restored them itself.
+        start = dataclasses.replace(saved.start, lasting_seed=self._lasting_seed)
+        position = dataclasses.replace(saved, step=saved.step or self.skip, start=start)
+        self._position, self._has_begun, self._was_loaded, self.skip = position, True, False, 0
+        note = functools.partial(self._note, arguments, own, position)
+        if is_seeded:
+            note()
+            base, seed, steps = self._begin_seeded(arguments, position.epoch)
         else:
-            for keys in loader.batch_sampler:
-                yield keys[:] if type(keys) is list else _copy(keys)
+            with self._carried or contextlib.nullcontext():
+                base, keys = self._begin_as_torch(arguments, position, own, note)
+            seed = number(base, position.epoch) if arguments.persistent else base
+            steps = SamplerSteps(keys, arguments.batched, self._carried)
+        self._is_at_end = functools.partial(_is_at_end, arguments, position, steps)
+        return PassBeginning(position, steps, base, seed, is_seeded, self._carried)
 
-    def in_blocks(steps: Iterator[Any], borrowed: Borrowed) -> Iterator[Any]:
-        while True:
-            with borrowed:
-                block = list(itertools.islice(steps, _BLOCK_STEPS))
-            if not block:
-                return
-            yield from block
+    def _begin_seeded(
+        self, arguments: LoaderArguments, epoch: int
+    ) -> tuple[int, int, SamplerSteps]:
+        draws, given = self._carried, arguments.added.seed
+        if given is None:
+            with draws or contextlib.nullcontext():
+                base = _draw_seed(arguments) if self._lasting_seed is None else self._lasting_seed
+            self._lasting_seed = base if arguments.persistent else None
+            seed = number(base, epoch) if arguments.persistent else base
+        else:
+            seed = number(given, epoch)
+            base = number(given) if arguments.persistent else seed
+            with (draws := SeparateDraws()):
+                seed_all(global_generators(), "sampler", seed)
+        return base, seed, SamplerSteps(arguments.key_sampler, arguments.batched, draws)
 
-    return copies() if borrowed is None else in_blocks(copies(), borrowed)
+    def _begin_as_torch(
+        self,
+        arguments: LoaderArguments,
+        position: LoaderPosition,
+        own: Generators,
+        note: Callable[[bool], None],
+    ) -> tuple[int, Iterable[Any]]:
+        """Makes torch's calls and draws in torch's order. A pass that is run again has its seeds,
+        and its generators are those from before the sampler's own first draw.
+        """
+        base, pipe_seed = position.start.base_seed, position.start.pipe_seed
+        if pipe_seed is None and isinstance(arguments.dataset, IterDataPipe):
+            pipe_seed = _draw_pipe_seed(arguments)
+        base = self._lasting_seed if base is None else base
+        if base is None and arguments.workers:
+            iter(arguments.key_sampler)
+            base = _draw_seed(arguments)
+            if pipe_seed is not None:
+                _draw_seed(arguments)
+        note(True)
+        keys = started(arguments.key_sampler)
+        is_lazy = not arguments.workers and are_at(
+            own | global_generators(), position.start.generators
+        )
+        base = _draw_seed(arguments) if base is None else base
+        self._lasting_seed = base if arguments.persistent else None
+        position.start.base_seed, position.start.pipe_seed = base, pipe_seed
+        if is_lazy:  # It will draw at the first batch, perhaps after the script.
+            note(True)
+            keys = _after(functools.partial(note, True), keys)
+        return base, keys
+
+    def _note(
+        self,
+        arguments: LoaderArguments,
+        own: Generators,
+        position: LoaderPosition,
+        in_sampler: bool = False,
+    ) -> None:
+        epoch = getattr(sampler_with_epoch(arguments), "epoch", None)
+        states = states_of(own)
+        if arguments.added.seed is None:
+            with (None if in_sampler else self._carried) or contextlib.nullcontext():
+                states |= states_of(global_generators())
+        position.start = dataclasses.replace(
+            position.start, generators=states, sampler_epoch=epoch if type(epoch) is int else None
+        )
+
+    def state_dict(self, arguments: LoaderArguments) -> dict[str, Any]:
+        self._notice_end()
+        position = self._position
+        if not (self._has_begun or position.is_midway or position.start.generators):
+            # The next pass begins as things are now.
+            position = LoaderPosition(position.epoch, start=PassStart({}, None, self._lasting_seed))
+            self._note(arguments, samplers_generators(arguments), position)
+        return position.saved(arguments, self._is_seeded or arguments.added.seed is not None)
+
+    def load_state_dict(self, arguments: LoaderArguments, state: Mapping[str, Any]) -> None:
+        self._position, self._is_seeded = loaded(state, arguments)
+        start, shared = self._position.start, global_generators()
+        self._lasting_seed, self._carried, self._is_at_end = start.lasting_seed, None, None
+        self._has_begun, self._was_loaded = False, True
+        if shared.keys() <= start.generators.keys():
+            self._carried = SeparateDraws()
+            with self._carried:
+                restore(shared, start.generators)
 
 
-def _copy(keys: Any) -> Any:
-    if isinstance(keys, torch.Tensor):
-        return keys.clone()
-    return copy.copy(keys) if isinstance(keys, Sized) and hasattr(keys, "__getitem__") else [*keys]
+def _after(call: Callable[[], None], keys: Iterable[Any]) -> Iterator[Any]:
+    call()
+    yield from keys
 
 
-def check_of(keys: Any) -> int | None:
-    """A digest of a step's keys, if they are of a kind that reads the same in every process."""
-    listed = keys.tolist() if hasattr(keys, "tolist") else keys
-    if all(isinstance(key, numbers.Integral | str) for key in listed):
-        return number(*listed)
-    return None
+def _is_at_end(arguments: LoaderArguments, position: LoaderPosition, steps: SamplerSteps) -> bool:
+    if not position.step:
+        return False
+    if arguments.is_iterable:
+        return position.rows == length_of(arguments.dataset)
+    return position.step == length_of(arguments.key_sampler) and steps.ends_after(position.step)
 
 
-def _own_generators(loader: Any) -> Generators:
-    roots = {"generator": loader.generator, "sampler": loader.batch_sampler, "keys": loader.sampler}
-    return own_generators(roots, skip=[loader.dataset])
+def _draw_seed(arguments: LoaderArguments) -> int:
+    drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=arguments.generator)
+    return int(drawn)
 
 
-def sampler_with_epoch(loader: Any) -> Any:
-    """The sampler that has `set_epoch`, however it has been wrapped."""
-    found = [loader.sampler, loader.batch_sampler]
-    for sampler in found:
-        if hasattr(sampler, "set_epoch"):
-            return sampler
-        inner = (getattr(sampler, name, None) for name in ("sampler", "batch_sampler"))
-        found += [one for one in inner if all(one is not known for known in found)]
-    return None
-
-
-def _identity(loader: Any) -> dict[str, Any]:
-    """What must be the same for a step to mean the same."""
-    iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
-    return {
-        "seed": loader.seed,
-        "size": None if iterable else length_of(loader.dataset),
-        "batch_size": getattr(loader.batch_sampler, "batch_size", None),
-        "world_size": rank_and_world_size()[1],
-        "num_workers": loader.num_workers if iterable else None,
-    }
-
-
-def length_of(value: Any) -> int | None:
-    try:
-        return len(value)
-    except (TypeError, NotImplementedError):
-        return None
-
-
-def rank_and_world_size() -> tuple[int, int]:
-    ranks = torch.distributed
-    if ranks.is_available() and ranks.is_initialized():
-        return ranks.get_rank(), ranks.get_world_size()
-    return 0, 1
+def _draw_pipe_seed(arguments: LoaderArguments) -> int:
+    """Rank 0's, so that all shuffle alike before each takes its share."""
+    seed = torch.tensor(_draw_seed(arguments), device="cpu")
+    if rank_and_world_size()[1] > 1:
+        torch.distributed.broadcast(seed, 0, torch.distributed.new_group(backend="gloo"))
+    return int(seed)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import sys
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +20,7 @@ from ._loader import DataLoader
 _OF_THE_BATCH_SAMPLER = ("batch_size", "sampler", "drop_last")
 
 
-class _Swapped(DataLoader[Any]):
+class _SwappedLoader(DataLoader[Any]):
     """Accelerate keeps the epoch in its wrapper, and passes it on to samplers only."""
 
     _wrapper: Any = staticmethod(lambda: None)
@@ -48,7 +50,7 @@ def swap_loader(prepared: Any, **options: Any) -> Any:
     names -= {"batch_sampler"} if made_its_own else set(_OF_THE_BATCH_SAMPLER)
     if isinstance(inner.dataset, torch.utils.data.IterableDataset):
         names -= {"sampler"}
-    loader = _Swapped(**({name: getattr(inner, name) for name in names} | options))
+    loader = _SwappedLoader(**({name: getattr(inner, name) for name in names} | options))
     loader._wrapper = weakref.ref(prepared)
     prepared.base_dataloader = loader
     return prepared
@@ -69,12 +71,7 @@ class TrainerMixin:
         return self._swap(super().get_train_dataloader())  # type: ignore[misc]
 
     def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
-        prepared = self._swap(super().get_eval_dataloader(*args, **kwargs))  # type: ignore[misc]
-        # The trainer builds one for each evaluation, and new workers would take seconds to start.
-        loader = vars(prepared).get("base_dataloader")
-        if isinstance(loader, _Swapped) and not loader.persistent_workers:
-            loader._batches = vars(self).setdefault("_evaluation_reader", loader._batches)
-        return prepared
+        return self._swap(super().get_eval_dataloader(*args, **kwargs))  # type: ignore[misc]
 
     def get_test_dataloader(self, *args: Any, **kwargs: Any) -> Any:
         return self._swap(super().get_test_dataloader(*args, **kwargs))  # type: ignore[misc]
@@ -88,8 +85,18 @@ class TrainerMixin:
             inner._batches.skip(num_batches)
             return dataloader
         # Accelerate knows how many batches of an iterable it has dealt out.
-        resumed = super().get_resumed_dataloader(dataloader, num_batches)  # type: ignore[misc]
+        skip = getattr(super(), "get_resumed_dataloader", None)
+        resumed = (skip or sys.modules["accelerate"].skip_first_batches)(dataloader, num_batches)
         return self._swap(resumed) if isinstance(inner, DataLoader) else resumed
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as changed:
+            if not hasattr(super(), "get_resumed_dataloader"):
+                # Older versions have no such method, and call Accelerate's function themselves.
+                module = sys.modules["transformers.trainer"]
+                changed.callback(setattr, module, "skip_first_batches", module.skip_first_batches)
+                vars(module)["skip_first_batches"] = self.get_resumed_dataloader
+            return super().train(*args, **kwargs)  # type: ignore[misc]
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """Leaves a reader's padding out of the predictions and the labels."""

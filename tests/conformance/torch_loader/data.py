@@ -1,4 +1,4 @@
-"""Data sets that workers can import."""
+"""Data sets for several tests. `stored_states.py` has digests of some, so keep what they give."""
 
 import collections
 import os
@@ -19,6 +19,7 @@ def same(ours, theirs):
     if isinstance(ours, torch.Tensor):
         assert (ours.dtype, ours.layout) == (theirs.dtype, theirs.layout)
         assert torch.equal(ours.to_dense(), theirs.to_dense())
+        assert ours.is_sparse or ours.is_contiguous() == theirs.is_contiguous()
         assert vars(ours) == vars(theirs)
     elif isinstance(ours, np.ndarray):
         np.testing.assert_array_equal(ours, theirs, strict=True)
@@ -29,7 +30,7 @@ def same(ours, theirs):
         for one, other in zip(ours, theirs, strict=True):
             same(one, other)
     else:
-        assert ours == theirs
+        assert ours == theirs, (ours, theirs)
 
 
 class Nested(Dataset):
@@ -139,6 +140,19 @@ class Noisy(Dataset):
         draws = [source.random() for source in (random, np.random, *self.own)]
         draws += [torch.rand((), dtype=torch.float64, generator=g) for g in (None, self.own_torch)]
         return index, torch.tensor(draws, dtype=torch.float64)
+
+
+class Counted:
+    is_fork = False  # A spawned worker imports this module anew.
+
+    def __init__(self, epoch):
+        self.epoch, Counted.is_fork = epoch, True
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return self.epoch.value, self.is_fork
 
 
 class Faulty:

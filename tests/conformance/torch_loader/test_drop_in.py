@@ -2,11 +2,13 @@
 
 import asyncio
 import dataclasses
+import functools
 import inspect
+import itertools
+import multiprocessing
 import os
 import pickle
-import subprocess
-import sys
+import random
 import threading
 
 import numpy as np
@@ -17,10 +19,21 @@ import trio
 from torch.utils import data
 from torchvision import tv_tensors
 
-import asyncreader as ar
 from asyncreader_torch import DataLoader
 
-from .data import Batched, Faulty, Keyed, Nested, Stream, Who, mark, same
+from .data import (
+    Batched,
+    Counted,
+    Faulty,
+    Keyed,
+    Nested,
+    Noisy,
+    ShuffledStream,
+    Stream,
+    Who,
+    mark,
+    same,
+)
 
 TABLE = data.TensorDataset(torch.randn(23, 900).bfloat16(), torch.arange(23))
 
@@ -37,6 +50,34 @@ def unusual(samples):
         torch.eye(3).to_sparse(),
         torch.arange(3).expand(5000, 3),
     )
+
+
+def pipe():
+    return data.datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter().map(abs)
+
+
+class EagerPairs:
+    def __len__(self):
+        return 5
+
+    def __iter__(self):
+        return iter(torch.randperm(10).view(5, 2).tolist())
+
+
+class LazyKeys:
+    def __len__(self):
+        return 9
+
+    def __iter__(self):
+        return (random.randrange(26) for _ in range(9))
+
+
+def script(loader):
+    """It draws while it reads, and leaves a pass early."""
+    batches = iter(loader)
+    seen = [torch.rand(1), *((batch, random.random()) for batch in batches)]
+    seen += [*itertools.islice(loader, 1), *loader]
+    return [seen, torch.rand(1), np.random.random()]
 
 
 CASES = {
@@ -70,6 +111,13 @@ CASES = {
         [(np.ones((), "i2"), np.ones(3, "f8")[::2], 1), (np.ones((), "i2"), np.ones(2, "f4"), 2.5)],
         {"batch_size": 2},
     ),
+    "draws": lambda: (Noisy(), {"batch_size": 4, "shuffle": True}),
+    "a stream's draws": lambda: (ShuffledStream(), {"batch_size": 4}),
+    "seeded by the script": lambda: (Noisy(), {"batch_size": 4, "worker_init_fn": np.random.seed}),
+    "eager sampler": lambda: (range(10), {"batch_sampler": EagerPairs()}),
+    "lazy sampler": lambda: (Noisy(), {"sampler": LazyKeys()}),
+    "transposed table": lambda: (data.TensorDataset(torch.rand(5, 9).T), {"batch_size": 4}),
+    "pipe": lambda: (pipe(), {"batch_size": 3, "shuffle": True}),
     "empty": lambda: ([], {"batch_size": 2}),
     "worker info": lambda: (Who(), {"batch_size": 2, "worker_init_fn": mark}),
     "iterable": lambda: (Stream(), {"batch_size": 3}),
@@ -80,6 +128,9 @@ CASES = {
 WITH_WORKERS = {
     "persistent": lambda: (TABLE, {"batch_size": 5, "shuffle": True, "persistent_workers": True}),
     "persistent iterable": lambda: (Stream(), {"batch_size": 5, "persistent_workers": True}),
+    "persistent draws": lambda: (Noisy(), {"batch_size": 5, "persistent_workers": True}),
+    "persistent stream": lambda: (ShuffledStream(), {"batch_size": 5, "persistent_workers": True}),
+    "persistent pipe": lambda: (pipe(), {"batch_size": 3, "persistent_workers": True}),
     "tuned": lambda: (
         TABLE,
         {"prefetch_factor": 1, "timeout": 60, "multiprocessing_context": "fork"},
@@ -91,24 +142,17 @@ WITH_WORKERS = {
 @pytest.mark.parametrize(
     ("case", "workers"), [(c, w) for c in CASES for w in (0, 2)] + [(c, 2) for c in WITH_WORKERS]
 )
-def test_two_epochs_equal_torchs(ours, case, workers):
+def test_a_script_gets_what_torch_gives_it(case, workers):
     results = []
-    for build in (ours, data.DataLoader):
-        torch.manual_seed(1)
+    for build in (DataLoader, data.DataLoader):
+        torch.manual_seed(1), random.seed(1), np.random.seed(1)
         dataset, options = (CASES | WITH_WORKERS)[case]()
         loader = build(dataset, num_workers=workers, **options)
         names = "batch_size", "drop_last", "num_workers", "prefetch_factor", "timeout"
         attributes = [getattr(loader, name) for name in names]
-        results.append([list(loader), list(loader), len(loader), attributes, torch.rand(1)])
+        length = "no length" if isinstance(dataset, ShuffledStream) else len(loader)
+        results.append([script(loader), length, attributes])
     same(*results)
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_data_pipe_is_shuffled_anew_and_sharded_once(ours, workers):
-    pipe = data.datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter()
-    loader = ours(pipe, None, num_workers=workers)
-    first, second = list(loader), list(loader)
-    assert sorted(first) == sorted(second) == list(range(20)) and first != second
 
 
 def test_it_takes_torchs_arguments_in_torchs_order():
@@ -128,9 +172,9 @@ def is_in_the_arena(tensor):
     return any(int(start, 16) <= tensor.data_ptr() < int(end, 16) for start, end in ranges)
 
 
-def test_large_tensors_are_not_copied_and_stay_intact(ours):
+def test_large_tensors_are_not_copied_and_stay_intact():
     before = set(os.listdir("/dev/shm"))
-    loader = ours(Nested(), batch_size=4, num_workers=2)
+    loader = DataLoader(Nested(), batch_size=4, num_workers=2)
     list(loader)  # It learns their sizes.
     kept = [batch["half"] for batch in loader]
     list(loader)
@@ -139,45 +183,138 @@ def test_large_tensors_are_not_copied_and_stay_intact(ours):
     assert set(os.listdir("/dev/shm")) <= before
 
 
-def test_workers_see_changes_between_epochs_unless_they_are_persistent(ours):
+def test_workers_see_changes_between_epochs_unless_they_are_persistent():
     for persistent, expected in ((False, 9), (True, 0)):
         values = torch.zeros(4, 9000)
-        loader = ours(list(values), num_workers=2, persistent_workers=persistent)
+        loader = DataLoader(list(values), num_workers=2, persistent_workers=persistent)
         list(loader)
         values += 9
         assert {batch.max().item() for batch in loader} == {expected}
 
 
-def test_a_shared_tensor_reaches_persistent_workers(ours):
+def test_a_shared_tensor_reaches_persistent_workers():
     epoch = torch.zeros(1).share_memory_()
-    loader = ours([epoch], num_workers=2, persistent_workers=True)
+    loader = DataLoader([epoch], num_workers=2, persistent_workers=True)
     assert [next(iter(loader)).item() for _ in range(2) if epoch.add_(1)] == [1, 2]
 
 
-def test_a_worker_that_writes_to_its_data_set_changes_no_other_copy(ours):
+def test_a_worker_that_writes_to_its_data_set_changes_no_other_copy():
     class Writes:
         values = torch.zeros(9000)
 
         def __getitem__(self, index):
             return self.values.add_(1)[0].item()
 
-    assert list(ours(Writes(), None, sampler=range(4), num_workers=2)) == [1, 1, 2, 2]
+    assert list(DataLoader(Writes(), None, sampler=range(4), num_workers=2)) == [1, 1, 2, 2]
     assert not Writes.values.any()
 
 
-def test_a_mapped_file_is_mapped_again_and_not_copied(ours, tmp_path):
-    np.save(tmp_path / "rows.npy", np.arange(40).reshape(4, 10))
-    rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_workers_share_what_multiprocessing_shares(context):
+    dataset = Counted(multiprocessing.get_context(context).Value("i", 0))
+    loader = DataLoader(
+        dataset, num_workers=1, multiprocessing_context=context, persistent_workers=True
+    )
+    for epoch in (3, 4):
+        dataset.epoch.value = epoch
+        assert [(n.item(), is_fork.item()) for n, is_fork in loader] == [(epoch, context == "fork")]
 
-    class Mapped:
+
+def test_forked_workers_see_the_script_as_it_is_when_the_pass_begins():
+    settings, lock = {"scale": 10}, threading.Lock()
+
+    class Scaled:
+        @functools.lru_cache  # noqa: B019
         def __getitem__(self, index):
-            return rows[index].tolist(), str(rows.filename)
+            with lock:
+                return index * settings["scale"]
 
-    [(row, name)] = ours(Mapped(), None, sampler=[2], num_workers=2)
-    assert (row, name) == (list(range(20, 30)), str(tmp_path / "rows.npy"))
+    batches = iter(DataLoader(Scaled(), sampler=range(9), num_workers=2))
+    settings["scale"] = 0
+    assert [batch.item() for batch in batches] == list(range(0, 90, 10))
 
 
-def test_the_scripts_classes_and_settings_hold_in_workers(ours, monkeypatch):
+@pytest.mark.parametrize("where", ["data set", "collate_fn"])
+def test_what_default_collate_gave_keeps_its_values(where):
+    kept = {}
+
+    def clip(video):
+        if video not in kept:
+            kept[video] = data.default_collate([torch.full((3, 64, 64), float(video))] * 4)
+        return kept[video], video
+
+    class Clips:
+        def __getitem__(self, index):
+            return clip(index % 8)
+
+    if where == "data set":
+        loader = DataLoader(Clips(), sampler=range(64), num_workers=1)
+    else:
+        loader = DataLoader(range(64), None, num_workers=1, collate_fn=lambda n: clip(n % 8))
+    for clips, video in loader:
+        assert (clips == video).all()
+        clips.fill_(-1)
+
+
+def test_a_batch_that_other_workers_have_inherited_keeps_its_values():
+    source = DataLoader([torch.full((9000,), float(n)) for n in range(40)], 1, num_workers=1)
+    batches = iter(source)
+    dataset = [next(itertools.islice(batches, 4, None))]
+    inheriting = DataLoader(dataset, num_workers=1, persistent_workers=True)
+    list(inheriting)
+    dataset[0] = None
+    list(batches)
+    assert next(iter(inheriting)).unique().tolist() == [4]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_subclass_may_repeat_its_sampler_and_keep_its_iterator(workers):
+    class Endless(DataLoader):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            object.__setattr__(self, "batch_sampler", itertools.cycle(self.batch_sampler))
+            self.seed, self.device = "its own", "names"
+            self.iterator = self._get_iterator()
+
+    loader = Endless(Faulty(4, raises={1}), 4, num_workers=workers, on_error="skip")
+    assert [next(loader.iterator).tolist() for _ in range(3)] == [[0, 2, 3]] * 3
+    loader.close()
+
+
+def test_out_of_order_a_slow_batch_holds_up_no_other():
+    may_end = multiprocessing.Event()
+
+    class FirstIsSlow:
+        def __getitem__(self, index):
+            return index if index or may_end.wait(60) else None
+
+    def build():
+        return DataLoader(FirstIsSlow(), sampler=range(12), num_workers=2, in_order=False)
+
+    batches = iter(loader := build())
+    seen = [next(batches).item() for _ in range(6)]
+    state = loader.state_dict()
+    may_end.set()
+    (resumed := build()).load_state_dict(state)
+    assert 0 not in seen
+    for rest in (batches, resumed):
+        assert sorted(seen + [batch.item() for batch in rest]) == list(range(12))
+
+
+def test_an_iterable_that_is_longer_than_it_says_is_warned_of():
+    class Unshared(data.IterableDataset):
+        def __len__(self):
+            return 3
+
+        def __iter__(self):
+            return iter(range(3))
+
+    assert len(loader := DataLoader(Unshared(), num_workers=2)) == 3
+    with pytest.warns(UserWarning, match="was reported to be 3"):
+        assert len(list(loader)) == 6
+
+
+def test_the_scripts_classes_and_settings_hold_in_workers(monkeypatch):
     @dataclasses.dataclass
     class Box:
         value: object
@@ -189,7 +326,7 @@ def test_the_scripts_classes_and_settings_hold_in_workers(ours, monkeypatch):
     method = Box.__eq__
     torch.set_default_dtype(torch.float64)
     try:
-        [batch] = ours([Box(1.0), Box(2.0)], batch_size=2, num_workers=2)
+        [batch] = DataLoader([Box(1.0), Box(2.0)], batch_size=2, num_workers=2)
     finally:
         torch.set_default_dtype(torch.float32)
     assert type(batch) is Box and Box.__eq__ is method
@@ -197,9 +334,9 @@ def test_the_scripts_classes_and_settings_hold_in_workers(ours, monkeypatch):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_passes_do_not_disturb_each_other(ours, workers):
+def test_passes_do_not_disturb_each_other(workers):
     for dataset in (range(29), Stream()):
-        loader = ours(dataset, batch_size=4, num_workers=workers)
+        loader = DataLoader(dataset, batch_size=4, num_workers=workers)
         expected, seen = list(loader), []
         for batch in loader:
             seen.append(batch)
@@ -209,8 +346,8 @@ def test_passes_do_not_disturb_each_other(ours, workers):
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("run", [lambda main: asyncio.run(main()), trio.run])
-def test_async_for(ours, workers, run):
-    loader = ours(Nested(), batch_size=5, num_workers=workers)
+def test_async_for(workers, run):
+    loader = DataLoader(Nested(), batch_size=5, num_workers=workers)
 
     async def main():
         return [batch async for batch in loader]
@@ -218,9 +355,13 @@ def test_async_for(ours, workers, run):
     same(run(main), list(loader))
 
 
-def test_a_cancelled_wait_loses_no_batch(ours):
+def test_a_cancelled_wait_loses_no_batch():
     async def main():
-        batches, seen, cancelled = aiter(ours(Faulty(3, sleeps={1: 0.3}), num_workers=2)), [], 0
+        batches, seen, cancelled = (
+            aiter(DataLoader(Faulty(3, sleeps={1: 0.3}), num_workers=2)),
+            [],
+            0,
+        )
         while len(seen) < 3:
             try:
                 seen += (await asyncio.wait_for(anext(batches), 0.05)).tolist()
@@ -238,7 +379,8 @@ def test_device_moves_every_tensor():
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_pin_memory_calls_a_batchs_own_method(ours, workers, monkeypatch):
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="the accelerator is only CUDA")
+def test_pin_memory_calls_a_batchs_own_method(workers, monkeypatch):
     """There is no accelerator here, so torch is told that there is."""
 
     class Pinnable(list):
@@ -248,50 +390,42 @@ def test_pin_memory_calls_a_batchs_own_method(ours, workers, monkeypatch):
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: None)
-    loader = ours(range(2), 2, num_workers=workers, collate_fn=Pinnable, pin_memory=True)
+    loader = DataLoader(range(2), 2, num_workers=workers, collate_fn=Pinnable, pin_memory=True)
     assert list(loader) == [["pinned", 0, 1]]
 
 
-def test_what_cannot_be_pickled_is_refused_with_a_way_out(ours):
-    with pytest.raises(ar.ConfigError, match=r"cannot be pickled.*lock.*num_workers=0"):
-        list(ours([threading.Lock()], num_workers=2))
+@pytest.mark.filterwarnings("ignore:Got pickle error")
+def test_spawning_needs_a_data_set_that_can_be_pickled():
+    for kind in (data.DataLoader, DataLoader):
+        with pytest.raises(TypeError, match=r"cannot pickle.*lock"):
+            iter(kind([threading.Lock()], num_workers=1, multiprocessing_context="spawn"))
 
 
-def test_a_loader_in_use_can_be_pickled(ours):
-    loader = ours(TABLE, batch_size=4, num_workers=2)
+def test_a_loader_in_use_can_be_pickled():
+    loader = DataLoader(TABLE, batch_size=4, num_workers=2)
     batches = list(loader)
     copy = pickle.loads(pickle.dumps(loader))
     copy.num_workers = 0
     same(list(copy), batches)
 
 
-SCRIPT = """
-import os, psutil
-from asyncreader_torch import DataLoader
+def test_workers_end_with_their_pass_unless_they_persist():
+    class Pids:
+        def __getitem__(self, index):
+            return os.getpid()
 
-class Pids:
-    def __len__(self):
-        return 4
-    def __getitem__(self, index):
-        return os.getpid()
+    def workers(batches):
+        return [psutil.Process(int(pid)) for pid in itertools.islice(batches, 2)]
 
-def pids(loader):
-    return {int(batch) for batch in loader}
-
-loader = DataLoader(Pids(), num_workers=1)
-assert not psutil.Process().children()
-[first] = pids(loader)
-assert pids(loader) == {first}
-worker = psutil.Process(first)
-next(iter(loader))
-del loader
-worker.wait(5)
-loader = DataLoader(Pids(), num_workers=1)
-print(int(next(batches := iter(loader))))
-"""
-
-
-def test_workers_start_at_the_first_pass_and_end_with_the_loader_or_the_process():
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert not psutil.pid_exists(int(done.stdout))
+    before = set(psutil.Process().children())
+    loader = DataLoader(Pids(), sampler=range(9), num_workers=2)
+    assert set(psutil.Process().children()) <= before
+    list(loader)
+    assert set(psutil.Process().children()) <= before
+    batches = iter(loader)
+    left = workers(batches)
+    del batches
+    lasting = DataLoader(Pids(), sampler=range(9), num_workers=2, persistent_workers=True)
+    assert (kept := workers(lasting)) == workers(lasting)
+    del lasting
+    assert not psutil.wait_procs(left + kept, 10)[1]

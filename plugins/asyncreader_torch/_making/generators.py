@@ -7,11 +7,12 @@ import functools
 import random
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 from numpy.random import mtrand
 
 from asyncreader.internal import digest
@@ -21,7 +22,7 @@ _LONG = 100  # In a longer collection, the first item stands for the others.
 _DEEPEST = 24
 
 
-class Generator(NamedTuple):
+class AnyGenerator(NamedTuple):
     """One face on every library's."""
 
     get: Callable[[], Any]
@@ -29,32 +30,30 @@ class Generator(NamedTuple):
     seed: Callable[[int], Any]
 
 
-Generators: TypeAlias = dict[str, Generator]
+Generators: TypeAlias = dict[str, AnyGenerator]
 """By the path of attributes that leads to each."""
 
 
-def _as_generator(value: Any) -> Generator | None:
+def _as_generator(value: Any) -> AnyGenerator | None:
     kind = type(value)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-        return Generator(value.getstate, value.setstate, value.seed)
+        return AnyGenerator(value.getstate, value.setstate, value.seed)
     if issubclass(kind, np.random.RandomState):
         get = functools.partial(value.get_state, legacy=False)
-        return Generator(get, value.set_state, lambda seed: value.seed(seed % 2**32))
+        return AnyGenerator(get, value.set_state, lambda seed: value.seed(seed % 2**32))
     if issubclass(kind, np.random.Generator):
         bits = value.bit_generator
         put = functools.partial(setattr, bits, "state")
-        return Generator(lambda: bits.state, put, lambda seed: put(type(bits)(seed).state))
-    if kind is getattr(sys.modules.get("torch"), "Generator", None):
-        return Generator(value.get_state, value.set_state, value.manual_seed)
+        return AnyGenerator(lambda: bits.state, put, lambda seed: put(type(bits)(seed).state))
+    if kind is torch.Generator:
+        return AnyGenerator(value.get_state, value.set_state, value.manual_seed)
     return None
 
 
 def _global_ones() -> dict[str, Any]:
     functions: dict[str, Any] = {"random": random.random, "numpy": np.random.random}
     found = {name: function.__self__ for name, function in functions.items()}
-    if torch := sys.modules.get("torch"):
-        found["torch"] = torch.default_generator
-    return found
+    return found | {"torch": torch.default_generator}
 
 
 def global_generators() -> Generators:
@@ -145,21 +144,25 @@ def seed_all(generators: Generators, *key: int | str) -> None:
 
 
 def seed_worker(seed: int) -> None:
-    """Python's and torch's get the seed itself, as in torch's workers, where code reads it back."""
+    """With `seed=`. Python's and torch's get the seed itself, since code reads it back."""
     for name, generator in global_generators().items():
         generator.seed(number(name, seed) if name == "numpy" else seed)
 
 
-def states_of(generators: Generators) -> list[Any]:
-    return [generator.get() for generator in generators.values()]
+def states_of(generators: Generators) -> dict[str, Any]:
+    return {path: generator.get() for path, generator in generators.items()}
 
 
-def restore(generators: Generators, states: Sequence[Any]) -> None:
-    for generator, state in zip(generators.values(), states, strict=True):
-        generator.set(state)
+def restore(generators: Generators, states: Mapping[str, Any]) -> None:
+    for path in generators.keys() & states.keys():
+        generators[path].set(states[path])
 
 
-class Borrowed:
+def are_at(generators: Generators, states: Mapping[str, Any]) -> bool:
+    return all(to_json(one.get()) == to_json(states.get(path)) for path, one in generators.items())
+
+
+class SeparateDraws:
     """After this block, the global generators and the `own` ones are as they were before it.
 
     Inside it they are undefined at first. With `goes_on`, they are then where the previous block
@@ -185,13 +188,13 @@ class Borrowed:
 
     def _get(self) -> tuple[Any, ...]:
         """NumPy's is swapped whole: copying its state costs more than making a small batch."""
-        of_torch = sys.modules["torch"].default_generator.get_state()
+        of_torch = torch.default_generator.get_state()
         return random.getstate(), mtrand.get_bit_generator(), of_torch, states_of(self._own)
 
-    def _set(self, of_python: Any, bits: Any, of_torch: Any, of_own: list[Any]) -> None:
+    def _set(self, of_python: Any, bits: Any, of_torch: Any, of_own: dict[str, Any]) -> None:
         random.setstate(of_python)
         mtrand.set_bit_generator(bits)
-        sys.modules["torch"].default_generator.set_state(of_torch)
+        torch.default_generator.set_state(of_torch)
         if of_own:
             restore(self._own, of_own)
 
@@ -209,7 +212,6 @@ def to_json(state: Any) -> Any:
 
 def from_json(state: Any) -> Any:
     if isinstance(state, str):
-        torch = sys.modules["torch"]
         return torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8)
     if isinstance(state, list):
         return tuple(tuple(part) if isinstance(part, list) else part for part in state)

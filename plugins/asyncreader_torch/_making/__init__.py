@@ -1,0 +1,1 @@
+"""What makes batches. It runs where the data set does: in a worker, or with none, in the script."""

@@ -1,0 +1,1 @@
+"""One pass over a data set, with workers or without."""
