@@ -118,7 +118,8 @@ def main():
     source = sources.ImageList(options.list, root=options.root or os.path.dirname(options.list))
     paths = [source[index]["path"] for index in range(min(len(source), options.images))]
     photos = [{"data": data} for data in Context().read(paths)]
-    print(f"{len(photos)} images, AVX2 {'on' if native.kernel().avx2 else 'off'}")
+    kernel = native.kernel()
+    print(f"{len(photos)} images; AVX2: {kernel.avx2}, AVX-512: {kernel.avx512}")
     images = [run([ops.Decode()], photo, 0) for photo in photos]
     print_times(photos, images, resaved(images[:8], (4000, 3000)), options.rounds)
 

@@ -41,11 +41,12 @@ _REASONS = (
 _PILLOWS = ("bilinear", "bicubic", "box", "hamming", "lanczos")
 _FILTERS: dict[Filter | None, int] = {None: 0, ("bilinear", False): 1}
 _FILTERS |= {(name, True): number for number, name in enumerate(_PILLOWS, 2)}
-_JOB = struct.Struct("<4q27i4x")  # `Job` of work.h.
+_JOB = struct.Struct("<4q29i4x")  # `Job` of work.h.
 _WARP = struct.Struct("<6dq7i4x")  # `Warp` of warp.c.
 _NEEDS = struct.Struct("<4q")  # `Needs` of packed.h.
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # `Step` of jitter.c.
 _PROGRESSIVE = 2  # In the answer of `ar_read_header`.
+_STREAMED_BYTES = 128 << 10
 _NO_TURN = (False, False, False)
 _UINT8 = np.dtype(np.uint8)
 
@@ -62,9 +63,11 @@ class DeviceNeeds(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, library: ctypes.CDLL, avx2: bool, yields: bool = False) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, avx2: bool, avx512: bool = False, yields: bool = False
+    ) -> None:
         """If it `yields`, it declines what libjpeg-turbo decodes faster than portable code."""
-        self.avx2, self._yields = avx2, yields
+        self.avx2, self.avx512, self._yields = avx2, avx512, yields
         self._orders: dict[Filter, OrderRule | None] = {}
         self._read_header = _function(library["ar_read_header"], c_int64, c_char_p, c_size_t)
         rest = (c_char_p, c_char_p, c_void_p)
@@ -225,7 +228,9 @@ class Kernel:
             pitch, _, channel_pitch = out.strides
         size = out.nbytes if out.flags.c_contiguous else _extent(out)
         layout = source_pitch, pitch, channel_pitch, size
-        return self._packed_job(geometry, layout, turn, bgr, order)
+        # A large row of a batch is not read before the batch is whole.
+        streams = size >= _STREAMED_BYTES and out.base is not None
+        return self._packed_job(geometry, layout, turn, bgr, order, streams)
 
     def _packed_job(
         self,
@@ -234,6 +239,7 @@ class Kernel:
         turn: Turn,
         bgr: bool,
         order: OrderRule | None = None,
+        streams: bool = False,
     ) -> bytes:
         box, size, filter, window, kept, fill, flip_rows, flip_columns = geometry
         assert fill is not None
@@ -253,6 +259,8 @@ class Kernel:
             *turn,
             bgr,
             self.avx2,
+            self.avx512,
+            streams,
             self._yields,
         )
 
@@ -299,8 +307,10 @@ def kernel() -> Kernel | None:
     library, _ = load()
     if library is None:
         return None
-    avx2 = bool(_function(library["ar_has_avx2"], c_bool)())
-    return Kernel(library, avx2, yields=not avx2)
+    avx2, avx512 = (
+        bool(_function(library[f"ar_has_{name}"], c_bool)()) for name in ("avx2", "avx512")
+    )
+    return Kernel(library, avx2, avx512, yields=not avx2)
 
 
 def why_absent() -> str:

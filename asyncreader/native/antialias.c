@@ -4,22 +4,11 @@
 // ones, and the two sums are joined at the end.
 #include <string.h>
 
+#include "antialias.h"
 #include "arithmetic.h"
 #include "avx2.h"
-#include "resize.h"
 
 enum { LOW_BITS = 11 };
-
-typedef struct {
-    Rows rows;
-    Rows *source;
-    const Taps *taps;
-    Row *held;  // Across, one row. Down, a ring of the latest `taps->each`.
-    int rows_read;
-    const Row **window;  // Down, the row for each tap.
-    const Gather *gathers;
-    int16_t *high, *low;
-} Pass;
 
 // ---- Across ----
 
@@ -132,14 +121,6 @@ AVX2 static void read_across_avx2(Rows *rows, int y, const Row *out) {
 
 // ---- Down ----
 
-INLINE void fill_window(Pass *self, int y) {
-    const int each = self->taps->each, first = self->taps->first[y];
-    for (; self->rows_read < smaller(first + each, self->source->height); ++self->rows_read)
-        self->source->read(self->source, self->rows_read, self->held + self->rows_read % each);
-    for (int t = 0, slot = first % each; t < each; ++t, slot = slot + 1 < each ? slot + 1 : 0)
-        self->window[t] = self->held + slot;
-}
-
 static void read_down(Rows *rows, int y, const Row *out) {
     Pass *self = (Pass *)rows;
     fill_window(self, y);
@@ -227,6 +208,10 @@ Rows *filtered_across(Call *call, Rows *source, const Taps *taps) {
     const Rows rows = {CHOOSE(call->avx2, read_across), source->height, taps->outputs};
     *self = (Pass){.rows = rows, .source = source, .taps = taps, .held = held};
     if (!call->avx2) return &self->rows;
+#ifdef AVX512
+    if (call->avx512 && can_permute(taps))
+        return use_avx512_across(call, self) ? &self->rows : NULL;
+#endif
     if (!can_gather(taps))
         return split_weights(call, self, 1, round_up(taps->each, 16)) ? &self->rows : NULL;
     self->gathers = make_gathers(call, taps);
@@ -237,9 +222,12 @@ Rows *filtered_down(Call *call, Rows *source, const Taps *taps) {
     if (!source || !taps->weights) return source;
     Pass *self = allocate(call, sizeof *self);
     Row *held = allocate_rows(call, taps->each, source->width);
-    const Row **window = allocate(call, sizeof *window * taps->each);
+    const Row **window = allocate(call, sizeof *window * round_up(taps->each, 4));
     if (!self || !held || !window) return NULL;
     const Rows rows = {CHOOSE(call->avx2, read_down), taps->outputs, source->width};
     *self = (Pass){.rows = rows, .source = source, .taps = taps, .held = held, .window = window};
+#ifdef AVX512
+    if (call->avx512) return use_avx512_down(call, self) ? &self->rows : NULL;
+#endif
     return !call->avx2 || split_weights(call, self, 1, taps->each) ? &self->rows : NULL;
 }

@@ -1,4 +1,4 @@
-// Shorthands for the AVX2 functions.
+// Shorthands for the AVX2 and AVX-512 functions.
 #pragma once
 
 #include "base.h"
@@ -8,6 +8,8 @@
 
 #define LOAD(address) _mm256_loadu_si256((const void *)(address))
 #define STORE(address, vector) _mm256_storeu_si256((void *)(address), vector)
+#define LOAD_64(address) _mm512_loadu_si512((const void *)(address))
+#define STORE_64(address, vector) _mm512_storeu_si512((void *)(address), vector)
 // Two 16-bit factors for _mm256_madd_epi16, in every lane.
 #define FACTORS(a, b) _mm256_set1_epi32((int)((uint32_t)(b) << 16 | (uint16_t)(a)))
 // Sixteen bytes, in both halves.

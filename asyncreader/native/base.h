@@ -35,6 +35,17 @@
 #define CHOOSE(avx2, f) ((void)(avx2), f)
 #endif
 
+// The hottest functions have a third form, for the AVX-512 of Ice Lake, Zen 4 and later processors.
+#if defined(AVX2) && (__GNUC__ >= 9 || __clang_major__ >= 9)
+#define AVX512                                                                                  \
+    __attribute__((                                                                             \
+        target("avx2,bmi,bmi2,movbe,avx512f,avx512bw,avx512vl,avx512dq,avx512vbmi,avx512vbmi2," \
+               "avx512vnni")))
+#define CHOOSE_512(avx512, f, otherwise) ((avx512) ? f##_avx512 : (otherwise))
+#else
+#define CHOOSE_512(avx512, f, otherwise) ((void)(avx512), (otherwise))
+#endif
+
 // For a struct that Python packs. A test compares `format` with Python's, and `size` with both.
 #define MIRRORED(type, format, size) \
     _Static_assert(sizeof(type) == size, #type " is not what Python packs as " format)
@@ -70,7 +81,7 @@ typedef struct {
 
 // What one call works with. Nothing outlives it.
 typedef struct {
-    bool avx2;
+    bool avx2, avx512;
     void **latest;  // Each allocation begins with the address of the one before it.
 } Call;
 

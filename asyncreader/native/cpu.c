@@ -17,3 +17,17 @@ EXPORT bool ar_has_avx2(void) {
 #else
 EXPORT bool ar_has_avx2(void) { return false; }
 #endif
+
+#ifdef AVX512
+EXPORT bool ar_has_avx512(void) {
+    const unsigned basic = bit_AVX512F | bit_AVX512BW | bit_AVX512VL | bit_AVX512DQ;
+    const unsigned newer = bit_AVX512VBMI | bit_AVX512VBMI2 | bit_AVX512VNNI;
+    unsigned a, b, c, d;
+    if (!ar_has_avx2()) return false;
+    __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+    if ((a & 0xE0) != 0xE0) return false;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & basic) == basic && (c & newer) == newer;
+}
+#else
+EXPORT bool ar_has_avx512(void) { return false; }
+#endif

@@ -39,7 +39,8 @@ static void order_quantisation(const Frame *frame, Block quantisation[3]) {
 static bool transform_mcus(const Call *call, Block *blocks, int each, int count, Target *targets) {
     bool sound = true;
     for (int i = 0; i < each; ++i) {
-        sound &= CHOOSE(call->avx2, inverse_dct)(blocks + i, each, count, targets[i]);
+        sound &= CHOOSE_512(call->avx512, inverse_dct, CHOOSE(call->avx2, inverse_dct))(
+            blocks + i, each, count, targets[i]);
         targets[i].out += count * targets[i].step;
     }
     return sound;

@@ -158,3 +158,93 @@ AVX2 bool inverse_dct_avx2(Block *block, int stride, int count, Target target) {
     return _mm256_testz_si256(sizes, _mm256_set1_epi16(-2 * COLUMN_LIMIT));
 }
 #endif
+
+#ifdef AVX512
+// The same for two blocks at once, one in each half of a vector.
+#define FACTORS_64(a, b) _mm512_broadcastd_epi32(_mm256_castsi256_si128(FACTORS(a, b)))
+
+AVX512 INLINE void transform_lines_of_two(const __m512i in[4], __m512i out[8], int shift,
+                                          int level) {
+    const int weights[4][4] = {{DCT_ODD_0}, {DCT_ODD_1}, {DCT_ODD_2}, {DCT_ODD_3}};
+    const __m512i bias = _mm512_set1_epi32((level << shift) + (1 << (shift - 1)));
+    const __m512i sum = _mm512_dpwssd_epi32(bias, in[0], FACTORS_64(DCT_ONE, DCT_ONE));
+    const __m512i gap = _mm512_dpwssd_epi32(bias, in[0], FACTORS_64(DCT_ONE, -DCT_ONE));
+    const __m512i even[4] = {_mm512_dpwssd_epi32(sum, in[1], FACTORS_64(DCT_EVEN_A, DCT_EVEN_B)),
+                             _mm512_dpwssd_epi32(gap, in[1], FACTORS_64(DCT_EVEN_B, DCT_EVEN_C)),
+                             _mm512_dpwssd_epi32(gap, in[1], FACTORS_64(-DCT_EVEN_B, -DCT_EVEN_C)),
+                             _mm512_dpwssd_epi32(sum, in[1], FACTORS_64(-DCT_EVEN_A, -DCT_EVEN_B))};
+    for (int i = 0; i < 4; ++i) {
+        const int *w = weights[i];
+        const __m512i odd = _mm512_dpwssd_epi32(_mm512_madd_epi16(in[2], FACTORS_64(w[0], w[1])),
+                                                in[3], FACTORS_64(w[2], w[3]));
+        out[i] = _mm512_srai_epi32(_mm512_add_epi32(even[i], odd), shift);
+        out[7 - i] = _mm512_srai_epi32(_mm512_sub_epi32(even[i], odd), shift);
+    }
+}
+
+AVX512 INLINE void transpose_pairs_of_two(const __m512i rows[4], __m512i pairs[4]) {
+    const __m512i left = _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13);
+    const __m512i right = _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15);
+    __m512i parts[2][2];
+    for (int i = 0; i < 2; ++i) {
+        const __m512 a = _mm512_castsi512_ps(rows[2 * i]), b = _mm512_castsi512_ps(rows[2 * i + 1]);
+        parts[0][i] = _mm512_castps_si512(_mm512_shuffle_ps(a, b, 0x88));
+        parts[1][i] = _mm512_castps_si512(_mm512_shuffle_ps(a, b, 0xDD));
+    }
+    for (int i = 0; i < 4; ++i)
+        pairs[i] =
+            _mm512_permutex2var_epi64(parts[i % 2][0], i < 2 ? left : right, parts[i % 2][1]);
+}
+
+AVX512 INLINE void store_columns_of_two(const __m512i columns[8], Target target) {
+    const __m512i by_rows =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    __m512i halves[2];
+    for (int i = 0; i < 2; ++i) {
+        const __m512i *c = columns + 4 * i;
+        const __m512i bytes =
+            _mm512_packus_epi16(_mm512_packs_epi32(c[0], c[1]), _mm512_packs_epi32(c[2], c[3]));
+        halves[i] = _mm512_shuffle_epi8(bytes, by_rows);
+    }
+    // Four rows in each vector: eight samples of the first block, and then of the second.
+    const __m512i upper =
+        _mm512_setr_epi32(0, 16, 8, 24, 1, 17, 9, 25, 2, 18, 10, 26, 3, 19, 11, 27);
+    for (int i = 0; i < 2; ++i) {
+        const __m512i four = _mm512_permutex2var_epi32(
+            halves[0], _mm512_add_epi32(upper, _mm512_set1_epi32(4 * i)), halves[1]);
+        const __m128i rows[4] = {_mm512_castsi512_si128(four), _mm512_extracti32x4_epi32(four, 1),
+                                 _mm512_extracti32x4_epi32(four, 2),
+                                 _mm512_extracti32x4_epi32(four, 3)};
+        for (int y = 0; y < 4; ++y, target.out += target.pitch) {
+            _mm_storel_epi64((void *)target.out, rows[y]);
+            _mm_storeh_pi((void *)(target.out + target.step), _mm_castsi128_ps(rows[y]));
+        }
+    }
+}
+
+AVX512 bool inverse_dct_avx512(Block *block, int stride, int count, Target target) {
+    __m512i sizes = _mm512_setzero_si512();
+    for (; count > 1; count -= 2, block += 2 * stride, target.out += 2 * target.step) {
+        __m512i pairs[4], lines[8], rows[4];
+        for (int i = 0; i < 4; ++i) {
+            int16_t *a = block->at + 16 * i, *b = block[stride].at + 16 * i;
+            const __m512i both = _mm512_inserti64x4(_mm512_castsi256_si512(LOAD(a)), LOAD(b), 1);
+            pairs[i] = _mm512_mullo_epi16(
+                both, _mm512_broadcast_i64x4(LOAD(target.quantisation->at + 16 * i)));
+            STORE(a, _mm256_setzero_si256());
+            STORE(b, _mm256_setzero_si256());
+        }
+        transform_lines_of_two(pairs, lines, COLUMN_SHIFT, 0);
+        for (int i = 0; i < 4; ++i) {
+            rows[i] = _mm512_packs_epi32(lines[2 * i], lines[2 * i + 1]);
+            sizes =
+                _mm512_or_si512(sizes, _mm512_add_epi16(rows[i], _mm512_set1_epi16(COLUMN_LIMIT)));
+        }
+        transpose_pairs_of_two(rows, pairs);
+        transform_lines_of_two(pairs, lines, ROW_SHIFT, 128);
+        store_columns_of_two(lines, target);
+    }
+    const bool sound = !_mm512_movepi16_mask(sizes);
+    return (!count || inverse_dct_avx2(block, stride, 1, target)) && sound;
+}
+#endif

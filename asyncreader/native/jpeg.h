@@ -92,6 +92,7 @@ typedef struct {
 // their coefficients are impossibly large.
 bool inverse_dct(Block *block, int stride, int count, Target target);
 bool inverse_dct_avx2(Block *block, int stride, int count, Target target);
+bool inverse_dct_avx512(Block *block, int stride, int count, Target target);
 
 typedef struct Scan Scan;
 struct Code;

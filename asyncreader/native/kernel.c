@@ -75,7 +75,7 @@ static Outcome finish(Work *work, Rows *rows, uint8_t *out) {
     if (place.height != window.height || place.width != window.width)
         rows = padded_rows(call, rows, place, window.height, window.width, job->fill);
     if (job->flip_columns) rows = mirrored_rows(call, rows);
-    Output output = {out, job->pitch, job->channel_pitch};
+    Output output = {out, job->pitch, job->channel_pitch, job->streams};
     if (job->flip_rows) {
         output.start += (window.height - 1) * output.pitch;
         output.pitch = -output.pitch;
@@ -148,7 +148,7 @@ static void begin(Work *work, const void *job, const void *format) {
     memcpy(&work->job, job, sizeof work->job);
     if (format) memcpy(&work->format, format, sizeof work->format);
     work->down = work->across = (Taps){0};
-    work->call = (Call){.avx2 = work->job.avx2};
+    work->call = (Call){.avx2 = work->job.avx2, .avx512 = work->job.avx512};
 }
 
 // Height << 18 | width << 2 | whether it is progressive << 1 | whether an orientation may be given,

@@ -6,7 +6,7 @@
 #include "avx2.h"
 
 Row *allocate_rows(Call *call, int count, int width) {
-    const size_t pitch = round_up(width, 32) + SLACK, index = round_up(count * sizeof(Row), 64);
+    const size_t pitch = round_up(width, 64) + SLACK, index = round_up(count * sizeof(Row), 64);
     Row *rows = allocate(call, index + 3 * pitch * count);
     for (int i = 0; rows && i < 3 * count; ++i)
         rows[i / 3].channel[i % 3] = (uint8_t *)rows + index + i * pitch;

@@ -72,6 +72,8 @@ MIRRORED(Format, "<3i7f4096s", 4136);
 typedef struct {
     uint8_t *start;
     ptrdiff_t pitch, channel_pitch;  // In bytes.
+    bool streams;  // Nothing will read it soon, so it may be written past the caches.
 } Output;
 
-bool write_rows(Call *call, Rows *source, const Format *format, Output output);
+// It uses `format` up.
+bool write_rows(Call *call, Rows *source, Format *format, Output output);

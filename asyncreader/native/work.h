@@ -16,10 +16,11 @@ typedef struct {
     int32_t filter, down_first;
     // The stored image is made upright by reversing its rows, its columns, and then transposing.
     int32_t reversed_rows, reversed_columns, transposed;
-    int32_t bgr, avx2;
-    int32_t yields;  // Whether to decline a file that libjpeg-turbo would decode faster.
+    int32_t bgr, avx2, avx512;
+    int32_t streams;  // As in `Output`.
+    int32_t yields;   // Whether to decline a file that libjpeg-turbo would decode faster.
 } Job;
-MIRRORED(Job, "<4q27i4x", 144);
+MIRRORED(Job, "<4q29i4x", 152);
 
 typedef struct {
     Call call;

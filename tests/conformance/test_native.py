@@ -9,8 +9,8 @@ from PIL import Image
 from asyncreader import ops
 from asyncreader.ops.augment.jitter import jitter
 from tests.native.cases import FILTERS
-from tests.native.support import using
-from tests.native.test_kernel import assert_both_kernels_are_exact, declined
+from tests.native.support import PATHS, using
+from tests.native.test_kernel import assert_all_paths_are_exact, declined
 
 
 def test_real_photos(reference):
@@ -19,7 +19,7 @@ def test_real_photos(reference):
     for seed, path in enumerate(paths):
         crop = ops.RandomResizedCrop(224, **FILTERS[seed % len(FILTERS)])
         chain = [ops.Decode(), crop, ops.RandomFlip(), ops.Normalize(), ops.ToCHW()]
-        assert_both_kernels_are_exact(chain, path.read_bytes(), seed)
+        assert_all_paths_are_exact(chain, path.read_bytes(), seed)
         assert declined(chain, path.read_bytes(), seed) == ""
 
 
@@ -37,7 +37,7 @@ def test_real_photos_in_other_formats(reference, options):
         with Image.open(path) as picture:
             picture.save(file := io.BytesIO(), **options)
         chain = [ops.Decode(), ops.RandomResizedCrop(224, **FILTERS[seed % len(FILTERS)])]
-        assert_both_kernels_are_exact(chain, file.getvalue(), seed)
+        assert_all_paths_are_exact(chain, file.getvalue(), seed)
         assert declined(chain, file.getvalue(), seed) == ""
 
 
@@ -45,7 +45,7 @@ def test_real_photos_in_other_formats(reference, options):
 def test_pngsuite_and_the_other_odd_files(reference, background):
     chain, taken = [ops.Decode(background=background)], set()
     for path in (reference / "data" / "odd-images").glob("*.*"):
-        assert_both_kernels_are_exact(chain, path.read_bytes(), 0)
+        assert_all_paths_are_exact(chain, path.read_bytes(), 0)
         taken |= set() if declined(chain, path.read_bytes()) else {path.stem}
     assert {name for name in taken if name.startswith("bas")} == {
         "basn0g01",
@@ -60,6 +60,6 @@ def test_the_hue_of_every_colour_turns_as_in_pillow():
     steps = [("hue", 37)]
     with using("libraries"):
         expected = jitter(np.ascontiguousarray(colours), steps)
-    for path in "portable", "avx2":
+    for path in PATHS[:2]:
         with using(path):
             assert np.array_equal(jitter(colours, steps), expected)

@@ -22,7 +22,7 @@ from tests.conformance.cuda.test_jpeg_kernels import decoded, on_host, packed
 from tests.ops.images import outcome
 
 from . import cases, pngs
-from .support import kernel_for
+from .support import PATHS, kernel_for
 
 MAX_PIXELS = 40_000
 SEED_BYTES = 2
@@ -40,7 +40,7 @@ def chains_of(number):
 
 
 CHAINS = list(map(chains_of, range(256)))
-KERNELS = {path: kernel_for(path) for path in ("avx2", "portable", "libraries")}
+KERNELS = {path: kernel_for(path) for path in (*PATHS, "libraries")}
 BY_LIBRARIES = ops.Decode._by_libraries
 compared = 0
 
@@ -81,7 +81,7 @@ def test_one(kind, device, fuzzed):
     if device is not None and (fuzzed[0] % 2 or len(head) == 1):
         check_device(device, head, data, seed)
     ours = result("avx2", fused, data, seed)
-    assert ours == result("portable", fused, data, seed)
+    assert ours == result("portable", fused, data, seed) == result("avx512", fused, data, seed)
     if ours is not None:
         assert ours == result("libraries", chain, data, seed)
         compared += 1

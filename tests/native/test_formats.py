@@ -23,7 +23,7 @@ from tests.ops.images import (
 
 from . import cases, pngs
 from .support import each_kernel, using
-from .test_kernel import CASES, assert_both_kernels_are_exact, declined
+from .test_kernel import CASES, assert_all_paths_are_exact, declined
 
 PNG = saved(smooth(64, 64), "PNG")
 WEBP = saved(noise(64, 64), "WEBP")
@@ -129,7 +129,7 @@ def test_pngs_that_were_wrong_before_their_checksums_were_made():
         data = bytearray(pngs.unsealed(cases.regular_png(pick, 30)))
         data[pick.randrange(16, pick.choice([29, len(data)]))] = pick.choice([0, 1, 3, 8, 255])
         chain = [ops.Decode(max_pixels=100_000), cases.EdgeBox()]
-        assert_both_kernels_are_exact(chain, pngs.sealed(bytes(data)), seed)
+        assert_all_paths_are_exact(chain, pngs.sealed(bytes(data)), seed)
 
 
 @each_kernel

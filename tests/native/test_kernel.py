@@ -23,7 +23,7 @@ from asyncreader.ops.image import resample as _resample
 from tests.ops.images import assert_fusion_is_exact, jpeg, noise, outcome, run, saved, segment
 
 from . import cases
-from .support import each_kernel, kernel_for, using
+from .support import PATHS, each_kernel, kernel_for, using
 
 CASES = int(os.environ.get("ASYNCREADER_CASES", 250))
 FILTERS = [*native.DEVICE_FILTERS, ("box", True), ("hamming", True), ("lanczos", True)]
@@ -38,10 +38,10 @@ def declined(chain, data, seed=0):
     return ctx._declined
 
 
-def assert_both_kernels_are_exact(chain, source, seed):
+def assert_all_paths_are_exact(chain, source, seed):
     with using("libraries"):
         expected = outcome(chain, source, seed)
-    for path in "portable", "avx2":
+    for path in PATHS:
         with using(path):
             assert outcome(fuse(chain), source, seed) == expected, (path, seed)
     return expected
@@ -56,7 +56,7 @@ def test_regular_files_are_taken_and_exact(kind):
     for seed in range(CASES):
         pick = random.Random(seed)
         data, chain = cases.REGULAR[kind](pick), cases.chain(pick)
-        expected = assert_both_kernels_are_exact(chain, data, seed)
+        expected = assert_all_paths_are_exact(chain, data, seed)
         reasons[reason := declined(chain, data, seed)] += 1
         assert reason == "only background" or not (reason or isinstance(expected, str)), seed
     assert reasons[""] > 0.9 * CASES
@@ -67,7 +67,7 @@ def test_files_large_enough_for_the_largest_tables(kind):
     for seed in range(CASES // 25):
         pick = random.Random(seed)
         data, chain = cases.REGULAR[kind](pick, 700), cases.chain(pick)
-        assert_both_kernels_are_exact(chain, data, seed)
+        assert_all_paths_are_exact(chain, data, seed)
         assert declined(chain, data, seed) in ("", "only background"), seed
 
 
@@ -78,7 +78,7 @@ def test_damaged_files_give_the_libraries_pixels_or_errors(kind):
         pick = random.Random(seed)
         data = cases.damaged(pick, cases.REGULAR[kind](pick, 60))
         chain = [ops.Decode(max_pixels=100_000), *pick.choice([[], [cases.EdgeBox()]])]
-        assert_both_kernels_are_exact(chain, data, seed)
+        assert_all_paths_are_exact(chain, data, seed)
         reasons[declined(chain, data, seed)] += 1
     assert reasons["irregular or damaged data"] > CASES / 5
     assert kind == "png" or reasons[""] > CASES / 5  # A PNG's checksums let nothing pass.
@@ -103,7 +103,7 @@ def test_arrays_of_any_size_and_pitch():
         image = pick.choice([image, image[::-1], image[:, : -(-image.shape[1] // 2)]])
         image.flags.writeable = False
         chain = [*cases.geometry(pick, longest // 2), *pick.choice(cases.ENDINGS)]
-        assert_both_kernels_are_exact(chain, image, seed)
+        assert_all_paths_are_exact(chain, image, seed)
 
 
 @each_kernel
@@ -212,12 +212,31 @@ def test_blurs_and_bilinear_warps_are_pillows(path):
     assert all(kernel.blur(image, radius) is None for radius in (-1, 17, float("nan")))
 
 
+@each_kernel
+@pytest.mark.parametrize("formula", [False, True])
+@pytest.mark.parametrize(("width", "offset"), [(224, 0), (48, 0), (224, 4), (216, 0), (99, 0)])
+def test_large_rows_of_a_batch_at_any_alignment(path, formula, width, offset):
+    image, table = noise(256, width), np.tile(np.arange(256, dtype=np.float32) / 2, (3, 1))
+    format = native.Format(planar=True, table=table, scale=formula / 2)
+    memory = np.zeros(image.size + 64, np.float32)
+    start = -memory.ctypes.data % 64 // 4 + 16 + offset
+    out = memory[start : start + image.size].reshape(3, 256, width)
+    for flip in False, True:
+        geometry = native.Geometry.whole(256, width)._replace(flip_rows=flip)
+        assert kernel_for(path).transform(image, geometry, format, out)
+        assert np.array_equal(out, image[:: -1 if flip else 1].transpose(2, 0, 1) / 2)
+        out[...] = 0
+        assert not memory.any()
+
+
+@each_kernel
+@pytest.mark.parametrize("width", [9, 43, 130])
 @pytest.mark.parametrize("planar", [False, True])
-def test_a_table_with_no_formula_is_looked_up(planar):
-    table, image = np.random.default_rng(0).random((3, 256), np.float32), noise(5, 43)
-    format, geometry = native.Format(planar=planar, table=table), native.Geometry.whole(5, 43)
+def test_a_table_with_no_formula_is_looked_up(path, width, planar):
+    table, image = np.random.default_rng(0).random((3, 256), np.float32), noise(5, width)
+    format, geometry = native.Format(planar=planar, table=table), native.Geometry.whole(5, width)
     out = np.zeros(format.shape(geometry), np.float32)
-    assert native.kernel().transform(image, geometry, format, out)
+    assert kernel_for(path).transform(image, geometry, format, out)
     assert np.array_equal(out.transpose(1, 2, 0) if planar else out, table[range(3), image])
 
 
