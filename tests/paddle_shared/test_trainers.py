@@ -55,6 +55,13 @@ def test_evaluating_ranks_get_equal_rows(project, rows, tmp_path, monkeypatch):
     assert sorted(counted) == [0, 2, 3, 4, 5, 6] and set(failed) == {1}
 
 
+def test_a_rank_whose_only_image_is_bad_takes_its_step(tmp_path):
+    config = current(write_list(tmp_path, 2))
+    (tmp_path / "1.jpg").write_text("no picture")
+    loader = clas.build_dataloader(config, "Eval", rank=1, world_size=2)
+    assert [(len(labels), loader.batch.valid.tolist()) for _, labels in loader] == [(1, [False])]
+
+
 def test_a_resumed_video_run_goes_on_exactly(tmp_path):
     def train(resume_epoch):
         np.random.seed(0)

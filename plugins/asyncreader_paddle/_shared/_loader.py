@@ -16,7 +16,7 @@ import asyncreader as ar
 from ._trainer import PLANNED, remove_group_handler
 
 _log = logging.getLogger("asyncreader.samples")
-_trainer_logs: weakref.WeakKeyDictionary[PaddleLoader, Any] = weakref.WeakKeyDictionary()
+_trainer_logs: dict[int, Any] = {}  # Of each living loader.
 
 
 class PaddleLoader:
@@ -55,7 +55,8 @@ class PaddleLoader:
         if isinstance(log, str):
             log = named if (named := logging.getLogger(log)).handlers else None
         if log is not None:
-            _trainer_logs[self] = log
+            _trainer_logs[id(self)] = log
+            weakref.finalize(self, _trainer_logs.pop, id(self))
 
     @property
     def batch_sampler(self) -> Self:
@@ -150,7 +151,7 @@ class _LoaderPass(Iterator[list[Any]], AsyncIterator[list[Any]]):
 
 def _redirect(record: logging.LogRecord) -> bool:
     """A filter. What a trainer's log gets must not reach the root logger, which prints too."""
-    logs = set(_trainer_logs.values())
+    logs = set(_trainer_logs.copy().values())
     for log in logs:
         log.error(record.getMessage())  # On all ranks but the first, trainers show only errors.
     for handler in (*_log.handlers, *logging.getLogger("asyncreader").handlers) if logs else ():

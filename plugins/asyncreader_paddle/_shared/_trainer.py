@@ -62,11 +62,13 @@ class _NamesItsRows:
 
     sampler: Any
 
-    def steps(self, *arguments: int) -> CountedSteps:
-        steps = self.sampler.steps(*arguments)
+    def steps(self, size: int, *arguments: int) -> CountedSteps:
+        steps = self.sampler.steps(size, *arguments)
 
         def make() -> Iterator[ar.Step]:
             for step in steps:
-                yield step._replace(settings={**(step.settings or {}), PLANNED: step.indices})
+                settings = {**(step.settings or {}), PLANNED: step.indices}
+                # Any sample will do, and a rank's own may all be bad.
+                yield step._replace(settings=settings, spares=range(size))
 
         return CountedSteps(len(steps), make)

@@ -18,6 +18,7 @@ from .._shared import (
     rank_and_world_size,
     read,
     reader_options,
+    trainer_seed,
     with_equal_rows,
 )
 from .._shared.upstream import Upstream, UpstreamDataset, UpstreamSampler
@@ -54,7 +55,8 @@ def current_reader(
     loaders = config.section("DataLoader") if "DataLoader" in config else config
     section, classes = _mode_section(loaders, mode), _class_count(config, loaders)
     seeds = options.get("seed"), config.section("Global", required=False).integer("seed", None)
-    upstream = Upstream(PADDLECLAS, next((seed for seed in seeds if seed is not None), 0))
+    seed = next((seed for seed in seeds if seed is not None), trainer_seed() if drop_in else 0)
+    upstream = Upstream(PADDLECLAS, seed)
     [(our_dataset, our_sampler, transforms, mix)] = read.together(
         lambda: _parts(section, classes, upstream),
         also=(functools.partial(_parts, s, classes, upstream) for s in _mode_sections(loaders)),

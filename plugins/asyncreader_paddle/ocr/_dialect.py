@@ -13,7 +13,7 @@ from asyncreader.config import Section
 
 from .._shared import KeepKeys, PaddleReader, read, reader_options
 from .._shared.upstream import (
-    BuildSeed,
+    BuildEpoch,
     Part,
     Upstream,
     UpstreamCollate,
@@ -133,7 +133,7 @@ def _upstream_source(config: Section, mode: str, keys: Any, upstream: Upstream) 
         listed = read.overridden(dataset, transforms=entries).sections("transforms")
         return [EntryChain(build(entry, shared or {}, upstream)) for entry in listed]
 
-    arguments = {"Global": {}, **config}, SECTIONS[mode], logging.getLogger("ppocr"), BuildSeed
+    arguments = {"Global": {}, **config}, SECTIONS[mode], logging.getLogger("ppocr"), BuildEpoch
     given, name = read.without(dataset, "name"), dataset.string("name")
     part = upstream.take(
         "data set", name, given, *arguments, keywords={}, create_operators=create_operators

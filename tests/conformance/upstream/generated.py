@@ -139,14 +139,14 @@ def for_ocr(dataset):
         write("train_data/XFUND/class_list_xfun.txt", ["OTHER", "QUESTION", "ANSWER", "HEADER"])
 
 
-def for_video(entry):
+def for_video(entry, skeletons=SIZE):
     kind, listed, rng = entry["format"], entry["file_path"], np.random.default_rng(0)
     if kind == "SkeletonDataset":
-        array(listed, rng.random((SIZE, 3, 20, 25, 1 if "fsd" in listed else 2), np.float32))
+        array(listed, rng.random((skeletons, 3, 20, 25, 1 if "fsd" in listed else 2), np.float32))
         if (path := entry.get("label_path", "")).endswith(".npy"):
-            array(path, np.arange(SIZE))
+            array(path, np.arange(skeletons))
         elif path:
-            write(path, pickle.dumps((WORDS, list(range(SIZE)))))
+            write(path, pickle.dumps((WORDS, list(range(skeletons)))))
     elif kind in ("MSTCNDataset", "ASRFDataset"):
         write(listed, [f"{word}.txt" for word in WORDS])
         for word in WORDS:
@@ -188,6 +188,10 @@ def for_video(entry):
         features = {name: rng.random((2, 2048)) for name in ("features", "action_features")}
         record = features | {"video_id": 0, "image_h": 9, "image_w": 9, "boxes": np.ones((2, 4))}
         database(entry["features_path"], dict.fromkeys(WORDS, pickle.dumps(record)))
+    elif kind == "FrameDataset":
+        write(listed, ["frames 4 0", "frames 4 1"])
+        for n in range(1, 5):
+            write(f"frames/img_{n:05}.jpg", picture(n))
     elif kind == "DavisDataset":
         write(Path(listed, "ImageSets/2017/train.txt"), WORDS)
     else:  # Enough to build a reader.

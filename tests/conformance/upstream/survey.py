@@ -1,7 +1,7 @@
 """Builds readers of `uncovered-configs/`, on generated data, and prints what became of each.
 
-Run it in an empty folder, with the project on PYTHONPATH. The arguments are the project and a
-depth, which may be followed by parts of configs' names:
+Run it in an empty folder, with the project on PYTHONPATH. The arguments are the project, then
+any number of `depth:part of a config's name`, of which the last that fits counts. The depths:
 
     build    every data section builds a reader
     compare  and gives a batch; evaluation equals upstream's, and training repeats in this process
@@ -16,6 +16,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 
 import numpy as np
 import yaml
@@ -55,9 +56,9 @@ def one_pass(build, **options):
     gc.collect()  # An earlier loader may have the same database open.
     loader = build(**options)
     batches = list(map(plain, loader))
-    assert not (failures := getattr(getattr(loader, "reader", None), "failures", ())), failures[0]
+    assert not loader.reader.failures, loader.reader.failures[0]
     assert batches, "there is no batch"
-    getattr(loader, "close", bool)()
+    loader.close()
     return batches
 
 
@@ -91,7 +92,8 @@ def ocr_sections(config):
         os.symlink(importlib.import_module("ppocr").__path__[0], "ppocr")
     for mode in ("Train", "Eval"):
         dataset, loader = config[mode]["dataset"], config[mode]["loader"]
-        dataset["data_dir"] = dataset["data_dir"] or mode
+        if dataset["name"].startswith("LMDB"):  # Paddle's loader never closes one.
+            dataset["data_dir"] = tempfile.mkdtemp(dir=".")
         generated.for_ocr(dataset)
         dataset.pop("ratio_list", None)
         loader["batch_size_per_card"] = min(ROWS, loader["batch_size_per_card"])
@@ -145,13 +147,16 @@ def check(project, config, depth):
             np.random.seed(None)
             same(one_pass(ours, workers=2 if depth == "workers" else 0), batches, 0)
         else:
-            expected = one_pass(theirs)
+            batches = one_pass(ours, workers=0, on_error="raise")
+            gc.collect()
+            loader = theirs()
+            expected, again = (list(map(plain, loader)) for _ in range(2))
             try:
-                same(one_pass(theirs), expected, 0)
+                same(again, expected, 0)
                 tolerance = 1e-5
             except AssertionError:  # A few draw in evaluation too. Types and shapes must agree.
                 tolerance = np.inf
-            same(one_pass(ours, workers=0, on_error="raise"), expected, tolerance)
+            same(batches, expected, tolerance)
 
 
 def refuse_downloads(event, arguments):
@@ -159,18 +164,19 @@ def refuse_downloads(event, arguments):
         raise OSError(f"Upstream's code wants to download from {arguments[0]}.")
 
 
-def main(project, depth, *wanted):
+def main(project, *wanted):
     sys.addaudithook(refuse_downloads)
     handlers = list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM)))
     importlib.import_module("paddle")
+    depths = [each.split(":") for each in wanted]
     for path in sorted((REFERENCE / "uncovered-configs" / project).iterdir()):
-        if any(part in path.name for part in wanted or [""]):
+        for depth in [depth for depth, part in depths if part in path.name][-1:]:
             try:
-                check(project, yaml.safe_load(path.read_bytes()), depth)
+                check(project, yaml.load(path.read_bytes(), yaml.CSafeLoader), depth)
                 problem = None
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}"
-            print("RESULT", json.dumps([path.stem, problem]), flush=True)
+            print("RESULT", json.dumps([path.stem, depth, problem]), flush=True)
     assert list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))) == handlers
 
 

@@ -8,12 +8,12 @@ from ._adapters import (
     UpstreamSampler,
     as_upstreams,
 )
-from ._part import BuildSeed, Part
+from ._part import BuildEpoch, Part
 from ._project import Project
 from ._upstream import Upstream
 
 __all__ = [
-    "BuildSeed",
+    "BuildEpoch",
     "Chain",
     "Part",
     "Project",

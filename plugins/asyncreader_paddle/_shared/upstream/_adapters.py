@@ -25,7 +25,9 @@ from ._project import replaced
 _WHOLE = "upstream dict"
 """The one field of a sample or a batch that upstream made as a dict."""
 
-_loading: ContextVar[tuple[ar.Context, list[BaseException]] | None] = ContextVar("", default=None)
+_loading: ContextVar[tuple[ar.Context, list[BaseException]] | None] = ContextVar(
+    "loading", default=None
+)
 """While a data set is indexed: the sample's context, and the errors that the data set catches."""
 
 
@@ -124,9 +126,7 @@ class UpstreamDataset(ar.sources.Dataset):
             raise _Substitution
 
         if self._redraw and ctx.epoch != self._epoch:
-            self.part.build(
-                derived_seed(self.part.seed, ctx.epoch) if ctx.epoch else self.part.seed
-            )
+            self.part.build(ctx.epoch)
             self._epoch = ctx.epoch
         dataset, item = self.dataset, None
         with contextlib.ExitStack() as stack:
@@ -168,7 +168,7 @@ class UpstreamSampler:
         key, steps = self._drawn
         if key != (epoch, seed, rank):
             part, steps = self._part, []
-            part.build(part.seed)  # It may keep a state, which a resumed run would lack.
+            part.build()  # It may keep a state, which a resumed run would lack.
             with part.seeded(derived_seed(seed, epoch, rank)):
                 if hasattr(part.made, "set_epoch"):
                     part.made.set_epoch(epoch)

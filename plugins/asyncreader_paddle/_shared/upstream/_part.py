@@ -8,6 +8,7 @@ import logging
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -18,13 +19,15 @@ from asyncreader import Context, SampleError
 from asyncreader.config import load
 from asyncreader.internal import explain
 
+from .._sampler import derived_seed
 from ._project import Project, replaced, turn
 
 _LONGEST_SEARCHED = 1000  # Longer lists hold samples, and not generators.
+_is_seeded = ContextVar("is_seeded", default=False)
 
 
-class BuildSeed:
-    """Among a part's arguments, it stands for the seed of each build."""
+class BuildEpoch:
+    """Among a part's arguments, it stands for the epoch that the part is built for."""
 
 
 class Part:
@@ -46,7 +49,7 @@ class Part:
         self.project, self.kind, self.name, self.seed = project, kind, name, seed
         self._arguments, self._create, self._in_worker = arguments, create_operators, False
         self._operators: list[Any] = []
-        self.build(seed)
+        self.build()
 
     def __repr__(self) -> str:
         return f"{self.project.title}'s {self.name}"
@@ -60,9 +63,9 @@ class Part:
         self.project.registry(self.kind)
         if alone and "paddle" in sys.modules:  # A tensor must not cost each worker GPU memory.
             sys.modules["paddle"].set_device("cpu")
-        self.build(self.seed)
+        self.build()
 
-    def build(self, seed: int) -> None:
+    def build(self, epoch: int = 0) -> None:
         earlier = iter(list(self._operators))
 
         def create_operators(*arguments: Any, **keywords: Any) -> Any:
@@ -75,12 +78,15 @@ class Part:
         kind, self._generators = self.project.registry(self.kind)[self.name], list[Any]()
         self.made: Any = None  # A database cannot be open twice.
         arguments, keywords = load({"copy": self._arguments})["copy"]  # It may change them.
-        with self.project.building(create_operators), self.seeded(seed):
-            self.made = kind(*(seed if a is BuildSeed else a for a in arguments), **keywords)
+        with self.project.building(create_operators), self.seeded(derived_seed(self.seed, epoch)):
+            self.made = kind(*(epoch if a is BuildEpoch else a for a in arguments), **keywords)
         self._generators = _generators_in(self.made)
 
     def run(self, value: Any, ctx: Context) -> Any:
         try:
+            if _is_seeded.get():  # By the data set that runs it. That is most of the cost.
+                self._seed_own()
+                return self.made(value)
             with self.seeded(ctx.rng.bit_generator.random_raw()):
                 return self.made(value)
         except Exception as error:
@@ -103,14 +109,18 @@ class Part:
             cv2.setRNGSeed(seed)
             if tensors:
                 tensors.manual_seed(seed)
-            for each in self._generators:
-                if isinstance(each, np.random.Generator):
-                    each.bit_generator.state = type(each.bit_generator)(_fresh_seed()).state
-                else:
-                    each.seed(_fresh_seed())
+            self._seed_own()
+            undo.callback(_is_seeded.reset, _is_seeded.set(True))
             make = functools.partial(_default_rng, np.random.default_rng)
             undo.enter_context(replaced(np.random, "default_rng", make))
             yield
+
+    def _seed_own(self) -> None:
+        for each in self._generators:
+            if isinstance(each, np.random.Generator):
+                each.bit_generator.state = type(each.bit_generator)(_fresh_seed()).state
+            else:
+                each.seed(_fresh_seed())
 
 
 def _fresh_seed() -> int:
