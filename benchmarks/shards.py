@@ -1,6 +1,7 @@
-"""Images per second from shards against loose files, and what more shards cost.
+"""Images per second from shards against loose files, what more shards cost, and a JSON line's.
 
     python benchmarks/shards.py LIST [--root FOLDER] [--only speed|growth]
+    python benchmarks/shards.py --only text
 
 The list's images are packed into tar and Parquet shards in a temporary folder. Every loader runs
 the usual training chain on two workers, start-up excluded, in interleaved rounds. The webdataset
@@ -29,17 +30,17 @@ import asyncreader as ar
 from asyncreader import sources
 
 BATCH_SIZE = 64
-SHARD_IMAGES = 500
-SHARDS = 200  # Links to one file. An epoch is longer than a round, which ends by the clock.
+SHARD_IMAGES, SMALL_SHARD_IMAGES = 500, 100
+SHARDS = 1000  # Links to one file. An epoch is longer than a round, which ends by the clock.
 BUFFER = 1000
 
 
-def pack(paths, folder):
+def pack(paths, folder, images):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     files = [Path(path).read_bytes() for path in paths]
-    files = list(itertools.islice(itertools.cycle(files), SHARD_IMAGES))
+    files = list(itertools.islice(itertools.cycle(files), images))
     with tarfile.open(folder / "000.tar", "w") as archive:
         for number, content in enumerate(files):
             for name, data in ((f"{number}.jpg", content), (f"{number}.cls", b"0")):
@@ -87,7 +88,7 @@ def compare_speeds(paths, folder, args):
     records = ({"path": path, "label": 0} for path in itertools.cycle(paths))
     lines = (f"{record['path']}\t0\n" for record in itertools.islice(records, 100_000))
     (folder / "list.txt").write_text("".join(lines), "utf-8")
-    tars, tables = (f"{folder}/{{000..{SHARDS - 1}}}.{kind}" for kind in ("tar", "parquet"))
+    tars, tables = (f"{folder}/{{000..{SHARDS - 1:03}}}.{kind}" for kind in ("tar", "parquet"))
     with slow_server([folder / "000.tar"], args.delay_ms / 1000) as port:
         makers = {
             "loose files": lambda: sources.ImageList(folder / "list.txt"),
@@ -117,16 +118,16 @@ def compare_speeds(paths, folder, args):
 
 
 def read_and_resume(kind, shards):
-    """Reads all but two shards, with no decoding, and then resumes there."""
+    """Reads all but ten shards, with no decoding, and then resumes there."""
 
     def reader():
         source = sources.ShuffleBuffer(kind(shards, shuffle=True, interleave=2), BUFFER // 2)
         label = lambda sample, ctx: {"label": sample["label"]}  # noqa: E731
         return ar.Reader(source, label, batch_size=BATCH_SIZE, workers=0)
 
-    process, steps = psutil.Process(), len(shards) * SHARD_IMAGES // BATCH_SIZE
+    process, steps = psutil.Process(), len(shards) * SMALL_SHARD_IMAGES // BATCH_SIZE
     with reader() as first:
-        batches = itertools.islice(first, steps - 2 * SHARD_IMAGES // BATCH_SIZE)
+        batches = itertools.islice(first, steps - 10 * SMALL_SHARD_IMAGES // BATCH_SIZE)
         most = max(process.memory_info().rss for _ in batches)
         state = json.dumps(first.state_dict())
     times = []
@@ -142,30 +143,77 @@ def read_and_resume(kind, shards):
 def compare_growth(folder):
     print(f"{'':8} {'shards':>6} {'most MB':>8} {'resume, s':>10} {'state, bytes':>13}")
     for kind, suffix in ((sources.TarShards, "tar"), (sources.Parquet, "parquet")):
-        for count in (10, 100):
+        for count in (SHARDS // 10, SHARDS):
             shards = [f"{folder}/{number:03}.{suffix}" for number in range(count)]
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 memory, seconds, size = fresh.submit(read_and_resume, kind, shards).result()
             print(f"{suffix:8} {count:6} {memory:8.0f} {seconds:10.2f} {size:13,}")
 
 
+def compare_text(folder, args):
+    """The host's CPU time for a line, which bounds a reader however many workers it has."""
+    text, count = "the quick brown fox jumps over the lazy dog " * 3, args.lines // 4
+    for number in range(4):
+        lines = (json.dumps({"id": n, "text": text}) + "\n" for n in range(count))
+        (folder / f"{number}.jsonl").write_text("".join(lines))
+
+    def bare():
+        started = time.process_time()
+        for path in folder.glob("*.jsonl"):
+            with path.open("rb") as file:
+                for line in file:
+                    json.loads(line)
+        return (time.process_time() - started) / (4 * count)
+
+    def host(source, batch_size):
+        with ar.Reader(source, batch_size=batch_size, workers=1) as reader:
+            next(batches := iter(reader))
+            started = time.process_time()
+            lines = sum(len(batch.indices) for batch in batches)
+            return (time.process_time() - started) / lines
+
+    files = f"{folder}/*.jsonl"
+    loaders = {"json.loads": bare}
+    for size in (64, 512, 2048):
+        loaders[f"in order, batches of {size}"] = lambda n=size: host(sources.JSONLines(files), n)
+        loaders[f"shuffled, batches of {size}"] = lambda n=size: host(
+            sources.ShuffleBuffer(sources.JSONLines(files, shuffle=True, interleave=4), 10_000), n
+        )
+    rounds = [{name: run() for name, run in loaders.items()} for _ in range(args.rounds)]
+    print(f"{'':28} {'host µs':>8} {'× json.loads':>13}")
+    for name in loaders:
+        cost = statistics.median(each[name] for each in rounds)
+        ratio = statistics.median(each[name] / each["json.loads"] for each in rounds)
+        print(f"{name:28} {cost * 1e6:8.2f} {ratio:13.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("list", help="an image list")
+    parser.add_argument("list", nargs="?", help="an image list")
     parser.add_argument("--root", help="the folder that its names start from")
-    parser.add_argument("--only", choices=["speed", "growth"])
+    parser.add_argument("--only", choices=["speed", "growth", "text"])
+    parser.add_argument("--lines", type=int, default=400_000)
     parser.add_argument("--delay-ms", type=float, default=20)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="for each loader, in each round")
     args = parser.parse_args()
 
+    if args.only in (None, "text"):
+        with tempfile.TemporaryDirectory() as name:
+            compare_text(Path(name), args)
+    if args.only == "text":
+        return
+    if args.list is None:
+        parser.error("the images need a list")
     images = sources.ImageList(args.list, root=args.root)
     paths = [images[index]["path"] for index in range(min(len(images), SHARD_IMAGES))]
-    with tempfile.TemporaryDirectory() as name:
-        pack(paths, folder := Path(name))
-        if args.only != "growth":
+    if args.only != "growth":
+        with tempfile.TemporaryDirectory() as name:
+            pack(paths, folder := Path(name), SHARD_IMAGES)
             compare_speeds(paths, folder, args)
-        if args.only != "speed":
+    if args.only != "speed":
+        with tempfile.TemporaryDirectory() as name:
+            pack(paths, folder := Path(name), SMALL_SHARD_IMAGES)
             compare_growth(folder)
 
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..data.values import Sealed
 from ..order import Planned
 from .chunk_state import TRANSITIONS, ChunkState
-from .columns import Buffers, Columns, Numbers, Places, select
+from .columns import Buffers, Column, Columns, Numbers, Places, select
 from .failure import Failure, Loss
 
 _COLUMNS = "rows", "indices", "records", "paths", "spans", "fields", "failures", "losses"
@@ -64,12 +65,21 @@ class OpenStep:
     holds: Holds
     epoch: int
     first: int = 0  # How many rows the pass had before it.
-    records: list[Any] | None = None  # A stream's, by row. A sequence is indexed instead.
+    # By row: a list of requests, or a stream's `Records`. A sequence is indexed instead.
+    records: list[Any] | NDArray[Any] | None = None
     settings: Sealed | None = None
     kind: Hashable = None  # Equal for steps whose samples may share a batch.
     hold: Hold | None = None  # For `buffers`, if the step becomes one batch.
     buffers: Buffers = field(default_factory=dict)
     withdrawn: bool = False  # Nobody waits for it any more.
+
+    @property
+    def is_of_stream(self) -> bool:
+        return type(self.records) is np.ndarray
+
+    def record(self, row: int) -> Any:
+        assert self.records is not None
+        return self.records[row]
 
     def chunk(self) -> Chunk:
         indices, holds = self.plan.indices, (self.hold,) if self.hold else ()
@@ -86,7 +96,7 @@ class Chunk:
     state: ChunkState = ChunkState.PLANNED  # Only `become` changes it.
 
     # The read stage fills these.
-    records: Columns | list[Any] | None = None
+    records: Columns | Column | None = None
     paths: list[str | None] | None = None
     spans: Numbers | None = None  # Offset and length in the arena: of a file, or a cache entry.
     # Each of these goes with one state, and is None in the others.

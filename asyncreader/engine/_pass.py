@@ -175,7 +175,7 @@ class Pass:
                 1,
                 settings=step.plan.settings,
             )
-            records = None if record is None else [record]
+            records = None if record is None else np.fromiter(record, object, 3)[None]
             one = OpenStep(
                 plan,
                 self._holds,

@@ -11,7 +11,7 @@ from ..core.chunk import Chunk, Hold
 from ..core.columns import Buffers, Forms, Space, Stored
 from ..core.failure import Failure, Loss
 from ..memory import Arena, nbytes_of
-from ..sources.internal import Source, is_record, name_of
+from ..sources.internal import Source, name_of
 from ._cache import Cache
 from ._stats import Meter
 
@@ -45,9 +45,9 @@ class Resources:
     def path(self, chunk: Chunk, place: int = 0) -> str | None:
         if chunk.cached and self.cache is not None:
             return self.cache.path(chunk, place)
-        path, brought = chunk.paths[place] if chunk.paths else None, chunk.step.records
-        if path is None and brought and is_record(record := brought[chunk.rows[place]]):
-            return name_of(record)
+        path = chunk.paths[place] if chunk.paths else None
+        if path is None and chunk.step.is_of_stream:
+            return name_of(chunk.step.record(chunk.rows[place]))
         return path
 
     def name(self, chunk: Chunk, place: int = 0) -> str:

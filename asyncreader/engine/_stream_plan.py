@@ -57,15 +57,15 @@ class StreamPlan(PassPlan):
             records = await stream.read(first := self._number_at(position), least, wanted)
             is_short = len(records) < least
             count = int(most) if order.parts > 1 else len(records)
-            if is_short and (not records or order.drop_last or order.parts > 1):
+            if is_short and (not len(records) or order.drop_last or order.parts > 1):
                 break
             # This rank may have no record left for the epoch's last step, only padding.
-            if not (records := records or await stream.read(first, 1, 1)):
+            if not len(records := records if wanted else await stream.read(first, 1, 1)):
                 break
             plan, rows = order.plan(position, count)
             plan.after, position = Cursor(position + count), position + count
             step = OpenStep(plan, self._holds, request.epoch)
-            step.records = list(map(records.__getitem__, rows))
+            step.records = records[rows]
             yield step
         if most and stream.error is not None:
             raise stream.error
@@ -80,7 +80,7 @@ class StreamPlan(PassPlan):
     def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:
         if self._order.world_size > 1 and (good := [chunk for chunk in chunks if chunk.is_good]):
             chunk = min(good, key=lambda chunk: chunk.start)
-            self._last_good = int(chunk.indices[0]), (chunk.step.records or ())[chunk.rows[0]]
+            self._last_good = int(chunk.indices[0]), tuple(chunk.step.record(chunk.rows[0]))
         if not self.as_they_come:
             position = max(chunk.step.plan.after.position for chunk in chunks)  # type: ignore[union-attr]
         elif batch is None and self.refills:  # Earlier rows may still wait for their batch.
@@ -114,7 +114,7 @@ class StreamPlan(PassPlan):
         records = await self._stream.read(self._number_at(position) + skip, count, count)
         first = position + order.part + skip * order.parts
         indices = range(first, first + len(records) * order.parts, order.parts)
-        return [*known[start:], *zip(indices, records, strict=True)]
+        return [*known[start:], *zip(indices, map(tuple, records), strict=True)]
 
     def next_start(self) -> Cursor:
         cursor = self._cursor

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._orders import Planned, share_of
 
@@ -51,15 +52,15 @@ class StreamOrder:
         """How many this rank reads for that many positions, counted from the start of a step."""
         return len(range(self.part, positions, self.parts))
 
-    def plan(self, first: int, count: int) -> tuple[Planned, list[int]]:
+    def plan(self, first: int, count: int) -> tuple[Planned, NDArray[np.int64]]:
         """The step for those positions, and which of the records that it reads each row takes."""
         if self.parts > 1:
             rows = np.arange(-(-count // self.parts), dtype=np.int64)
             places = self.part + self.parts * rows
             plan = Planned(first + places, first + places, places >= count, self.batch_size)
-            return plan, (rows % max(1, self.records_for(count))).tolist()
+            return plan, rows % max(1, self.records_for(count))
         share = share_of(count, self.rank, self.world_size)
         places = np.arange(share.start, share.stop, dtype=np.int64)
         rows = places % count
         plan = Planned(first + rows, first + places, places >= count, self.batch_size)
-        return plan, rows.tolist()
+        return plan, rows

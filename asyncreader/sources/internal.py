@@ -7,7 +7,7 @@ from .lists.image_folder import Walker
 from .lists.images import EXTENSIONS, Images
 from .streams.access import Abandoned, StreamAccess
 from .streams.positions import StreamPosition
-from .streams.records import Record, go_to_workers, is_record, name_of, parsed
+from .streams.records import Record, Records, joined, name_of, parsed, worker_bytes
 from .streams.state import Bookmark, StreamSource
 from .streams.tree import StreamSnapshot, StreamTree
 
@@ -19,6 +19,7 @@ __all__ = [
     "Images",
     "PlainRecord",
     "Record",
+    "Records",
     "Source",
     "StreamAccess",
     "StreamPosition",
@@ -28,9 +29,9 @@ __all__ = [
     "Strings",
     "Unparsed",
     "Walker",
-    "go_to_workers",
-    "is_record",
+    "joined",
     "name_of",
     "parsed",
     "path_of",
+    "worker_bytes",
 ]

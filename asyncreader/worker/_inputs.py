@@ -25,11 +25,13 @@ class NeedsRead(BaseException):
         self.keys = keys
 
 
-def records_of(inputs: Inputs) -> list[dict[str, Any]]:
+def records_of(inputs: Inputs) -> list[Any]:
     """Still packed, and without their files."""
     if isinstance(inputs.records, list):
         return inputs.records
-    if not inputs.records:
+    if isinstance(inputs.records, np.ndarray):
+        return list(zip(*inputs.records.T.tolist(), strict=True))
+    if not isinstance(inputs.records, dict) or not inputs.records:
         return [{}] * inputs.count
     names = list(inputs.records)
     columns: Iterator[Any] = (

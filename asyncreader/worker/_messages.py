@@ -11,7 +11,7 @@ import numpy as np
 from ..core.batch_rows import BatchRows
 from ..core.chunk import Chunk
 from ..core.chunk_state import ChunkState
-from ..core.columns import Buffers, Columns, Forms, Numbers, Space, has_large, join, select
+from ..core.columns import Buffers, Column, Columns, Forms, Numbers, Space, has_large, join, select
 from ..core.failure import Failure
 from ..data.context import Context
 from ..data.values import Sealed
@@ -30,7 +30,7 @@ class Inputs:
     """
 
     count: int
-    records: Columns | list[Any] | None
+    records: Columns | Column | None
     files: Numbers | list[bytes] | None  # Each row's "data": its offset and length, or its bytes.
 
     @classmethod

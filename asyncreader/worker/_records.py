@@ -16,7 +16,7 @@ from ..data.context import Sample
 from ..data.values import Sealed
 from ..memory import Memory
 from ..sources import Read
-from ..sources.internal import PlainRecord, Record, Unparsed, parsed
+from ..sources.internal import PlainRecord, Unparsed, parsed
 
 _Room: TypeAlias = Callable[[int], tuple[int, NDArray[np.uint8]]]
 """Gives the offset and the bytes of that much of the arena."""
@@ -104,7 +104,7 @@ def too_large(size: int, limit: int) -> str:
     return f"it has {size:,} bytes, over max_file_bytes={limit:,}"
 
 
-def unpack(record: dict[str, Any] | Record, file: Any, memory: Memory) -> Sample:
+def unpack(record: dict[str, Any] | tuple[Any, ...], file: Any, memory: Memory) -> Sample:
     """Copies, so that a transform that writes to its input cannot spoil a second attempt."""
     if isinstance(record, tuple):
         sample: Sample = parsed(record)

@@ -9,6 +9,7 @@ from PIL import Image
 
 import asyncreader as ar
 from asyncreader import ops, sources
+from tests.streams.shards import labels
 from tests.streams.test_ranks import epochs_of_ranks
 from tests.streams.test_resume import check_every_step, go_on, reader_of, stop_after
 
@@ -151,3 +152,27 @@ def test_its_own_shuffle_cannot_resume_and_says_so(dataset):
     stream = dataset.to_iterable_dataset().shuffle(seed=0, buffer_size=5).map(lambda row: row)
     with pytest.raises(ar.ReaderError, match=r"no state.*ShuffleBuffer"):
         reader_of(stream).state_dict()
+
+
+def test_what_was_skipped_stays_out_on_several_ranks(dataset):
+    make = lambda: dataset.to_iterable_dataset(num_shards=4).skip(8)  # noqa: E731
+    found = epochs_of_ranks(make, 2, epoch_size=COUNT - 8)
+    assert sorted(labels(itertools.chain(*found))) == list(range(8, COUNT))
+
+
+def test_its_ranks_go_on_as_more(streaming):
+    options = {"epoch_size": COUNT, "batch_size": 2}
+    stream = lambda: sources.ShuffleBuffer(streaming(), 3)  # noqa: E731
+    stops = [stop_after(2, stream(), rank=rank, world_size=2, **options) for rank in range(2)]
+    seen, states = [n for its, _ in stops for n in its], [state for _, state in stops]
+    for rank in range(4):
+        seen += go_on(states, stream(), rank=rank, world_size=4, **options)
+    assert sorted(seen) == list(range(COUNT))
+
+
+def test_a_column_called_path_is_only_data(dataset):
+    named = dataset.add_column("path", ["nowhere.png"] * COUNT)
+    for source in (named, named.to_iterable_dataset()):
+        assert shades(source) == ALL
+        with reader_of(source) as reader:
+            assert next(iter(reader))["path"] == ["nowhere.png"] * 5

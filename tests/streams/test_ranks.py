@@ -8,7 +8,8 @@ import pytest
 import asyncreader as ar
 from asyncreader.sources import Mixture, ShuffleBuffer
 from tests.streams.shards import labels, on_disk, on_server
-from tests.streams.test_resume import Counting, Restarting, go_on, reader_of, stop_after
+from tests.streams.test_resume import go_on, reader_of, stop_after
+from tests.streams.trees import Counting, Restarting
 
 
 def epochs_of_ranks(make, ranks, epoch=0, **options):

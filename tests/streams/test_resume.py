@@ -2,57 +2,16 @@
 
 import itertools
 import json
-import random
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
 import asyncreader as ar
 from asyncreader.sources import Mixture, ShuffleBuffer
 from tests.streams.shards import FORMATS, contents, labels, on_disk, on_server
+from tests.streams.trees import Counting, Restarting
 
 EPOCHS = 2
-
-
-class Counting:
-    """Goes on from where it stands, and begins a new order when it runs out."""
-
-    def __init__(self, count, first):
-        self.count, self.first, self.round, self.done = count, first, 0, 0
-
-    def __iter__(self):
-        order = random.Random(self.round).sample(range(self.count), self.count)
-        while self.done < self.count:
-            self.done += 1
-            yield {"label": self.first + order[self.done - 1]}
-        self.round, self.done = self.round + 1, 0
-
-    def state_dict(self):
-        return {"round": self.round, "done": self.done}
-
-    def load_state_dict(self, state):
-        self.round, self.done = state["round"], state["done"]
-
-
-class Restarting:
-    """An async stream that starts from 0, unless a state has just been loaded."""
-
-    def __init__(self, count, first):
-        self.count, self.first, self.start, self.done = count, first, 0, 0
-
-    async def __aiter__(self):
-        self.done, self.start = self.start, 0
-        while self.done < self.count:
-            self.done += 1
-            yield {"label": self.first + self.done - 1}
-
-    def state_dict(self):
-        return self.done
-
-    def load_state_dict(self, state):
-        self.start = state
 
 
 def augment(sample, ctx):
@@ -131,68 +90,6 @@ def test_each_kind_resumes_at_every_step(tmp_path, threads, kind, setup):
 def test_a_resume_on_worker_processes_gives_the_same_bytes(tmp_path, threads):
     with ar.Pool(workers=2) as pool:
         check_every_step(kinds_of(tmp_path)["buffer"], pool, threads, strides=[2], batch_size=5)
-
-
-LENGTHS = st.lists(st.integers(3, 6), min_size=1, max_size=4)
-LEAVES = st.one_of(
-    st.tuples(st.sampled_from(list(FORMATS)), LENGTHS, st.booleans(), st.integers(1, 3)),
-    st.tuples(st.sampled_from(["list", "counting", "restarting"]), st.integers(3, 9)),
-)
-TREES = st.recursive(
-    LEAVES,
-    lambda inner: (
-        st.tuples(st.just("buffer"), inner, st.integers(1, 12))
-        | st.tuples(
-            st.just("mixture"),
-            st.lists(inner, min_size=1, max_size=3),
-            st.sampled_from(["continue", "stop", "restart"]),
-        )
-    ),
-    max_leaves=4,
-)
-
-
-def maker(tree, folder, numbers):
-    kind, first = tree[0], 100 * next(numbers)
-    if kind in FORMATS:
-        make = on_disk(folder / str(first), kind, tree[1], first)
-        return lambda: make(shuffle=tree[2], interleave=tree[3])
-    if kind == "buffer":
-        make = maker(tree[1], folder, numbers)
-        return lambda: ShuffleBuffer(make(), tree[2])
-    if kind == "mixture":
-        makers = [maker(each, folder, numbers) for each in tree[1]]
-        weights = range(1, len(makers) + 1)
-        return lambda: Mixture([m() for m in makers], weights, on_end=tree[2], shuffle=True)
-    if kind == "list":
-        return lambda: Mixture([[{"label": first + n} for n in range(tree[1])]], [1], shuffle=True)
-    return lambda: {"counting": Counting, "restarting": Restarting}[kind](tree[1], first)
-
-
-@settings(
-    phases=[Phase.generate],
-    max_examples=6,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(TREES, st.integers(3, 7), st.integers(1, 3), st.none() | st.integers(9, 40), st.data())
-def test_any_nesting_resumes_at_every_step(
-    tmp_path_factory, threads, tree, batch_size, ranks, size, data
-):
-    # An endless stream needs a length. So does one whose state is wrong once it is cut short.
-    words = repr(tree)
-    if "'restart'" in words or ("stop" in words and "restarting" in words):
-        size = size or 25
-    check_every_step(
-        maker(tree, tmp_path_factory.mktemp("tree"), itertools.count()),
-        threads,
-        batch_size=batch_size,
-        world_size=ranks,
-        rank=data.draw(st.integers(0, ranks - 1)),
-        epoch_size=size,
-        on_error="skip" if ranks > 1 else data.draw(st.sampled_from(["skip", "replace"])),
-    )
 
 
 def reader_of(source, **options):

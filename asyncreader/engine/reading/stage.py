@@ -8,17 +8,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio
+import numpy as np
 from anyio.abc import TaskGroup
 
 from ...aio.threads import in_thread
 from ...core.chunk import Chunk
 from ...core.chunk_state import ChunkState
-from ...core.columns import select
 from ...core.retries import retry_reads
 from ...core.sizing import ReadSizer
 from ...core.stalls import Stall
 from ...memory import Packer
-from ...sources.internal import go_to_workers
+from ...sources.internal import worker_bytes
 from ...worker import RecordPacker
 from .._pipeline import Inbox, Outlet, put
 from .._resources import Resources
@@ -76,9 +76,8 @@ class Reads:
 
     async def start_anew(self, chunk: Chunk) -> None:
         kind, brought = self._producers.records, chunk.step.records
-        if brought is not None and go_to_workers(brought):
-            is_whole = len(chunk) == len(brought)
-            chunk.records = brought if is_whole else select(brought, chunk.rows.tolist())
+        if isinstance(brought, np.ndarray) and worker_bytes(brought) is not None:
+            chunk.records = brought if len(chunk) == len(brought) else brought[chunk.rows]
             self._resources.meter.count("read", len(chunk))
             await self._then(chunk.become(ChunkState.READ))
             return

@@ -20,23 +20,27 @@ from ...sources.internal import (
     Abandoned,
     Bookmark,
     Record,
+    Records,
     StreamAccess,
     StreamPosition,
     StreamSnapshot,
     StreamSource,
     StreamTree,
+    joined,
+    worker_bytes,
 )
 from ...storage.options import Storage
 from ...storage.remote import Remote
 from .stage import Producers
 
 _CLOSE_SECONDS = 0.4
-_RUNS_IN_A_BUFFER = 16  # A snapshot copies the buffers' lists, so a run is long enough to pay.
+_RUNS_IN_A_BUFFER = 8
+_MOST_RUN, _RUN_BYTES, _LOOKED_AT = 8192, 2 << 20, 64
 
 
 class _RecordRun(NamedTuple):
     first: int
-    records: list[Record]
+    records: Records
     after: StreamSnapshot | None
 
     @property
@@ -56,8 +60,8 @@ class OpenStream:
         self._source, self._start, self.access = source, start, access
         self._watchdog, self._meter = reads.watchdog, reads.resources.meter
         self._runs: deque[_RecordRun] = deque()
-        self._made = self._wanted = self._awaited = 0
-        self._least_run = source.shape.buffered // _RUNS_IN_A_BUFFER
+        self._made = self._wanted = 0
+        self._least_run = 0
         self._changed = Notifier()
         self.token = object()  # A bookmark must not keep the stream itself.
         self.limit: int | None = None  # It takes no more than these before they are asked for.
@@ -66,7 +70,7 @@ class OpenStream:
         self.filler: Record | None = None
         self.at_end: StreamSnapshot | None = None
 
-    async def read(self, first: int, least: int, most: int) -> list[Record]:
+    async def read(self, first: int, least: int, most: int) -> Records:
         """Fewer than `least` only at the end, after which `error` may be set."""
         self._wanted = max(self._wanted, first + most)
         self.access.changed.notify()
@@ -77,12 +81,13 @@ class OpenStream:
                 reason, shard = self._watchdog.failure.reason, self.access.reading
                 self.error, self.has_ended = SampleError(reason, path=shard, stage="read"), True
                 self.access.abandon()
-        records: list[Record] = []
+        parts: list[Records] = []
         for run in reversed(self._runs.copy()):
             if run.stop <= first:
                 break
-            records[:0] = run.records[max(0, first - run.first) : max(0, first + most - run.first)]
-        return records
+            if run.first < first + most:
+                parts.insert(0, run.records[max(0, first - run.first) : first + most - run.first])
+        return joined(parts)
 
     def bookmark(self, count: int) -> Bookmark:
         """After that many records, of which the last has not been forgotten."""
@@ -122,15 +127,26 @@ class OpenStream:
         self._changed.notify()
 
     def _take_run(self, tree: StreamTree) -> bool:
-        started, room = time.thread_time(), self._least_run * self.access.tracked
+        started, room = time.thread_time(), self._least_run
         room = room if self.limit is None else min(room, self.limit - self._made)
-        if records := tree.take(max(room, self._wanted - self._made)):
+        if count := len(records := tree.take(max(room, self._wanted - self._made))):
             after = tree.snapshot() if self.access.tracked else None
             self._runs.append(_RecordRun(self._made, records, after))
-            self._made += len(records)
+            self._made += count
+            self._size_runs(records)
         self._meter.add_read_cpu(time.thread_time() - started)
         self._changed.notify()
-        return bool(records)
+        return count > 0
+
+    def _size_runs(self, latest: Records) -> None:
+        """Each costs a hop to the thread and a snapshot, so one may be longer than a step."""
+        shape = self._source.shape
+        self._least_run = shape.buffered // _RUNS_IN_A_BUFFER * self.access.tracked
+        # What a mixture has chosen ahead would not follow new weights after a resume.
+        if not (shape.may_keep_waiting or shape.has_mixture) and (
+            each := worker_bytes(latest[-_LOOKED_AT:])
+        ):
+            self._least_run = max(self._least_run, min(_MOST_RUN, _RUN_BYTES // each))
 
     def _look(self, stall: Stall, now: float) -> str | None:
         """A source of the user's may be quiet for as long as it likes. A shard's read may not."""

@@ -9,7 +9,6 @@ import abc
 import enum
 import os
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from ...core.chunk_state import ChunkState
 from ...core.failure import Failure
 from ...core.sizing import ReadSizer
 from ...memory import Lease, OutOfMemory, Packer
-from ...sources.internal import go_to_workers, is_record, parsed
+from ...sources.internal import parsed
 from ...storage.urls import is_url, redact
 from ...worker import RecordPacker, is_plain, too_large
 from .._resources import Resources
@@ -110,17 +109,14 @@ class RecordRead(ThreadRead):
         records, keys = self.chunk.step.records, self.chunk.rows
         if records is None:
             records, keys = self._resources.source.given, self.chunk.indices
-        if (
-            type(records) not in (list, tuple)
-            or len(keys) > _QUICK_ROWS
-            or keys.max() >= len(records)
-        ):
+        if len(keys) > _QUICK_ROWS:
             return False
-        chosen: Iterable[Any] = map(records.__getitem__, keys.tolist())
-        if self.chunk.step.records is not None:
-            chosen = (
-                each[2] if is_record(each) and not each[0].format else each for each in chosen
-            )
+        if isinstance(records, np.ndarray) and self.chunk.step.is_of_stream:
+            chosen = [None if origin.format else one for origin, _, one in records[keys].tolist()]
+        elif type(records) in (list, tuple) and keys.max() < len(records):
+            chosen = [records[key] for key in keys.tolist()]
+        else:
+            return False
         return all(is_plain(each, _QUICK_BYTES // len(keys)) for each in chosen)
 
     def _read_rows(self) -> None:
@@ -142,13 +138,14 @@ class RecordRead(ThreadRead):
 
     def _read_row(self, place: int, key: int) -> ReadNeed:
         source, brought = self._resources.source, self.chunk.step.records
-        if brought is not None and is_record(brought[key]):
-            if go_to_workers([brought[key]]):
-                self._records[place] = brought[key]
+        if self.chunk.step.is_of_stream:
+            cut = origin, _, _ = tuple(self.chunk.step.record(key))
+            if origin.format is not None and origin.format.in_workers:
+                self._records[place] = cut
                 return ReadNeed.NOTHING
-            record = self._pack(place, parsed(brought[key]))
+            record = self._pack(place, parsed(cut))
         elif brought is not None or source.thread_safe:
-            record = self._pack(place, (brought or source.given)[key])
+            record = self._pack(place, (source.given if brought is None else brought)[key])
         else:
             self.waits_for_turn, asked = True, time.perf_counter_ns()
             with source.turn(gives_up=lambda: self.leases is None):

@@ -120,6 +120,7 @@ class _JsonLinesFiles(ShardFormat):
                 contents, line_numbers = _without_blanks(lines, before + 1)
                 if contents:
                     format_ = _JsonLine(name, number, line_numbers, fields, root, self.follows)
+                    format_.record_bytes = length // len(contents)
                     yield RecordBlock(
                         RecordPlace(number, offset, before, start.size), contents, format_
                     )

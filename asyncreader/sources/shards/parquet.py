@@ -96,6 +96,7 @@ class _ParquetFiles(ShardFormat):
             number, end = end, end + facts.num_rows
             if end <= start.number:
                 continue
+            row.record_bytes = facts.total_byte_size // max(1, facts.num_rows)
             rows = BLOCK_BYTES * facts.num_rows // max(1, facts.total_byte_size)
             rows = max(_LEAST_ROWS, min(_MOST_ROWS, rows))
             try:

@@ -26,6 +26,7 @@ class IterationNote(NamedTuple):
     seed: int
     begins: bool = True  # No record has come in this time through.
     state: Any = None  # None if the source is to begin as it pleases.
+    times: int = 0  # It has been through before.
 
 
 class IterableLeaf(Leaf):
@@ -66,7 +67,8 @@ class IterableLeaf(Leaf):
         place = request.rest or RecordPlace(note=IterationNote(round_.number, setup.seed))
         part = setup.part
         if setup.as_version_2:  # It counted from the start of each time through.
-            note = IterationNote(*place.note)._replace(epoch=round_.epoch, seed=round_.seed)
+            note = IterationNote(*place.note)
+            note = note._replace(epoch=round_.epoch, seed=round_.seed, begins=True)
             place, part = place._replace(note=note), (part + place.number) % setup.parts
         keys = KeyRange.of_units(part, part + 1, 1, setup.parts)
         return [ShardSlice(0, place.number, place, keys=keys)]
@@ -85,7 +87,9 @@ class IterableLeaf(Leaf):
                 place = place._replace(note=note._replace(state=state))
                 continue
             place = RecordPlace(
-                first + count, 0, IterationNote(note.epoch + 1, note.seed, True, state)
+                first + count,
+                0,
+                IterationNote(note.epoch + 1, note.seed, True, state, note.times + 1),
             )
             if wanted.stop is None:  # What a slower rank had left may reach into later ones.
                 break
@@ -126,7 +130,7 @@ class IterableLeaf(Leaf):
                 goes_on = not (pulled.has_ended or pulled.error)
                 if pulled.records:
                     yield RecordBlock(
-                        place, pulled.records, None, after if goes_on else None, note.epoch
+                        place, pulled.records, None, after if goes_on else None, note.times
                     )
                 if pulled.error is not None:
                     raise pulled.error

@@ -65,7 +65,7 @@ class _BlockingRound(Iterator[Sample]):
     def __next__(self) -> Sample:
         try:
             if not (self._records or self._is_closed):
-                self._records += self._opened().take(self._most)
+                self._records += self._opened().take(self._most).tolist()
             if not self._records:
                 raise StopIteration
         except BaseException:

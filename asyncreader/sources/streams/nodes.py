@@ -1,14 +1,14 @@
 """The order of a stream's records: a node for each member, during one pass. Pure.
 
-A node moves records in lists, and never looks inside one. Its order does not depend on how many
-are asked for at a time. A leaf's node is given the means to read, so tests drive all with lists.
+A node moves records in arrays, and never looks inside one. Its order does not depend on how many
+are asked for at a time. A leaf's node is given the means to read, so tests drive all by hand.
 """
 
 from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,7 +26,7 @@ from .positions import (
     Round,
     StreamSetup,
 )
-from .records import Record
+from .records import NO_RECORDS, Records, joined
 from .slices import RecordPlace, ShardSlice
 
 _MOST_EMPTY_ROUNDS = 32
@@ -60,15 +60,15 @@ class StreamNode(abc.ABC):
 
     def __init__(self, round_: Round) -> None:
         self.round = round_
-        self.ready: list[Record] = []  # Made, and then given back.
-        self.buffered: list[Record] = []
+        self.ready = NO_RECORDS  # Made, and then given back.
+        self.buffered = NO_RECORDS
         self._error: Exception | None = None
 
-    def take(self, most: int) -> list[Record]:
+    def take(self, most: int) -> Records:
         """As many as are at hand, and at least one unless the round has ended or it has failed."""
-        if self.ready:
-            taken, self.ready = self.ready[:most], self.ready[most:]
-            return taken
+        if len(ready := self.ready):
+            self.ready = ready[most:] if most < len(ready) else NO_RECORDS
+            return ready[:most]
         if self._error is None:
             try:
                 return self._make(most)
@@ -76,14 +76,15 @@ class StreamNode(abc.ABC):
                 raise
             except Exception as error:
                 self._error = error
-        return []
+        return NO_RECORDS
 
-    def fill(self, count: int) -> list[Record]:
+    def fill(self, count: int) -> Records:
         """Fewer only if the round has ended or it has failed."""
-        records: list[Record] = []
-        while len(records) < count and (more := self.take(count - len(records))):
-            records += more
-        return records
+        parts = []
+        while count > 0 and len(more := self.take(count)):
+            parts.append(more)
+            count -= len(more)
+        return joined(parts)
 
     def raise_any_error(self) -> None:
         if self._error is not None:
@@ -95,19 +96,20 @@ class StreamNode(abc.ABC):
             self.begin_round(epoch, seed())
             self.ready = self.take(1)
             self.raise_any_error()
-            if self.ready:
+            if len(self.ready):
                 return True
         return False
 
     def begin_round(self, epoch: int, seed: int) -> None:
-        """Once this one has ended."""
+        """Once this one has ended. Only version 2 of the state cuts one short."""
+        self.ready = self.buffered = NO_RECORDS
         self.round = Round(self.round.number + 1, epoch, seed)
 
     @abc.abstractmethod
     def position(self) -> MemberPosition: ...
 
     @abc.abstractmethod
-    def _make(self, most: int) -> list[Record]: ...
+    def _make(self, most: int) -> Records: ...
 
 
 class OpenSlice(Protocol):
@@ -115,7 +117,7 @@ class OpenSlice(Protocol):
     rest: RecordPlace | None
 
     def load(self, most: int) -> int: ...
-    def give(self, count: int) -> list[Record]: ...
+    def give(self, count: int) -> Records: ...
     def position(self) -> ShardSlice | None: ...
     def close(self) -> None: ...
 
@@ -141,6 +143,9 @@ class LeafNode(StreamNode):
 
     def begin_round(self, epoch: int, seed: int) -> None:
         super().begin_round(epoch, seed)
+        for left in filter(None, self.position().open or ()):
+            self._rest = left.place
+        self.close()
         self._go_to(LeafPosition(self.round, rest=self._rest))
 
     def close(self) -> None:
@@ -154,7 +159,7 @@ class LeafNode(StreamNode):
         left = (None,) * self._interleave if start.open is None else start.open
         self._open = [each and self._open_slice(each) for each in left]
 
-    def _make(self, most: int) -> list[Record]:
+    def _make(self, most: int) -> Records:
         self.was_asked, opened = True, self._open
         while opened:
             turn = self._turn = self._turn % len(opened)
@@ -169,14 +174,14 @@ class LeafNode(StreamNode):
                 return reader.give(min(most, reader.ready))
             else:
                 return self._in_turn(opened[turn:] + opened[:turn], most)
-        return []
+        return NO_RECORDS
 
-    def _in_turn(self, readers: list[Any], most: int) -> list[Record]:
+    def _in_turn(self, readers: list[Any], most: int) -> Records:
         ready = list(itertools.takewhile(lambda each: each and each.ready, readers[:most]))
         each_gives = 1
         if len(ready) == len(readers):
             each_gives = min(most // len(ready), *(each.ready for each in ready))
-        records: list[Any] = [None] * (each_gives * len(ready))
+        records = np.empty((each_gives * len(ready), 3), object)
         for number, reader in enumerate(ready):
             records[number :: len(ready)] = reader.give(each_gives)
         self._turn += len(ready)
@@ -205,23 +210,44 @@ class BufferNode(StreamNode):
         member = self._member
         self._draws = Draws(self._setup.key(self.round, "buffer", member.depth, member.seed), drawn)
 
-    def _make(self, most: int) -> list[Record]:
-        held, size, given = self.buffered, self._member.size, []
-        held += self.source.fill(size - 1 - len(held))
-        if arrivals := self.source.take(most):
-            chosen = (self._draws.take(len(arrivals)) * size).astype(np.int64).tolist()
-            held.append(arrivals[0])
-            for place, held[-1] in zip(chosen, arrivals, strict=True):
-                given.append(held[place])
-                held[place] = held[-1]
-            held.pop()
-            return given
-        if not held:
+    def _make(self, most: int) -> Records:
+        size = self._member.size
+        if len(more := self.source.fill(size - 1 - len(self.buffered))):
+            self.buffered = np.concatenate([self.buffered, more])
+        if len(arrivals := self.source.take(most)):
+            return self._exchange(
+                arrivals, (self._draws.take(len(arrivals)) * size).astype(np.intp)
+            )
+        if not len(self.buffered):
             self.source.raise_any_error()
-        for chance in self._draws.take(min(most, len(held))).tolist():
-            given.append(held[place := int(chance * len(held))])
-            held[place] = held[-1]
-            held.pop()
+        return self._drain(self._draws.take(min(most, len(self.buffered))).tolist())
+
+    def _exchange(self, arrivals: Records, chosen: NDArray[np.intp]) -> Records:
+        """As if one by one. The choice of the last place, which is free, lets an arrival pass."""
+        held, given = self.buffered, arrivals.copy()
+        turns = np.flatnonzero(chosen < len(held))
+        turns = turns[chosen[turns].argsort(kind="stable")]
+        places = chosen[turns]
+        given[turns] = held[places]
+        # Where a place is chosen again, the record that has just taken it comes out.
+        again = np.flatnonzero(places[1:] == places[:-1])
+        if len(again):
+            given[turns[again + 1]] = arrivals[turns[again]]
+            turns, places = np.delete(turns, again), np.delete(places, again)
+        held[places] = arrivals[turns]
+        return given
+
+    def _drain(self, chances: list[float]) -> Records:
+        """The last record fills each gap."""
+        held, left, places = self.buffered, len(self.buffered), []
+        moved: dict[int, int] = {}  # From a place to the first place of the record now there.
+        for chance in chances:
+            place, left = int(chance * left), left - 1
+            places.append(moved.get(place, place))
+            moved[place] = moved.get(left, left)
+        given = held[places]
+        held[list(moved)] = held[list(moved.values())]
+        held[left:], self.buffered = None, held[:left]
         return given
 
 
@@ -247,7 +273,7 @@ class MixtureNode(StreamNode):
     def begin_round(self, epoch: int, seed: int) -> None:
         """Sources that were stopped before their end go on from where they are."""
         super().begin_round(epoch, seed)
-        for number in self._ended:
+        for number in range(len(self._sources)) if self._setup.as_version_2 else self._ended:
             self._sources[number].begin_round(epoch, seed)
         self._begin(0, ())
 
@@ -263,11 +289,11 @@ class MixtureNode(StreamNode):
         self._live = [] if stops else self._live
         self._bounds = np.cumsum([weights[number] for number in self._live])
 
-    def _make(self, most: int) -> list[Record]:
+    def _make(self, most: int) -> Records:
         while self._live:
             chances = self._draws.peek(1 if self._one_by_one else most) * self._bounds[-1]
             chosen = self._bounds[:-1].searchsorted(chances, "right")
-            if records := self._as_chosen(chosen):
+            if len(records := self._as_chosen(chosen)):
                 self._draws.take(len(records))
                 return records
             source = self._sources[number := self._live[int(chosen[0])]]
@@ -279,17 +305,19 @@ class MixtureNode(StreamNode):
                 return source.take(1)
             else:
                 raise ReaderError(f"Source {number} of the mixture is empty, and cannot restart.")
-        return []
+        return NO_RECORDS
 
-    def _as_chosen(self, chosen: NDArray[np.intp]) -> list[Record]:
+    def _as_chosen(self, chosen: NDArray[np.intp]) -> Records:
         """Up to the first choice of a source that has no more."""
-        taken: dict[int, Iterator[Record]] = {}
+        taken = {}
         for choice in dict.fromkeys(chosen.tolist()):
             places = np.flatnonzero(chosen == choice)
-            records = self._sources[self._live[choice]].fill(len(places))
+            taken[choice] = records = self._sources[self._live[choice]].fill(len(places))
             chosen = chosen[: places[len(records)]] if len(records) < len(places) else chosen
-            taken[choice] = iter(records)
-        mixed: list[Record] = list(map(next, map(taken.__getitem__, chosen.tolist())))
-        for choice, unused in taken.items():
-            self._sources[self._live[choice]].ready[:0] = unused
+        mixed = np.empty((len(chosen), 3), object)
+        for choice, records in taken.items():
+            places, source = np.flatnonzero(chosen == choice), self._sources[self._live[choice]]
+            mixed[places] = records[: len(places)]
+            if len(places) < len(records):
+                source.ready = joined([records[len(places) :], source.ready])
         return mixed

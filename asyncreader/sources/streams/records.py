@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import abc
-import operator
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...data.context import Sample
 from .positions import Kept
@@ -21,6 +23,9 @@ class RecordFormat(abc.ABC):
 
     in_workers = False
     """The contents are small and name no file, so they go to a worker as they are, with this."""
+
+    record_bytes = 0
+    """Of a usual content, if they do."""
 
     @abc.abstractmethod
     def name(self, number: int, content: Any) -> str:
@@ -42,7 +47,7 @@ class RecordBlock(NamedTuple):
     contents: Sequence[Any]
     format: RecordFormat | None = None
     after: RecordPlace | None = None  # Of the next, if reading could begin there.
-    epoch: int = 0  # Of a user's stream, whose records are numbered on through all of them.
+    times: int = 0  # That a user's stream has been through. No kept slice spans two.
 
 
 @dataclass(slots=True, eq=False)
@@ -53,29 +58,39 @@ class RecordOrigin:
     leaf: int = 0
     shard: int = 0
     place: RecordPlace = RecordPlace()  # noqa: RUF009
-    epoch: int = 0
+    times: int = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordOrigin, (self.format,)  # A worker needs no more.
 
 
-Record: TypeAlias = tuple[RecordOrigin, int, Any]
-"""Its origin, its number in its shard, and its content.
+Record: TypeAlias = Any
+"""Its origin, its number in its shard, and its content: a row of `Records`, or a tuple."""
 
-A bare tuple, so that a whole block of them is made, moved and pickled without any Python.
-"""
+Records: TypeAlias = NDArray[np.object_]
+"""A row for each. They are moved and pickled without Python, and the collector never sees them."""
 
-
-def is_record(value: Any) -> bool:
-    return type(value) is tuple and len(value) == 3 and type(value[0]) is RecordOrigin
+NO_RECORDS: Records = np.empty((0, 3), object)
 
 
-def go_to_workers(records: Sequence[Any]) -> bool:
-    """Whether they are a stream's records, and the host has nothing to do for any of them."""
-    if not is_record(records[0]):
-        return False
-    origins = set(map(operator.itemgetter(0), records))
-    return all(origin.format is not None and origin.format.in_workers for origin in origins)
+def records_from(origin: RecordOrigin, numbers: Sequence[int], contents: Iterable[Any]) -> Records:
+    records = np.empty((count := len(numbers), 3), object)
+    records[:, 0] = origin
+    records[:, 1] = np.arange(numbers.start, numbers.stop) if type(numbers) is range else numbers
+    records[:, 2] = np.fromiter(contents, object, count)
+    return records
+
+
+def joined(parts: Sequence[Records]) -> Records:
+    return parts[0] if len(parts) == 1 else np.concatenate([NO_RECORDS, *parts])
+
+
+def worker_bytes(records: Records) -> int | None:
+    """About how large one is, if the host has nothing to do for any of them."""
+    formats = [origin.format for origin in set(records[:, 0].tolist())]
+    if all(each is not None and each.in_workers for each in formats):
+        return max((each.record_bytes for each in formats), default=0)
+    return None
 
 
 def parsed(record: Record) -> Any:
@@ -85,7 +100,7 @@ def parsed(record: Record) -> Any:
 
 def name_of(record: Record) -> str | None:
     origin, number, content = record
-    return None if origin.format is None else origin.format.name(number, content)
+    return None if origin.format is None else str(origin.format.name(number, content))
 
 
 def checksum(content: bytes, earlier: int = 0) -> int:
@@ -103,12 +118,12 @@ def check_of(records: Iterable[Record]) -> tuple[int, int] | None:
     return number, total
 
 
-def kept(records: Sequence[Record]) -> tuple[tuple[Kept, ...], list[int]]:
+def kept(records: list[Record]) -> tuple[tuple[Kept, ...], list[int]]:
     """The slices that have those records, and each record's place among all of theirs."""
     groups: dict[tuple[int, ...], dict[int, int]] = {}
     for place, (origin, number, _) in enumerate(records):
         copy = 0  # A source that restarts may have given it before.
-        key = origin.leaf, origin.shard, origin.epoch
+        key = origin.leaf, origin.shard, origin.times
         while number in (group := groups.setdefault((*key, copy), {})):
             copy += 1
         group[number] = place

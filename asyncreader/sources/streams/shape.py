@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from ...order import draw
 from ...storage.options import Storage
 from .members import BufferMember, Leaf, MixtureMember, PartRequest, StreamMember
 from .positions import (
@@ -38,6 +39,7 @@ class StreamShape:
         for leaf in self.leaves.values():
             leaf.prepare(storage)
         self.buffered = sum(each.size for each in self.members if isinstance(each, BufferMember))
+        self.has_mixture = any(isinstance(each, MixtureMember) for each in self.members)
         self.may_keep_waiting = any(leaf.may_keep_waiting for leaf in self.active.values())
         # A guess that balances the parts: the shards are equally long, and make up an epoch.
         known = sum(leaf.length or 0 for leaf in self.active.values())
@@ -94,8 +96,9 @@ class StreamShape:
         self, number: int, setup: StreamSetup, round_: Round, rest: RecordPlace | None
     ) -> Sequence[ShardSlice]:
         """That leaf's, for one part of a round."""
-        # A source that restarts may have fewer records than there are ranks.
-        shift = self._records_before[number] + round_.number * (number in self._restarting)
+        shift = self._records_before[number]
+        if number in self._restarting:  # It may have fewer records than there are ranks.
+            shift = draw(setup.parts, "parts", round_.number)
         part = setup.part if setup.as_version_2 else (setup.part - shift) % setup.parts
         return self.leaves[number].slices(PartRequest(round_, setup, part, rest))
 

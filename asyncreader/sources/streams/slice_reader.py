@@ -4,28 +4,45 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import itertools
 from collections.abc import Iterator
+
+import numpy as np
 
 from .access import StreamAccess
 from .members import Leaf
 from .positions import DataChanged
-from .records import Record, RecordBlock, RecordOrigin, check_of
+from .records import (
+    NO_RECORDS,
+    Record,
+    RecordBlock,
+    RecordOrigin,
+    Records,
+    check_of,
+    joined,
+    records_from,
+)
 from .slices import RecordPlace, ShardSlice
 
-_MOST_DEMAND = 1024  # A resume reads a user's stream again from the start of a block.
+MOST_DEMAND = 1024  # A resume reads a user's stream again from the start of a block.
 
 
 class SliceReader:
     """It reads nothing before the first `load`."""
 
-    def __init__(self, number: int, leaf: Leaf, wanted: ShardSlice, access: StreamAccess) -> None:
+    def __init__(
+        self,
+        number: int,
+        leaf: Leaf,
+        wanted: ShardSlice,
+        access: StreamAccess,
+        most_demand: int = MOST_DEMAND,
+    ) -> None:
         self._number, self._leaf, self._wanted = number, leaf, wanted
-        self._blocks = leaf.blocks(wanted, access, lambda: min(self._demand, _MOST_DEMAND))
+        self._blocks = leaf.blocks(wanted, access, lambda: min(self._demand, most_demand))
         self._demand = 1
         self._reached = wanted.place.number
         self._check = wanted.check if wanted.only is None else None  # Until it has been compared.
-        self._records: list[Record] = []
+        self._records = NO_RECORDS
         self._after: RecordPlace | None = None  # Of the block that those are from.
         self._last: tuple[Record, RecordPlace | None] | None = None
         self._error: Exception | None = None
@@ -47,12 +64,12 @@ class SliceReader:
                 self.ready = len(self._records)
         return self.ready
 
-    def give(self, count: int) -> list[Record]:
+    def give(self, count: int) -> Records:
         start = len(self._records) - self.ready
         given = self._records[start : start + count]
         self.ready -= count
-        self._last = given[-1], None if self.ready else self._after
-        if not self.ready and given[-1][0].place.size is not None:
+        self._last = tuple(given[-1]), None if self.ready else self._after
+        if not self.ready and given[-1, 0].place.size is not None:
             # If the file ends here, a position need not name it, nor a resume open it.
             try:
                 self.load(1)
@@ -100,10 +117,10 @@ class SliceReader:
 
     def _origin(self, block: RecordBlock) -> RecordOrigin:
         return RecordOrigin(
-            block.format, self._number, self._wanted.shard, block.place, block.epoch
+            block.format, self._number, self._wanted.shard, block.place, block.times
         )
 
-    def _chosen(self, block: RecordBlock) -> list[Record]:
+    def _chosen(self, block: RecordBlock) -> Records:
         first, contents = block.place.number, block.contents
         origin = self._origin(block)
         if self._check is not None and (number := self._check[0]) < self._reached:
@@ -111,30 +128,32 @@ class SliceReader:
                 raise self._leaf.changed(self._wanted.shard)
             self._check = None
         numbers = self._wanted.numbers(first, self._reached)
+        if not numbers:
+            return NO_RECORDS
         if len(numbers) < len(contents):
             contents = [contents[number - first] for number in numbers]
-        return list(zip(itertools.repeat(origin), numbers, contents))
+        return records_from(origin, numbers, contents)
 
     def _load_listed(self, only: tuple[int, ...]) -> None:
         """All at once, since their checksum is of them all."""
-        listed = list(self._listed(only))
-        if check_of(listed) != self._wanted.check:
+        listed = joined(list(self._listed(only)))
+        if check_of(listed.tolist()) != self._wanted.check:
             raise self._leaf.changed(self._wanted.shard)
-        wanted = set(self._wanted.numbers(0, only[-1] + 1))
-        self._records = [record for record in listed if record[1] in wanted]
+        self._records = listed[np.isin(only, self._wanted.numbers(0, only[-1] + 1))]
         self.ready = len(self._records)
 
-    def _listed(self, only: tuple[int, ...]) -> Iterator[Record]:
+    def _listed(self, only: tuple[int, ...]) -> Iterator[Records]:
         while not self._has_ended:
             self._demand = only[-1] + 1 - self._reached
             if (block := self._next_block()) is not None:
                 first = block.place.number
                 origin = self._origin(block)
                 start, stop = (bisect.bisect_left(only, n) for n in (first, self._reached))
-                yield from ((origin, n, block.contents[n - first]) for n in only[start:stop])
+                contents = (block.contents[number - first] for number in only[start:stop])
+                yield records_from(origin, only[start:stop], contents)
 
 
-def read_all(number: int, leaf: Leaf, wanted: ShardSlice, access: StreamAccess) -> list[Record]:
+def read_all(number: int, leaf: Leaf, wanted: ShardSlice, access: StreamAccess) -> Records:
     """Of a slice that lists its records."""
     with contextlib.closing(SliceReader(number, leaf, wanted, access)) as reader:
         return reader.give(reader.load(1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..._options import Options
@@ -16,7 +16,7 @@ from .iterables import IterableLeaf, IterationNote
 from .member_of import member_of
 from .position_json import as_json, from_json
 from .positions import LeafPosition, Round, StreamPosition, StreamSetup
-from .records import Record, kept
+from .records import NO_RECORDS, Record, Records, kept
 from .shape import StreamShape
 from .slices import RecordPlace
 from .tree import StreamSnapshot
@@ -31,7 +31,9 @@ class Bookmark:
     """What a cursor has of a stream. It is made for each batch, so its position is put off."""
 
     at: StreamPosition | StreamSnapshot | None  # None if the stream has no positions.
-    run: Sequence[Record] = ()  # The last that were taken before the snapshot.
+    run: Records = field(
+        default_factory=lambda: NO_RECORDS
+    )  # The last that were taken before the snapshot.
     delivered: int = 0  # Of those.
     live: tuple[object, int] | None = None  # An open stream, and how many it has given up to here.
     lost: int = 0  # The epoch's records whose rows have gone to the next ones.
@@ -45,7 +47,7 @@ class Bookmark:
             at = at.position(run[self.delivered :])
         if at is not None and filler is not None:
             at = at._replace(filler=kept([filler])[0][0])
-        self.at, self.run, self.filler = at, (), None
+        self.at, self.run, self.filler = at, NO_RECORDS, None
         return at
 
 

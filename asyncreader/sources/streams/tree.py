@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import itertools
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...base.errors import ReaderError
 from .access import StreamAccess
@@ -21,9 +23,9 @@ from .positions import (
     StreamPosition,
     StreamSetup,
 )
-from .records import Record, kept
+from .records import Record, Records, joined, kept
 from .shape import StreamShape
-from .slice_reader import SliceReader, read_all
+from .slice_reader import MOST_DEMAND, SliceReader, read_all
 
 _SKIPPED_AT_ONCE = 256
 
@@ -32,18 +34,18 @@ class StreamSnapshot(NamedTuple):
     """Quick to take, since it still has the held records themselves."""
 
     members: tuple[MemberPosition, ...]
-    ready: list[list[Record]]
-    buffered: list[list[Record]]
+    ready: list[Records]
+    buffered: list[Records]
     given: int | None
     version_2_draws: int | None
 
-    def position(self, undelivered: Sequence[Record]) -> StreamPosition:
+    def position(self, undelivered: Records) -> StreamPosition:
         """`undelivered` are the last that were taken before it."""
-        ready = [[*undelivered, *self.ready[0]], *self.ready[1:]]
+        ready = [joined([undelivered, self.ready[0]]), *self.ready[1:]]
         lists = [each for pair in zip(ready, self.buffered, strict=True) for each in pair]
-        slices, places = kept([record for each in lists for record in each])
+        slices, places = kept(joined(lists).tolist())
         in_order = iter(places)
-        placed = [tuple(next(in_order) for _ in each) for each in lists]
+        placed = [tuple(itertools.islice(in_order, len(each))) for each in lists]
         holdings = tuple(
             Holding(number, *pair)
             for number, pair in enumerate(zip(placed[::2], placed[1::2], strict=True))
@@ -86,37 +88,43 @@ class StreamTree:
         if isinstance(member, BufferMember):
             return BufferNode(start, member, setup, sources[0])
         if isinstance(member, MixtureMember):
-            return MixtureNode(
-                start, member, setup, sources, self._prompt and shape.may_keep_waiting
-            )
+            # That version took no record early, which shows when it restarts a user's stream.
+            one_by_one = setup.as_version_2 or (self._prompt and shape.may_keep_waiting)
+            return MixtureNode(start, member, setup, sources, one_by_one)
         assert isinstance(member, Leaf)
         cut = functools.partial(shape.slices, number, setup)
-        reader = functools.partial(SliceReader, number, member, access=self._access)
+        reader = functools.partial(
+            SliceReader,
+            number,
+            member,
+            access=self._access,
+            most_demand=1 if setup.as_version_2 else MOST_DEMAND,
+        )
         return LeafNode(start, member.interleave, cut, reader)
 
     def restore(self, start: StreamPosition) -> Record | None:
         """Reads the records again that were held. Returns the filler."""
-        filler = start.filler and self._read(start.filler)[0]
-        records = [record for each in start.kept for record in self._read(each)]
+        filler = start.filler and tuple(self._read(start.filler)[0])
+        records = joined([self._read(each) for each in start.kept])
         for number, ready, buffered in start.holdings:
-            self._nodes[number].ready = [records[place] for place in ready]
-            self._nodes[number].buffered = [records[place] for place in buffered]
+            self._nodes[number].ready = records[list(ready)]
+            self._nodes[number].buffered = records[list(buffered)]
         for refill in sorted(start.refills, reverse=True):
             self._refill(refill)
         left = start.skip
         while left:
-            if not (skipped := self.take(min(left, _SKIPPED_AT_ONCE))):
+            if not len(skipped := self.take(min(left, _SKIPPED_AT_ONCE))):
                 raise DataChanged(ENDS_EARLY)
             left -= len(skipped)
         return filler
 
-    def take(self, most: int) -> list[Record]:
+    def take(self, most: int) -> Records:
         """From one round, and none only at the end. They are fewer if they are wanted promptly."""
         root, take = self._root, self._root.take if self._prompt else self._root.fill
-        if not (records := take(most)):
+        if not len(records := take(most)):
             root.raise_any_error()
             if not self._endless:
-                return []
+                return records
             self._next_round()
             records = take(most)
         self._given = None if self._given is None else self._given + len(records)
@@ -127,7 +135,7 @@ class StreamTree:
         nodes: list[StreamNode] = self._nodes
         return StreamSnapshot(
             tuple(node.position() for node in nodes),
-            [node.ready.copy() for node in nodes],
+            [node.ready for node in nodes],
             [node.buffered.copy() for node in nodes],
             self._given,
             self._version_2_draws,
@@ -140,19 +148,20 @@ class StreamTree:
                 if not node.was_asked:
                     closing.callback(leaf.close_unopened, self._access)
 
-    def _read(self, each: Kept) -> list[Record]:
+    def _read(self, each: Kept) -> Records:
         return read_all(each.leaf, self._shape.leaves[each.leaf], each.records, self._access)
 
     def _refill(self, refill: Refill) -> None:
         node: BufferNode = self._nodes[refill.member]
-        found: dict[int, Any] = dict.fromkeys(refill.buffered)
+        places = np.array(refill.buffered, np.int64)
+        node.buffered = np.empty((len(places), 3), object)
         for first in range(0, refill.count, _SKIPPED_AT_ONCE):
             records = node.source.fill(count := min(_SKIPPED_AT_ONCE, refill.count - first))
             if len(records) < count:
                 node.source.raise_any_error()
                 raise DataChanged(ENDS_EARLY)
-            found |= {place: one for place, one in enumerate(records, first) if place in found}
-        node.buffered = list(found.values())
+            here = (first <= places) & (places < first + count)
+            node.buffered[here] = records[places[here] - first]
 
     def _next_round(self) -> None:
         setup, last = self._setup, self._root.round
