@@ -10,17 +10,19 @@ import dataclasses
 import importlib
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ...data.context import Sample
+from ...order import permute
 from .._protocol import PlainRecord, Read, Refusal
 from .access import StreamAccess
 from .iterables import IterableLeaf, IterationNote
 from .members import PartRequest
-from .slices import KeyRange, RecordPlace, ShardSlice
+from .slices import KeyRange, RecordPlace, ShardSlice, part_of
 
 # After these steps alone, a data set's shards together give what the whole of it gives.
 _SHARDWISE = {
@@ -75,11 +77,17 @@ class HuggingFaceLeaf(IterableLeaf):
         round_, setup, part, _ = request
         parts, state = setup.parts, {"state": {"epoch": self.source.epoch}}
         place = RecordPlace(note=IterationNote(0, 0, False, state))
-        # With shards left over, the ranks' parts would differ in length.
-        if self.shard_count % parts or not (setup.as_version_2 or self._steps() <= _SHARDWISE):
+        count = self.shard_count
+        if setup.as_version_2 and not count % parts:
+            return [ShardSlice(parts * (parts - 1) // 2 + part, place=place)]
+        if parts == 1 or setup.as_version_2 or not self._steps() <= _SHARDWISE:
             return [ShardSlice(0, place=place, keys=KeyRange.of_units(part, part + 1, 1, parts))]
-        part = part if setup.as_version_2 else (setup.part + round_.number) % parts
-        return [ShardSlice(parts * (parts - 1) // 2 + part, place=place)]
+        order = permute(np.arange(count, dtype=np.int64), count, "shards of parts", round_.number)
+        own = part_of((order + count * (count - 1) // 2).tolist(), part, parts)
+        return [each._replace(place=place) for each in own]
+
+    def shards_in(self, slices: Sequence[ShardSlice]) -> int:
+        return 1 if any(each.shard for each in slices) else self.shard_count
 
     def _open(
         self, shard: int, note: IterationNote, loads: bool, access: StreamAccess

@@ -60,6 +60,10 @@ class Leaf(StreamMember):
     ) -> RecordBlocks:
         """From the slice's place on. `demand` says how many records the next block should have."""
 
+    def shards_in(self, slices: Sequence[ShardSlice]) -> int:
+        """How many of its `shard_count` each of those slices' shards stands for."""
+        return 1
+
     def check_shard(self, shard: int) -> None:
         """Raises an IndexError if a slice of its own cannot have that."""
 

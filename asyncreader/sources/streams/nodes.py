@@ -135,6 +135,7 @@ class LeafNode(StreamNode):
         super().__init__(start.round)
         self._interleave, self._cut, self._open_slice = interleave, cut, open_slice
         self.was_asked = False
+        self._rest: RecordPlace | None
         self._go_to(start)
 
     def position(self) -> LeafPosition:

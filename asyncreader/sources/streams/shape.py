@@ -117,7 +117,7 @@ class StreamShape:
                 members.append(type(positions[0])(round_, max(each.drawn for each in positions)))
                 continue
             unread, start = self._left_over(number, old, setup, round_)
-            length = member.length or self._shard_length
+            length = member.length or self._shard_length * member.shards_in(unread)
             own, count = deal(unread, length, before, setup.part, setup.parts)
             before += count if number in self.active else 0
             members.append(start._replace(dealt=(*own, *(start.dealt or ()))))
