@@ -119,7 +119,7 @@ class Reader(FrontDoor[Passes]):
             device=device,
             storage=storage,
             max_file_bytes=max_file_bytes,  # type: ignore[arg-type]
-            allows_nulls=source.size is None,
+            allows_nulls=source.allows_nulls,
             wants_files=wants_files,
             decodes_files=_has_decoder(transforms),
         )

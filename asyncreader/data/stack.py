@@ -11,7 +11,7 @@ from ..base.errors import ReaderError
 from .ragged import Ragged, Rows
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_DTYPES: dict[object, Any] = {int: np.int64, float: np.float64, bool: np.bool_}
+_DTYPES: dict[object, Any] = {int: np.int64, float: np.float64, bool: bool, np.uint64: np.uint64}
 _CHEAP_COPY_BYTES = 1 << 20
 
 
@@ -82,14 +82,28 @@ def stack_column(name: str, values: Sequence[Any], *, nulls: bool = False) -> An
     return column if exact else list(values)
 
 
-def as_type(name: str, column: Any, kind: type | None) -> Any:
-    """A stacked column as a table's type for it demands, where its values could not show that."""
+def as_type(name: str, column: Any, kind: type | None, *, converts: bool) -> Any:
+    """A stacked column as its field's type demands, where its values could not show that.
+
+    Unless it `converts`, only nulls are given that type.
+    """
     if type(column) is list and kind in _DTYPES:
-        if any(value is not None for value in column):
-            return stack_column(name, column, nulls=True)
-        return _blank((len(column),), np.dtype(_DTYPES[kind]))
-    is_numbers = isinstance(column, np.ndarray) and column.ndim == 1
-    return column.tolist() if kind is object and is_numbers else column
+        if all(value is None for value in column):
+            return _blank((len(column),), np.dtype(_DTYPES[kind]))
+        column = stack_column(name, column, nulls=True)
+    if not (converts and isinstance(column, np.ndarray) and column.ndim == 1):
+        return column
+    if kind is object:
+        return column.tolist()
+    if column.dtype != np.int64 or kind not in (float, np.uint64):
+        return column
+    values = np.ma.filled(column, 0)
+    if (converted := values.astype(_DTYPES[kind])).tolist() != values.tolist():
+        return column
+    if not np.ma.is_masked(column):
+        return converted
+    masked = np.ma.masked_array(converted, np.ma.getmask(column))
+    return masked.filled(np.nan) if kind is float else masked
 
 
 def _around_nulls(name: str, values: Sequence[Any]) -> Any:

@@ -20,7 +20,7 @@ from ..data.batch import Batch
 from ..data.stack import RowError, as_type, on_cache_line, stack_column
 from ..feed.internal import DeviceStage, NotTaken
 from ..memory import Lease, nbytes_of
-from ..ops.internal import may_keep
+from ..ops.internal import keeps_fields, may_keep
 from ..pool import Job, Session
 from ..worker import Finished, Finisher, FinishJob, Refused
 from ._resources import Resources
@@ -48,7 +48,12 @@ class Assembler:
         self.finisher, self._session, self._device = finisher, session, device
         self._spilled_bytes = 0  # What recent calls of collate or mix made anew.
         self._has_own_collate = finisher.collate is not None and may_keep(finisher.collate)
-        self._keeps_values = not any(map(may_keep, resources.options.transforms))
+        # Other code may drop a field or change its type, on purpose.
+        self._keeps_fields = (
+            all(map(keeps_fields, resources.options.transforms))
+            and finisher.collate is None
+            and not (finisher.mix and may_keep(finisher.mix))
+        )
 
     def at_once(self, chunks: list[Chunk]) -> Batch | None:
         """The batch, if it needs neither a worker nor a device. It raises as `assemble` does."""
@@ -98,11 +103,11 @@ class Assembler:
         self._meter.count("batch", len(rows))
         fields = _exported(fields, [*rows.held(), *more])
         if self.finisher.allows_nulls and not self._has_own_collate:
-            for name, column in fields.items():
-                kind = self._resources.field_types.get(name)
-                # A user's transform may have made numbers of mixed values, on purpose.
-                if kind is not object or self._keeps_values:
-                    fields[name] = as_type(name, column, kind)
+            types, keeps = self._resources.field_types, self._keeps_fields
+            for name, kind in types.items():
+                if name in fields or (keeps and name not in ("data", "image")):
+                    column = fields[name] if name in fields else [None] * len(rows)
+                    fields[name] = as_type(name, column, kind, converts=keeps)
         return fields
 
     async def _finish(

@@ -93,7 +93,7 @@ async def open_engine(
         meter.workers, cache = session.workers, None
         if options.cache_bytes and source.size:
             cache = Cache(arena, source.size, options.cache_bytes, 2 * session.workers)
-        resources = Resources(source, options, meter, arena, cache)
+        resources = Resources(source, options, meter, arena, cache, source.field_types)
         packing = RecordPacker(
             options.max_file_bytes, options.allow_paths, session.shares_memory, session.pickles
         )

@@ -10,6 +10,7 @@ from ..base.errors import SampleError
 from ..core.chunk import Chunk, Hold
 from ..core.columns import Buffers, Forms, Space, Stored
 from ..core.failure import Failure, Loss
+from ..data.field_types import FieldTypes
 from ..memory import Arena, nbytes_of
 from ..sources.internal import Source, name_of
 from ._cache import Cache
@@ -23,7 +24,7 @@ class Resources:
     meter: Meter
     arena: Arena
     cache: Cache | None
-    field_types: dict[str, type] = field(default_factory=dict)  # As a stream's tables tell them.
+    field_types: FieldTypes = field(default_factory=dict)  # As a stream's sources tell them.
 
     async def buffers(self, forms: Forms, rows: int, hold: Hold) -> Buffers:
         """A lease for each field, so that keeping one field does not hold the others."""

@@ -6,7 +6,7 @@ from ._plan import Tail, fuse, split_head, split_tail
 from .augment.mix import Mixer
 from .base.builtin import MAX_CHANNELS, channel_values
 from .base.left_behind import targets_in
-from .base.operator import may_keep, uses_globals
+from .base.operator import keeps_fields, may_keep, uses_globals
 from .image.decode import TURNS, Encoded, probe
 from .image.fused import stock
 from .image.geometry import Crop
@@ -30,6 +30,7 @@ __all__ = [
     "check_joints",
     "fuse",
     "group_geometry",
+    "keeps_fields",
     "may_keep",
     "probe",
     "split_head",

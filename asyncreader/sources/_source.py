@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from ..base.errors import ConfigError, ReaderError, name_sample
 from ..data.context import Transform
+from ..data.field_types import FieldTypes
 from ..storage.urls import redact
 from ._dataset import Dataset
 from ._fingerprint import fingerprint_of, locate
 from .lists.image_folder import ImageFolder
 from .lists.image_list import ImageList
-from .streams.hugging_face import as_records
+from .streams.hugging_face import as_records, is_table, types_of_features
 from .streams.member_of import is_sequence, is_stream
 
 
@@ -51,6 +52,15 @@ class Source:
     @property
     def in_workers(self) -> bool:
         return isinstance(self.given, Dataset)
+
+    @property
+    def allows_nulls(self) -> bool:
+        return self.size is None or is_table(self.original)
+
+    @property
+    def field_types(self) -> FieldTypes:
+        """Those that are known with nothing read."""
+        return types_of_features(self.original)
 
     @property
     def may_be_async(self) -> bool:

@@ -176,3 +176,26 @@ def test_a_column_called_path_is_only_data(dataset):
         assert shades(source) == ALL
         with reader_of(source) as reader:
             assert next(iter(reader))["path"] == ["nowhere.png"] * 5
+
+
+@pytest.mark.parametrize(("shards", "before", "after"), [(3, 2, 3), (4, 2, 5), (6, 3, 2)])
+def test_an_epoch_is_finished_exactly_on_ranks_that_do_not_divide_it(
+    dataset, shards, before, after
+):
+    options = {"epoch_size": COUNT, "batch_size": 1}
+    stream = lambda: dataset.to_iterable_dataset(num_shards=shards)  # noqa: E731
+    stops = [stop_after(3, stream(), rank=n, world_size=before, **options) for n in range(before)]
+    seen, states = [n for its, _ in stops for n in its], [state for _, state in stops]
+    for rank in range(after):
+        seen += go_on(states, stream(), rank=rank, world_size=after, **options)
+    assert sorted(seen) == list(range(COUNT))
+
+
+def test_a_column_with_nulls_has_the_type_of_its_feature_in_every_batch():
+    counts = [None, None, 1, None, 2, 3]
+    rows = datasets.Dataset.from_dict({"count": counts})
+    for source in (rows, rows.to_iterable_dataset(), sources.ShuffleBuffer(rows, 1)):
+        with reader_of(source, batch_size=2) as reader:
+            columns = [batch["count"] for batch in reader]
+        assert [column.dtype for column in columns] == ["int64"] * 3
+        assert [count for column in columns for count in column.tolist()] == counts

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from PIL import Image
 import asyncreader as ar
 from asyncreader import ops
 from asyncreader.data.ragged import Rows
-from asyncreader.sources import JSONLines, Mixture, Parquet, TarShards
+from asyncreader.sources import JSONLines, Mixture, Parquet, ShuffleBuffer, TarShards
 from tests.remote.tars import pack
 
 EACH_TABLE = pytest.mark.parametrize("kind", [JSONLines, Parquet])
@@ -96,6 +97,68 @@ def test_json_numbers_and_mixed_values(tmp_path):
     found = batches(JSONLines(write(tmp_path, JSONLines, [], rows)))
     assert (types(found, "x"), types(found, "id")) == ({"float64"}, {"list"})
     assert (values(found, "x"), values(found, "id")) == ([1, 2, 1.5, 2], [1, 2, "a", None])
+
+
+@EACH_TABLE
+def test_integers_stay_integers_where_pandas_wrote_floats_beside_a_null(tmp_path, kind):
+    write(tmp_path, kind, [{"x": 1}] * 2, [{"x": x} for x in (2.0, float("nan"), 3.0, 4.0)])
+    found = batches(kind(tmp_path), [unchanged])
+    assert (types(found, "x"), values(found, "x")) == ({"int64"}, [1, 1, 2, None, 3, 4])
+
+
+@EACH_TABLE
+def test_a_field_of_nulls_takes_its_type_from_a_later_shard(tmp_path, kind):
+    write(tmp_path, kind, *[[{"x": x}] * 2 for x in (None, None, 0.5)])
+    found = batches(kind(tmp_path), [unchanged], prefetch=1)
+    assert (types(found, "x"), values(found, "x")) == ({"float64"}, [None] * 4 + [0.5] * 2)
+
+
+@EACH_TABLE
+def test_unsigned_hashes_have_one_type(tmp_path, kind):
+    hashes = [1, 2, 2**63, 3, None, 4, None, None]
+    write(tmp_path, JSONLines, [{"id": each} for each in hashes])
+    pq.write_table(pa.table({"id": pa.array(hashes, pa.uint64())}), tmp_path / "0.parquet")
+    found = batches(kind(tmp_path))
+    assert (types(found, "id"), values(found, "id")) == ({"uint64"}, hashes)
+
+
+@pytest.mark.parametrize("kind", [JSONLines, Parquet, list])
+def test_every_batch_of_a_mixture_has_the_fields_of_all_its_sources(tmp_path, kind):
+    tables = [{"a": 1, "both": 1}, {"a": 1, "both": None}], [{"b": "text", "both": 0.5}] * 2
+    sources = [
+        rows if kind is list else kind(write(tmp_path / str(n), kind, rows))
+        for n, rows in enumerate(tables)
+    ]
+    found = batches(Mixture(sources, [1, 1]), batch_size=1)
+    assert [types(found, name) for name in ("a", "b", "both")] == [{"int64"}, {"list"}, {"float64"}]
+    rows = zip(*(values(found, name) for name in ("a", "b", "both")), strict=True)
+    assert Counter(rows) == {(1, None, 1): 1, (1, None, None): 1, (None, "text", 0.5): 2}
+    found = batches(Mixture(sources, [1, 1]), [lambda sample, ctx: {"both": 1}])
+    assert ([list(batch) for batch in found], types(found, "both")) == ([["both"]] * 2, {"int64"})
+
+
+def test_a_list_in_a_buffer_has_its_fields_in_every_batch():
+    found = batches(
+        ShuffleBuffer([{"n": 0, "x": 0.5}, {"n": 1}, {"n": 2, "x": 1}], 1), batch_size=1
+    )
+    assert (types(found, "x"), values(found, "x")) == ({"float64"}, [0.5, None, 1])
+
+
+def test_a_table_that_a_generator_reads_says_nothing_of_what_that_yields(tmp_path):
+    table = JSONLines(write(tmp_path, JSONLines, [{"id": 1, "text": "a"}, {"id": "2"}]))
+    [batch] = batches({"id": int(record["id"])} for record in table)
+    assert (list(batch), types([batch], "id")) == (["id"], {"int64"})
+
+
+def test_every_batch_has_a_tar_shards_optional_members(tmp_path):
+    members = [(f"{n}.jpg", b"x") for n in range(4)]
+    members[1:1] = [("0.cls", b"7"), ("0.txt", b"cat")]
+    (tmp_path / "0.tar").write_bytes(pack(members))
+    found = batches(TarShards(tmp_path, optional=["cls", ".txt"]), [unchanged])
+    assert (types(found, "label"), values(found, "label")) == ({"int64"}, [7, None, None, None])
+    assert values(found, "txt") == ["cat", None, None, None]
+    with pytest.raises(ar.ConfigError, match=r"A \.jpg member cannot be optional"):
+        TarShards(tmp_path, optional="jpg")
 
 
 def test_no_integer_is_rounded_to_fit(tmp_path):
@@ -230,3 +293,11 @@ def test_a_users_collate_gets_the_samples_as_they_are():
         return {"keys": [list(sample) for sample in samples]}
 
     assert values(batches(iter([{"a": 1}, {"b": 1}]), collate=collate), "keys") == [["a"], ["b"]]
+
+
+def test_an_image_that_names_a_file_stays_closed_if_paths_are_not_to_be_opened(tmp_path):
+    (tmp_path / "a.bin").write_bytes(b"content")
+    write(tmp_path, Parquet, [{"image": {"bytes": None, "path": "a.bin"}}])
+    assert values(batches(Parquet(tmp_path)), "data") == [b"content"]
+    with pytest.raises(ar.SampleError, match="'image' only names a file, and open_paths=False"):
+        batches(Parquet(tmp_path, open_paths=False))

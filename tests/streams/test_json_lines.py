@@ -143,3 +143,13 @@ def test_only_one_local_file_can_be_followed(path, server):
     for files in ([path, path], f"{server.url}/a.jsonl"):
         with pytest.raises(ar.ConfigError, match="one local file"):
             JSONLines(files, follow=True)
+
+
+@pytest.mark.parametrize("way", ["../b", "%2e%2e/b", "..%2Fb", ".%2E\\\\b", "..?b"])
+def test_a_url_in_a_log_cannot_climb_out_of_a_remote_root(path, server, way):
+    root = f"{server.url}/public"
+    path.write_text(f'{{"path": "{root}/{way}"}}\n')
+    source = JSONLines(path, root=root, follow=True)
+    with reader_of(source, max_wait=0.01) as reader, pytest.raises(ar.SampleError, match="under"):
+        next(iter(reader))
+    assert not server.requests

@@ -147,3 +147,13 @@ VERSION_3 = [
      5, 6],
     [6, 2, 1, 8, 7, 0, 3, 5, 4],
 ]  # fmt: skip
+
+
+@pytest.mark.parametrize(("lengths", "ranks"), [([3, 0], 2), ([1, 5, 5], 3), ([0, 2], 4)])
+def test_a_source_that_restarts_takes_a_rank_through_all_its_shards(tmp_path, lengths, ranks):
+    shards = on_disk(tmp_path / "few", "jsonl", lengths)
+    other = on_disk(tmp_path / "many", "jsonl", [1] * ranks)  # So that the ranks have parts.
+    for rank in range(ranks):
+        stream = Mixture([shards(), other()], [1, 1e-9], on_end="restart")
+        with reader_of(stream, rank=rank, world_size=ranks, epoch_size=88 * ranks) as reader:
+            assert set(labels(reader)) == set(range(sum(lengths)))

@@ -59,6 +59,7 @@ class OpenStream:
     ) -> None:
         self._source, self._start, self.access = source, start, access
         self._watchdog, self._meter = reads.watchdog, reads.resources.meter
+        self._resources = reads.resources
         self._runs: deque[_RecordRun] = deque()
         self._made = self._wanted = 0
         self._least_run = 0
@@ -130,6 +131,8 @@ class OpenStream:
         started, room = time.thread_time(), self._least_run
         room = room if self.limit is None else min(room, self.limit - self._made)
         if count := len(records := tree.take(max(room, self._wanted - self._made))):
+            if not self._made:  # Not sooner, so that a first shard that is read is opened once.
+                self._resources.field_types = self._source.shape.field_types(self.access)
             after = tree.snapshot() if self.access.tracked else None
             self._runs.append(_RecordRun(self._made, records, after))
             self._made += count
@@ -205,7 +208,6 @@ class StreamKeeper:
             tracked,
             pause_after,
             changed=self._changed,
-            field_types=reads.resources.field_types,
         )
         stream = OpenStream(source, start.position() or source.afresh(epoch), access, reads)
         self._open = stream, await open_thread("source")

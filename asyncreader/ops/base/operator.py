@@ -47,6 +47,12 @@ def may_keep(op: object) -> bool:
     return uses_globals(op) or not _is_all_ours(op)
 
 
+def keeps_fields(op: object) -> bool:
+    """Whether it is known to drop no field but "data" and "image"."""
+    is_core = isinstance(op, Operator) and _package(type(op)) == "asyncreader"
+    return is_core and not may_keep(op) and all(map(keeps_fields, getattr(op, "operators", ())))
+
+
 def _is_all_ours(op: object) -> bool:
     is_ours = _package(type(op)).partition("_")[0] == "asyncreader"
     return is_ours and all(map(_is_all_ours, getattr(op, "operators", ())))

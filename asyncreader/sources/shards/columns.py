@@ -13,21 +13,13 @@ from typing import Any, TypeAlias
 from ...base.errors import ConfigError, SampleError
 from ...base.text import excerpt
 from ...data.context import Sample
+from ...data.field_types import FieldTypes
 from ...storage.patterns import partition_values
 
 ColumnChoice: TypeAlias = str | Iterable[str] | Mapping[str, type] | None
-FieldTypes: TypeAlias = dict[str, type | None]
-"""One of `_DECLARED`, or None where only nulls were seen. `object` stands for any other mix."""
 
 _DECLARED = (int, float, bool, str, object)
 _EXACT = 1 << 53  # A float holds every integer up to this.
-
-
-def common_type(kinds: Iterable[type | None]) -> type | None:
-    found = set(kinds) - {None, type(None)}
-    if found == {int, float}:
-        return float
-    return object if len(found) > 1 or not found.issubset(_DECLARED) else next(iter(found), None)
 
 
 @dataclass(frozen=True)
@@ -37,6 +29,7 @@ class RecordFields:
     defaults: Sample
     is_chosen: bool  # No other fields are kept.
     floats: tuple[str, ...]
+    integers: tuple[str, ...]
     declared: dict[str, type]
 
     def __call__(self, found: Sample) -> Sample:
@@ -47,14 +40,15 @@ class RecordFields:
         for name in self.floats:
             if type(value := record[name]) is int and abs(value) <= _EXACT:
                 record[name] = float(value)
-        for name, kind in self.declared.items():
-            if type(value := record[name]) is kind or value is None:
+        for name in self.integers:  # pandas turns integers beside a null into floats.
+            if type(value := record[name]) is not float:
                 continue
-            if kind is int and type(value) is float and value.is_integer() and abs(value) <= _EXACT:
-                record[name] = int(value)  # pandas turns integers beside a null into floats.
-            elif kind is int and value != value:
+            if value.is_integer() and abs(value) <= _EXACT:
+                record[name] = int(value)
+            elif value != value:
                 record[name] = None
-            else:
+        for name, kind in self.declared.items():
+            if type(value := record[name]) is not kind and value is not None:
                 reason = f"its {name!r} is {excerpt(value)}, and columns= says {kind.__name__}"
                 raise SampleError(reason, stage="read")
         return record
@@ -68,6 +62,7 @@ class TableColumns:
         self.declared = dict(chosen) if isinstance(chosen, Mapping) else {}
         self.types: FieldTypes = {}
         self.is_learnt = False
+        self._also = also
         self._partitions: FieldTypes = {}
         if chosen is not None:
             names = [*([chosen] if isinstance(chosen, str) else chosen), *filter(None, [also])]
@@ -85,6 +80,15 @@ class TableColumns:
 
     def identity(self) -> list[str] | None:
         return self.names and sorted(self.names)
+
+    def has_only_nulls(self, first: FieldTypes) -> bool:
+        """In some field that is read, and whose type is not declared."""
+        names = first.keys() if self.names is None else first.keys() & self.names
+        return any(first[name] is None for name in names - self.declared.keys())
+
+    def record_types(self) -> FieldTypes:
+        """Without the columns that may become "data", which a decoder takes away."""
+        return {n: kind for n, kind in self.types.items() if kind is not bytes and n != self._also}
 
     def learn(self, paths: Sequence[str], first: FieldTypes, shard: str) -> None:
         """`first` is what the start of that `shard` has. It is empty if that is not known."""
@@ -115,8 +119,9 @@ class TableColumns:
             if name in defaults and name in self._partitions and text is not None:
                 defaults[name] = _converted(text, self._partitions[name])
         floats = tuple(name for name in defaults if self.types[name] is float)
+        integers = tuple(name for name in defaults if self.types[name] is int)
         declared = {name: kind for name, kind in self.declared.items() if kind is not object}
-        return RecordFields(defaults, self.names is not None, floats, declared)
+        return RecordFields(defaults, self.names is not None, floats, integers, declared)
 
 
 def _is_whole(text: str | None) -> bool:

@@ -7,6 +7,8 @@ import contextlib
 import itertools
 import json
 import os
+import re
+import urllib.parse
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +18,7 @@ from typing import Any
 from ...base.errors import ConfigError, SampleError
 from ...base.text import AnyPath, as_path, excerpt
 from ...data.context import Sample
+from ...data.field_types import FIRST_RECORDS, MOST_FIELDS, FieldTypes, joined_types, types_in
 from ...storage.compression import compression_of, unpack
 from ...storage.options import Storage
 from ...storage.root import Root
@@ -25,13 +28,12 @@ from ..lists.lines import MAX_LINE_BYTES
 from ..streams.access import StreamAccess
 from ..streams.records import RecordBlock, RecordFormat
 from ..streams.slices import RecordPlace
-from .columns import ColumnChoice, FieldTypes, RecordFields, TableColumns, common_type
+from .columns import ColumnChoice, RecordFields, TableColumns
 from .shards import BLOCK_BYTES, File, Patterns, ShardFormat, Shards, check_open_paths, root_beside
 
 _KINDS = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
 _FOLLOW_SECONDS = 0.02
-_FIRST_LINES, _FIRST_BYTES = 1000, 4 << 20  # From which the fields are learnt.
-_MOST_FIELDS = 1000  # With more, the keys are data.
+_FIRST_BYTES = 4 << 20  # The most from which the fields are learnt.
 
 
 class JSONLines(Shards):
@@ -88,18 +90,15 @@ class _JsonLinesFiles(ShardFormat):
     def first_types(self, file: File, path: str) -> FieldTypes:
         text, damage = _unpacked(file, compression_of(file.peek(1)))
         lines = itertools.chain.from_iterable(run for run, _ in _runs_of_lines(text, False))
-        kinds: dict[str, set[type]] = {}
-        size = 0
+        first, size = [], 0
         with contextlib.suppress(*damage):
-            for line in itertools.islice(lines, _FIRST_LINES):
+            for line in itertools.islice(lines, FIRST_RECORDS):
                 if isinstance(record := _object_in(line.removeprefix(codecs.BOM_UTF8)), dict):
-                    for name, value in record.items():
-                        kinds.setdefault(name, set()).add(type(value))
+                    first.append(types_in(record))
                 if (size := size + len(line)) > _FIRST_BYTES:
                     break
-        if len(kinds) > _MOST_FIELDS and self.columns.names is None:
-            return {}
-        return {name: common_type(found) for name, found in kinds.items()}
+        types = joined_types(first)
+        return {} if len(types) > MOST_FIELDS and self.columns.names is None else types
 
     def blocks(
         self, file: File, path: str, start: RecordPlace, access: StreamAccess
@@ -219,7 +218,9 @@ class _JsonLine(RecordFormat):
 def _lies_under(root: Root, name: str) -> bool:
     """Whoever can make a request can write to a log, so it is not trusted as a list is."""
     if root.remote:
-        return root.join(name).startswith(root.prefix) and ".." not in name.split("/")
+        # A whole URL is sent as it is written, and the server decodes it.
+        segments = re.split(r"[/\\?#;]", urllib.parse.unquote(name) if is_url(name) else name)
+        return root.join(name).startswith(root.prefix) and ".." not in segments
     if is_url(name) or "\0" in name:
         return False
     folder = os.path.join(os.path.realpath(root.name), "")

@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...base.errors import ConfigError, SampleError
 from ...base.text import excerpt
 from ...data.context import Sample
+from ...data.field_types import FieldTypes
 from ...storage.options import Storage
 from ...storage.urls import redact
 from .._protocol import PlainRecord
 from ..streams.access import StreamAccess
 from ..streams.records import RecordBlock, RecordFormat, checksum
 from ..streams.slices import RecordPlace
-from .columns import ColumnChoice, FieldTypes, RecordFields, TableColumns
+from .columns import ColumnChoice, RecordFields, TableColumns
 from .shards import BLOCK_BYTES, File, Patterns, ShardFormat, Shards, check_open_paths, root_beside
 
 _LEAST_ROWS, _MOST_ROWS = 16, 1024  # In a block.
@@ -126,7 +129,6 @@ class _ParquetFiles(ShardFormat):
 
     def _row_format(self, schema: Any, path: str, access: StreamAccess) -> _ParquetRow:
         fields = self._fields(schema, redact(path))
-        access.note_types({field.name: _type_of(field.type) for field in fields})
         names = [field.name for field in fields]
         files = [field.name for field in fields if _holds_files(field.type)]
         data = self.data or next(iter(_pictures_among(files, schema) or files), None)
@@ -142,6 +144,7 @@ class _ParquetFiles(ShardFormat):
             opens,
             is_small and not opens,
         )
+        row.opens_links = self.open_paths is not False
         row.root = None if row.in_workers else root_beside(path)
         return row
 
@@ -192,6 +195,7 @@ class _ParquetRow(RecordFormat):
     opens_path: bool
     in_workers: bool
     root: Any = None  # A `Root`, where the host parses.
+    opens_links: bool = True  # A file's name in the column `data`.
 
     def name(self, number: int, content: Any) -> str:
         return f"{self.shard}/{number}"
@@ -216,6 +220,9 @@ class _ParquetRow(RecordFormat):
         # As in tar shards, what has the name of one of the record's own fields gets a dot.
         record = {f".{key}" if key in ("path", "data") else key: one for key, one in row.items()}
         if isinstance(data, str) and self.data in self.files:
+            if not self.opens_links:
+                reason = f"row {number}: its {self.data!r} only names a file, and open_paths=False"
+                raise SampleError(reason, stage="read")
             return {"path": data, **record}
         return {"path": self.name(number, content), **record, "data": data}
 
@@ -232,11 +239,18 @@ def _checksum(value: Any, earlier: int = 0) -> int:
 
 
 def _type_of(kind: Any) -> type | None:
-    """None unless a batch has its values in an array."""
+    """`bytes` stands for a file."""
     types = _pyarrow().types
     kind = kind.value_type if types.is_dictionary(kind) else kind
-    checks = {int: types.is_integer, float: types.is_floating, bool: types.is_boolean}
-    return next((python for python, check in checks.items() if check(kind)), None)
+    checks = {
+        None: types.is_null,
+        np.uint64: types.is_uint64,
+        int: types.is_integer,
+        float: types.is_floating,
+        bool: types.is_boolean,
+        bytes: _holds_files,
+    }
+    return next((python for python, check in checks.items() if check(kind)), object)
 
 
 def _pictures_among(files: list[str], schema: Any) -> list[str]:

@@ -17,6 +17,7 @@ import numpy as np
 from ...base.checks import whole
 from ...base.errors import ConfigError, SampleError
 from ...data.context import Context, digest
+from ...data.field_types import FieldTypes
 from ...order import permute
 from ...storage.options import Storage
 from ...storage.patterns import find_shards, needs_listing
@@ -29,7 +30,7 @@ from ..streams.members import Leaf, PartRequest, RecordBlocks
 from ..streams.positions import DataChanged, check_identity
 from ..streams.records import RecordBlock
 from ..streams.slices import RecordPlace, ShardSlice, part_of, run_of
-from .columns import FieldTypes, TableColumns
+from .columns import TableColumns
 from .files import FollowedFile, LocalShardFile, RemoteShardFile, ShardFile
 
 Patterns: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -40,7 +41,7 @@ BLOCK_BYTES = 1 << 18
 
 _MOST_INTERLEAVE = 128
 _BUFFER_BYTES = 1 << 16
-_MOST_EMPTY = 8  # Shards that are passed over to find a table's first records.
+_MOST_LEARNT = 8  # Shards that are looked at to find a value of each of a table's fields.
 _SIZE_GROUPS = 64  # A state has a checksum of the sizes for each, so it stays small.
 
 
@@ -54,6 +55,10 @@ class ShardFormat(abc.ABC):
     def first_types(self, file: File, path: str) -> FieldTypes:
         """Of a table's fields at the start of a shard. Damage is left for `blocks` to report."""
         return {}
+
+    def record_types(self) -> FieldTypes:
+        """Of the fields that its records are known to have."""
+        return {} if self.columns is None else self.columns.record_types()
 
     @abc.abstractmethod
     def blocks(
@@ -142,16 +147,18 @@ class ShardLeaf(Leaf):
     def blocks(
         self, wanted: ShardSlice, access: StreamAccess, demand: Callable[[], int]
     ) -> RecordBlocks:
-        path, start, columns = self.paths[wanted.shard], wanted.place, self.format.columns
+        path, start = self.paths[wanted.shard], wanted.place
         with self._open(path, access) as file:
             if None not in (start.size, file.raw.size) and start.size != file.raw.size:
                 raise self.changed(wanted.shard)
-            if columns is not None:
-                if not columns.is_learnt:
-                    columns.learn(self.paths, *self._first_types(file, path, access))
-                access.note_types(columns.types)
+            self._learn({path: file}, access)
             yield from self.format.blocks(file, path, start._replace(size=file.raw.size), access)
         return None
+
+    def field_types(self, access: StreamAccess) -> FieldTypes:
+        with contextlib.suppress(SampleError):  # It is reported when the shard's turn comes.
+            self._learn({}, access)
+        return self.format.record_types()
 
     @contextlib.contextmanager
     def _open(self, path: str, access: StreamAccess) -> Iterator[File]:
@@ -167,17 +174,28 @@ class ShardLeaf(Leaf):
             error.path = error.path or redact(path)
             raise
 
-    def _first_types(self, opened: File, at: str, access: StreamAccess) -> tuple[FieldTypes, str]:
-        """Of the first shard that has records, and its name. The shard `at` is open already."""
-        for path in self.paths[:_MOST_EMPTY]:
+    def _learn(self, opened: dict[str, File], access: StreamAccess) -> None:
+        """A table's fields are those of its first shard with records. Later ones type its nulls."""
+        if (columns := self.format.columns) is None or columns.is_learnt:
+            return
+        types: FieldTypes = {}
+        first = ""
+        for path in self.paths[:_MOST_LEARNT]:
             if self.format.follows or not (is_url(path) or os.path.isfile(path)):
                 break  # A pipe can be read only once, and a log's start may be yet to come.
-            with contextlib.nullcontext(opened) if path == at else self._open(path, access) as file:
-                found = self.format.first_types(file, path)
-                file.seek(0)
-            if found:
-                return found, redact(path)
-        return {}, ""
+            if not types:
+                types, first = self._first_types(path, opened.get(path), access), redact(path)
+            elif columns.has_only_nulls(types):
+                with contextlib.suppress(SampleError):
+                    later = self._first_types(path, opened.get(path), access)
+                    types = {name: kind or later.get(name) for name, kind in types.items()}
+        columns.learn(self.paths, types, first)
+
+    def _first_types(self, path: str, opened: File | None, access: StreamAccess) -> FieldTypes:
+        with contextlib.nullcontext(opened) if opened else self._open(path, access) as file:
+            found = self.format.first_types(file, path)
+            file.seek(0)
+        return found
 
     def check_shard(self, shard: int) -> None:
         if shard >= len(self.paths):

@@ -46,6 +46,7 @@ class TarLayout(NamedTuple):
     data: Sequence[str]
     required: Sequence[str] | None
     max_member_bytes: int
+    optional: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -90,6 +91,9 @@ class _TarSample(RecordFormat):
                 data = value
             else:
                 record[_field(extension, content)] = value
+        for extension in self.layout.optional:
+            if extension not in content.members:
+                record.setdefault(_field(extension, content), None)
         record["data"] = data
         return record
 
@@ -101,7 +105,8 @@ def read_blocks(
     groups, labelled = _groups(archive, start.offset, layout), start.note
     if layout.required is None and labelled is None:
         labelled, groups = _learn(groups) if layout.data else (False, groups)
-    format_ = _TarSample(shard, layout, frozenset(layout.required or (["cls"] if labelled else [])))
+    expected = frozenset(layout.required or (["cls"] if labelled else []))
+    format_ = _TarSample(shard, layout, expected.difference(layout.optional))
     number, damage = start.number, None
     while damage is None:
         run, damage = _some(groups, _BLOCK_RECORDS, _BLOCK_BYTES)

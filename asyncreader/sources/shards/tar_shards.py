@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...base.errors import ConfigError
+from ...data.field_types import FieldTypes
 from ...storage.options import Storage
 from ...storage.urls import redact
 from .._protocol import MAX_FILE_BYTES
@@ -32,7 +33,8 @@ class TarShards(Shards):
 
     A bad sample fails alone. So does one that lacks a member named
     in `required`; by default, its .cls in a shard with labels. A shard that is cut short or
-    cannot be unpacked raises `SampleError`.
+    cannot be unpacked raises `SampleError`. A member named in `optional` is None where a sample
+    lacks it, so every batch has its field.
 
     `shuffle` gives the shards a new order each round, and `interleave` of them are read at once, a
     record from each in turn.
@@ -48,14 +50,19 @@ class TarShards(Shards):
         interleave: int = 1,
         data: str | Sequence[str] = _IMAGES,
         required: str | Sequence[str] | None = None,
+        optional: str | Sequence[str] = (),
         storage: Storage | None = None,
         max_member_bytes: int = MAX_FILE_BYTES,
     ) -> None:
         if max_member_bytes < 1:
             raise ConfigError(f"max_member_bytes must be positive: {max_member_bytes}")
         needed = None if required is None else _extensions(required)
-        format_ = _TarFiles(TarLayout(_extensions(data), needed, max_member_bytes))
-        super().__init__(format_, shards, shuffle, interleave, storage)
+        layout = TarLayout(_extensions(data), needed, max_member_bytes, _extensions(optional))
+        if both := set(layout.optional).intersection([*layout.data, *(needed or ())]):
+            raise ConfigError(
+                f"A .{min(both)} member cannot be optional, since data= or required= names it."
+            )
+        super().__init__(_TarFiles(layout), shards, shuffle, interleave, storage)
 
 
 @dataclass
@@ -68,6 +75,11 @@ class _TarFiles(ShardFormat):
         # A later release may know more images.
         data = "images" if tuple(self.layout.data) == _IMAGES else self.layout.data
         return {"data": data, "required": self.layout.required}
+
+    def record_types(self) -> FieldTypes:
+        named = {*self.layout.optional, *(self.layout.required or ())} - {*self.layout.data}
+        types: FieldTypes = dict.fromkeys(sorted(named - {"cls", "path", "data"}))
+        return types | {"label": int} if "cls" in named else types
 
     def blocks(
         self, file: File, path: str, start: RecordPlace, access: StreamAccess

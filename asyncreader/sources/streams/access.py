@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -54,13 +54,7 @@ class StreamAccess:
     reads: int = 0
     is_abandoned: bool = False
     changed: Notifier = field(default_factory=Notifier)
-    field_types: dict[str, type] = field(default_factory=dict)  # For the batches to go by.
     pid: int = field(default_factory=os.getpid)
-
-    def note_types(self, types: Mapping[str, type | None]) -> None:
-        for name, kind in types.items():
-            if kind is not None:
-                self.field_types.setdefault(name, kind)
 
     def abandon(self) -> None:
         """Stops the thread that it is lent to. From any thread."""

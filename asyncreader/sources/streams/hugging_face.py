@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from ...data.context import Sample
+from ...data.field_types import FieldTypes
 from ...order import permute
 from .._protocol import PlainRecord, Read, Refusal
 from .access import StreamAccess
@@ -33,20 +34,49 @@ _SHARDWISE = {
         *("ShuffledDataSourcesExamples", "ShuffledDataSourcesArrowExamples", "TypedExamples"),
     )
 }
+_TYPES: FieldTypes = {
+    **dict.fromkeys(("int", "uint"), int),
+    **dict.fromkeys(("string", "large_string"), str),
+    "uint64": np.uint64,
+    "float": float,
+    "bool": bool,
+}
 
 
 def is_streaming(source: Any) -> bool:
     return type(source).__module__ == "datasets.iterable_dataset" and hasattr(source, "state_dict")
 
 
+def is_table(source: Any) -> bool:
+    """Whether it is a map-style data set."""
+    return type(source).__module__ == "datasets.arrow_dataset"
+
+
 def as_records(source: Any, wants_files: bool) -> Any:
     """A map-style data set as the reader takes it. Any other source is left as it is."""
-    if type(source).__module__ != "datasets.arrow_dataset":
+    if not is_table(source):
         return source
     if not wants_files:
         return _HubRecords(source, None) if "path" in source.column_names else source
     column = None if source.format["type"] else _image_column(source)
     return source if column is None else _HubRecords(_undecoded(source, column), column)
+
+
+def types_of_features(source: Any) -> FieldTypes:
+    """Of a data set's columns of numbers and text, if it gives them as they are stored."""
+    if is_table(source):
+        is_formatted = source.format["type"] or source.format["columns"] != source.column_names
+    elif not is_streaming(source):
+        return {}
+    else:
+        is_formatted = source._formatting is not None
+    features = {} if is_formatted else source.features or {}
+    return {
+        name: kind
+        for name, feature in features.items()
+        if type(feature).__name__ in ("Value", "ClassLabel")
+        and (kind := _TYPES.get(feature.dtype) or _TYPES.get(feature.dtype.rstrip("0123456789")))
+    }
 
 
 class HuggingFaceLeaf(IterableLeaf):
@@ -72,6 +102,9 @@ class HuggingFaceLeaf(IterableLeaf):
             "a Hugging Face data set's own shuffle() loses the samples in its buffer when it "
             "resumes. Wrap the data set in sources.ShuffleBuffer instead."
         )
+
+    def field_types(self, access: StreamAccess) -> FieldTypes:
+        return types_of_features(self.source)
 
     def slices(self, request: PartRequest) -> list[ShardSlice]:
         round_, setup, part, _ = request

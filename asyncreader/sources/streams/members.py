@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from ...data.field_types import FieldTypes
 from ...storage.options import Storage
 from .access import StreamAccess
 from .positions import ENDS_EARLY, DataChanged, Round, StreamSetup, check_identity
@@ -63,6 +64,10 @@ class Leaf(StreamMember):
     def shards_in(self, slices: Sequence[ShardSlice]) -> int:
         """How many of its `shard_count` each of those slices' shards stands for."""
         return 1
+
+    def field_types(self, access: StreamAccess) -> FieldTypes:
+        """Of the fields that it is known to have. They are the same wherever a pass begins."""
+        return {}
 
     def check_shard(self, shard: int) -> None:
         """Raises an IndexError if a slice of its own cannot have that."""

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from ...data.context import Context
+from ...data.field_types import FIRST_RECORDS, MOST_FIELDS, FieldTypes, joined_types, types_in
+from ...data.values import PLAIN
 from ...order import draw, permute
 from .._fingerprint import fingerprint_of
 from .access import StreamAccess
-from .hugging_face import as_records
+from .hugging_face import as_records, types_of_features
 from .members import Leaf, PartRequest, RecordBlocks
 from .pulling import taken_over
 from .records import RecordBlock
 from .slices import KeyRange, RecordPlace, ShardSlice
 
+_KNOWN = PLAIN | {list, dict, np.uint64}
 _BY_NUMPY = "numpy"  # Marks the key of an order that version 2 of the state drew.
 
 
@@ -39,6 +42,15 @@ class SequenceLeaf(Leaf):
     @functools.cached_property
     def _fingerprint(self) -> str:
         return fingerprint_of(self._source, self.length)
+
+    def field_types(self, access: StreamAccess) -> FieldTypes:
+        if type(self._source) not in (list, tuple):  # Indexing any other may be costly.
+            return types_of_features(self._source)
+        first = [types_in(each) for each in self._source[:FIRST_RECORDS] if type(each) is dict]
+        # A value of another type may be an array, whose shape a blank would need.
+        others = {name for each in first for name, kind in each.items() if kind not in _KNOWN}
+        types = {name: kind for name, kind in joined_types(first).items() if name not in others}
+        return types if len(types) <= MOST_FIELDS else {}
 
     def slices(self, request: PartRequest) -> list[ShardSlice]:
         round_, setup, part, _ = request

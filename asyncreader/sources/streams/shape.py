@@ -6,8 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from ...data.field_types import FieldTypes, joined_types
 from ...order import draw
 from ...storage.options import Storage
+from .access import StreamAccess
 from .members import BufferMember, Leaf, MixtureMember, PartRequest, StreamMember
 from .positions import (
     BufferPosition,
@@ -65,6 +67,9 @@ class StreamShape:
             for source, weight in zip(member.sources, weights, strict=True)
         ]
         return number
+
+    def field_types(self, access: StreamAccess) -> FieldTypes:
+        return joined_types(leaf.field_types(access) for leaf in self.active.values())
 
     def start(
         self, round_: Round, rests: dict[int, RecordPlace | None] | None = None
