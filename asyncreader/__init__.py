@@ -6,6 +6,7 @@ from ._epoch import Epoch
 from ._reader import Reader
 from .base.errors import ConfigError, QueueFull, ReaderError, SampleError
 from .config import from_config, register_operator
+from .data.async_step import Async
 from .data.batch import Batch
 from .data.context import Context
 from .data.failures import Failures
@@ -14,6 +15,7 @@ from .order import Sampler, Step, WeightedSampler
 from .pool import Pool
 
 __all__ = [
+    "Async",
     "Batch",
     "Batcher",
     "ConfigError",

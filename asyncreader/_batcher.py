@@ -12,6 +12,7 @@ from .aio.lifetime import Lifetime
 from .aio.threads import Loop
 from .base.checks import whole
 from .base.errors import ConfigError, SampleError
+from .data.async_step import Async
 from .data.batch import Batch
 from .data.context import Collate, Transform
 from .data.values import owned_record
@@ -72,6 +73,7 @@ class Batcher(FrontDoor[Service]):
         super().__init__(Source(iter(())), options, workers, pool)
         if max_pending is None:
             max_pending = _PENDING_BATCHES * max(options.batch_size, self._pool.workers)
+            max_pending += sum(op.concurrency for op in options.transforms if isinstance(op, Async))
         self._service_options = ServiceOptions(
             model=model,
             max_pending=whole("max_pending", max_pending, 1),

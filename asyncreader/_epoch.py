@@ -30,7 +30,7 @@ class Delivered:
 class Epoch:
     """The batches of one pass. `Reader.epoch` makes it.
 
-    A pass over an async source has yet to `start`: how it is iterated decides on which loop.
+    A pass with async code has yet to `start`: how it is iterated decides on which loop that runs.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Epoch:
     def __next__(self) -> Batch:
         iter(self)
         if self._source_loop is not None and Loop.current() == self._source_loop:
-            raise ReaderError("This pass's async source runs on this loop: go on with `async for`.")
+            raise ReaderError("This pass's async code runs on this loop: go on with `async for`.")
         asked_at = time.monotonic()
         while (batch := self._take(asked_at, StopIteration)) is None:
             self._outbox.wait()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .base.checks import byte_count, seconds, whole
 from .base.errors import ConfigError
+from .data.async_step import Async, is_async
 from .data.context import Collate, Mix, Transform
 from .storage.options import Storage
 
@@ -48,8 +49,16 @@ class Options:
     decodes_files: bool = False  # One of them decodes a file, so a record's "path" names one.
 
     def __post_init__(self) -> None:
-        self.transforms = callables("transforms", self.transforms)
+        self.transforms = tuple(
+            Async(op) if is_async(op) and not isinstance(op, Async) else op
+            for op in callables("transforms", self.transforms)
+        )
         self.mix = callables("mix", self.mix)
+        for op in [*_inner(self.transforms), *self.mix, *filter(None, [self.collate])]:
+            if is_async(op):
+                raise ConfigError(
+                    f"{op!r} is async, so it must be a step of its own among the transforms."
+                )
         for name in ("batch_size", "prefetch", "read_concurrency"):
             setattr(self, name, whole(name, getattr(self, name), 1))
         self.max_wait = seconds("max_wait", self.max_wait, zero=True)
@@ -71,9 +80,20 @@ class Options:
             raise ConfigError(f"allow_paths must be True or False, not {self.allow_paths!r}.")
 
     @property
+    def has_async_steps(self) -> bool:
+        return any(map(is_async, self.transforms))
+
+    @property
     def by_arrival(self) -> bool:
         """Batches are formed of whichever samples are ready, so none may wait behind another."""
         return not self.ordered or self.max_wait is not None
+
+
+def _inner(operators: Sequence[Any]) -> Iterator[Any]:
+    """Those that others wrap, at any depth."""
+    for op in operators:
+        yield from (inner := getattr(op, "operators", ()))
+        yield from _inner(inner)
 
 
 def callables(name: str, given: Any) -> tuple[Any, ...]:
@@ -97,7 +117,10 @@ def callables(name: str, given: Any) -> tuple[Any, ...]:
 def _takes_two(op: Any) -> bool:
     try:
         # A torch module's own signature accepts anything.
-        signature = inspect.signature(getattr(op, "forward", op), follow_wrapped=False)
+        signature = inspect.signature(
+            op.function if isinstance(op, Async) else getattr(op, "forward", op),
+            follow_wrapped=False,
+        )
     except (TypeError, ValueError):
         return True
     try:

@@ -183,7 +183,7 @@ class Reader(FrontDoor[Passes]):
             request.loop = loop
             passes.start(request)
 
-        if self._source.may_be_async:
+        if self._source.may_be_async or self._options.has_async_steps:
             return Epoch(self, delivered, outbox, start, self._entered_on)
         start(None)
         return Epoch(self, delivered, outbox, None, None)

@@ -54,6 +54,10 @@ class Loop:
     def __hash__(self) -> int:
         return id(self._native)
 
+    @property
+    def is_asyncio(self) -> bool:
+        return isinstance(self._native, asyncio.AbstractEventLoop)
+
     def is_on_this_thread(self) -> bool:
         return threading.get_ident() == self._thread
 

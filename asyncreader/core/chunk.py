@@ -71,6 +71,7 @@ class OpenStep:
     kind: Hashable = None  # Equal for steps whose samples may share a batch.
     hold: Hold | None = None  # For `buffers`, if the step becomes one batch.
     buffers: Buffers = field(default_factory=dict)
+    loop: Any = None  # The caller's, for async steps.
     withdrawn: bool = False  # Nobody waits for it any more.
 
     @property
@@ -107,6 +108,7 @@ class Chunk:
 
     losses: list[Loss | None] | None = None  # What became of the samples first planned here.
     holds: tuple[Hold, ...] = ()
+    segment: int = 0  # Of the chain, which is cut at each async step.
     attempt: int = 0  # How often these rows have been given to replacements.
     read_retries: int = 0
     deaths: int = 0  # Of workers, on its one row.
@@ -142,6 +144,11 @@ class Chunk:
         self.state, self.asks_for, self.fields = state, asks_for, fields
         self.failures, self.error = failures, error
         return self
+
+    def enter_segment(self, segment: int, records: list[Any]) -> None:
+        """With what the async step before it gave, in place of all that was read."""
+        self.segment, self.records, self.spans, self.late_reads = segment, records, None, ()
+        self.cached, self.suspect, self.deaths = False, False, 0
 
     def take(self, places: Places, **changes: Any) -> Chunk:
         """Some of its rows. Each row must go on in exactly one chunk."""

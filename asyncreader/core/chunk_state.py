@@ -13,6 +13,9 @@ class ChunkState(enum.Enum):
     ASKING = enum.auto()
     """Its one row's transforms want more to be read, and then run again. It has `asks_for`."""
 
+    AWAITING = enum.auto()
+    """It has `fields`, from a segment of the chain, for the async step that follows that."""
+
     GOOD = enum.auto()
     """It has `fields`."""
 
@@ -31,6 +34,10 @@ TRANSITIONS: dict[tuple[ChunkState, ChunkState], str] = {
     (ChunkState.READ, ChunkState.ASKING): "a transform called `ctx.read` or `ctx.fetch`",
     (ChunkState.READ, ChunkState.FAILED): "a transform raised, rejected, crashed or hung",
     (ChunkState.READ, ChunkState.BROKEN): "memory ran out, or the pool failed",
+    (ChunkState.READ, ChunkState.AWAITING): "the transforms before an async step gave a sample",
+    (ChunkState.AWAITING, ChunkState.READ): "the async step gave a sample",
+    (ChunkState.AWAITING, ChunkState.FAILED): "the async step raised, rejected or timed out",
+    (ChunkState.AWAITING, ChunkState.BROKEN): "its loop closed, or memory ran out",
     (ChunkState.ASKING, ChunkState.READ): "what it asked for was read, or failed",
     (ChunkState.ASKING, ChunkState.BROKEN): "reading what it asked for broke",
     (ChunkState.GOOD, ChunkState.READ): "a worker died while mixing, or a device declined it",

@@ -98,6 +98,18 @@ def views_of(column: Column, memory: Memory) -> list[Any]:
     return [value.view(memory) if type(value) is Stored else value for value in column]
 
 
+def samples_in(columns: Columns, count: int, memory: Memory) -> list[dict[str, Any]]:
+    """Each row as a dict that owns its arrays."""
+    owned = [
+        [value.copy() if type(value) is np.ndarray else value for value in views_of(column, memory)]
+        if type(column) is not list or has_large(column)
+        else column
+        for column in columns.values()
+    ]
+    rows = zip(*owned, strict=True) if owned else [()] * count
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
 def is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.nbytes >= LARGE_BYTES and not value.dtype.hasobject
 

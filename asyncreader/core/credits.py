@@ -16,6 +16,7 @@ class Credits:
     prefetch: int
     workers: int
     read_ahead: int
+    awaited: int = 0  # Rows that async steps need beyond those.
     issued: int = 0
     consumed: int = 0
 
@@ -27,7 +28,7 @@ class Credits:
     def may_work(self, first: int, capacity: int, job_rows: int) -> bool:
         """Room for `prefetch` finished batches, and two jobs for each worker."""
         limit = self.prefetch * capacity + 2 * self.workers * min(capacity, job_rows)
-        return first - self.consumed < limit
+        return first - self.consumed < limit + self.awaited
 
     def may_plan(self, capacity: int, job_rows: int) -> bool:
         return self.may_work(self.issued - self.read_ahead, capacity, job_rows)

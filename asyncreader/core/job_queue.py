@@ -25,6 +25,10 @@ class JobQueue:
     def has_job(self) -> bool:
         return bool(self._heap) and self._admits(self._heap[0][2].step)
 
+    @property
+    def next_segment(self) -> int:
+        return self._heap[0][2].segment
+
     def take_job(self, most_rows: int, workers: int) -> list[Chunk]:
         """A large chunk is cut. Small ones are combined, while enough are left for every worker."""
         room = min(most_rows, -(-self._rows // workers))
@@ -34,6 +38,8 @@ class JobQueue:
             self.add(rest)
         job, room = [first], 0 if alone else room - len(first)
         while self.has_job() and len(chunk := self._heap[0][2]) <= room and not chunk.suspect:
+            if chunk.segment != first.segment:
+                break
             job.append(self._pop())
             room -= len(chunk)
         return job

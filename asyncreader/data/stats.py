@@ -16,7 +16,7 @@ class StageStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """Totals over all passes. `bottleneck` is storage, workers, host, consumer or unknown."""
+    """Totals of all passes. `bottleneck` is storage, workers, async, host, consumer or unknown."""
 
     samples: int
     batches: int

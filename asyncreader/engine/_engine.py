@@ -99,6 +99,7 @@ async def open_engine(
         )
         producers, transformer = Producers(resources, packing), Transformer(resources, session)
         stack.push_async_callback(producers.downloader.close)
+        stack.push_async_callback(producers.async_steps.close)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
         tasks.start_soon(producers.watchdog.run)

@@ -37,7 +37,12 @@ class Pass:
         self._options = options = engine.resources.options
         self._holds, self._changed = Holds(), Notifier()
         session, error_for = engine.transformer.session, engine.resources.error_for
-        self._credits = Credits(options.prefetch, session.workers, options.read_concurrency)
+        self._credits = Credits(
+            options.prefetch,
+            session.workers,
+            options.read_concurrency,
+            engine.producers.async_steps.rows_ahead,
+        )
         self._losses = Losses(options.on_error, options.max_errors, error_for, logger.log)
         self._steps: PassPlan
         if isinstance(order := request.order, StreamSource):
@@ -86,6 +91,7 @@ class Pass:
             async with contextlib.aclosing(self._steps.steps()) as steps:
                 async for step in steps:
                     step.first = self._credits.issue(rows := len(step.plan.indices))
+                    step.loop = self._request.loop
                     step.hold = self._holds.add(rows) if self._whole_steps else None
                     await put(outlet, step.chunk())
                     await self._changed.until(functools.partial(has_credit, step.plan.capacity))
@@ -184,6 +190,7 @@ class Pass:
                 records,
                 settings=step.settings,
                 kind=step.kind,
+                loop=step.loop,
             )
             # Other draws: rejection may be random.
             candidates.append(one.chunk().take(slice(None), attempt=attempt))

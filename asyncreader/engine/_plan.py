@@ -29,7 +29,7 @@ class PassRequest:
     start: Cursor
     outbox: Outbox
     delivered: Callable[[], Cursor]  # Where the consumer is now.
-    loop: Loop | None = None  # Of an async source.
+    loop: Loop | None = None  # For an async source, and async steps.
 
 
 class PassPlan(abc.ABC):

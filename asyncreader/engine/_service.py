@@ -149,8 +149,9 @@ class Service:
 
     def _open_step(self, number: int) -> OpenStep:
         plan = Planned.of([number], self.engine.resources.options.batch_size)
-        records = [self._waiting.pop(number).record]
-        step = self._admitted[number] = OpenStep(plan, self._holds, 0, number, records)
+        request = self._waiting.pop(number)
+        step = self._admitted[number] = OpenStep(plan, self._holds, 0, number, [request.record])
+        step.loop = request.loop
         return step
 
     def _is_wanted(self, chunk: Chunk) -> bool:

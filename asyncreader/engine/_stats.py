@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ..core.verdict import verdict
 from ..data.stats import StageStats, Stats
 
-_STAGES = ("read", "transform", "batch", "mix", "device")
+_STAGES = ("read", "transform", "await", "batch", "mix", "device")
 _BITS = {name: 1 << n for n, name in enumerate((*_STAGES, "source", "pass", "saturated"))}
 _LEAST_WAITS = 3  # Fewer batches than that may all have been made at once.
 
@@ -75,7 +75,7 @@ class Meter:
         running = sum(span for _, span in spans)
         stages = {}
         for stage in _STAGES:
-            if (samples := self._samples[stage]) or stage in _STAGES[:3]:
+            if (samples := self._samples[stage]) or stage in ("read", "transform", "batch"):
                 idle = [(state, span) for state, span in spans if stage not in state]
                 blocked = sum(span for state, span in idle if _is_blocked(stage, state))
                 rate = samples / running if running else 0.0
@@ -89,7 +89,9 @@ class Meter:
         name, advice = "unknown", "too few batches have been delivered to name a bottleneck"
         if self._waits >= _LEAST_WAITS and steady > 0 and running > 0:
             working = min(1.0, self.worker_seconds / self.workers / steady)
-            name, advice = verdict(self._waited / steady, working, starved / running)
+            awaiting = sum(s for state, s in spans if "await" in state and "saturated" not in state)
+            waiting = self._waited / steady
+            name, advice = verdict(waiting, working, starved / running, awaiting / running)
         declined = Counter(dict(self.decoded))  # A copy, since the engine may be adding to it.
         native_samples = declined.pop("", 0)
         return Stats(

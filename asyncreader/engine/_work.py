@@ -43,6 +43,7 @@ class WorkStage:
         self.first_reads: FirstReads | None = None  # To give up if nothing can be read.
         self._queue = JobQueue(admits)
         self._running: dict[anyio.CancelScope, list[Chunk]] = {}
+        self._awaiting: dict[anyio.CancelScope, list[Chunk]] = {}
         self._rows = 0  # Taken in, and not yet passed on.
         self._has_ended = False
         self._started = time.monotonic()
@@ -60,7 +61,7 @@ class WorkStage:
     def withdraw(self, step: OpenStep) -> None:
         """Its rows come out with no result. A job that has no others is given up."""
         step.withdrawn = True
-        for scope, chunks in self._running.items():
+        for scope, chunks in (self._running | self._awaiting).items():
             if all(chunk.step.withdrawn for chunk in chunks):
                 scope.cancel()
 
@@ -108,13 +109,17 @@ class WorkStage:
             self._rows -= len(chunk)
         elif chunk.state is ChunkState.ASKING:
             self._tasks.start_soon(self._read_late, chunk)
+        elif chunk.state is ChunkState.AWAITING:
+            self._awaiting[scope := anyio.CancelScope()] = [chunk]
+            self._tasks.start_soon(self._await_step, chunk, scope)
         else:
             self._queue.add(chunk)
         self._changed.notify()
 
     async def _start_job(self) -> None:
         transformer, chunks = self._transformer, []
-        for chunk in self._queue.take_job(transformer.job_rows, transformer.session.workers):
+        rows = transformer.rows_of_jobs[self._queue.next_segment]
+        for chunk in self._queue.take_job(rows, transformer.session.workers):
             if chunk.step.withdrawn:
                 await self._route(chunk)
             else:
@@ -155,6 +160,18 @@ class WorkStage:
         self._changed.notify()
         for chunk in chunks:
             await self._route(chunk.become(ChunkState.BROKEN, error=error) if error else chunk)
+
+    async def _await_step(self, chunk: Chunk, scope: anyio.CancelScope) -> None:
+        """Only a service's request is ever withdrawn, and that is a chunk of one row."""
+
+        async def route(part: Chunk) -> None:
+            self._awaiting.pop(scope, None)
+            await self._route(part)
+
+        with scope:
+            await self._producers.async_steps.run(chunk, route)
+        if self._awaiting.pop(scope, None):
+            await self._route(chunk)
 
     async def _read_late(self, chunk: Chunk) -> None:
         """Reads what its one row's transforms have asked for. They then run again."""

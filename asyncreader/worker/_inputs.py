@@ -62,6 +62,8 @@ class SampleContext(Context):
         self.epoch, self.index = chunk.epoch, chunk.indices[place]
         self.settings, self.source_size = shared.settings, shared.source_size
         self._key = shared.seed, chunk.epoch, chunk.positions[place], chunk.attempt
+        if chunk.segment:
+            self._key = "segment", chunk.segment, *self._key
         self._rng = None
         self._shared, self._row = shared, chunk.rows[place]
         self._handed: dict[str, NDArray[Any]] = {}

@@ -58,6 +58,7 @@ LateRead: TypeAlias = list[tuple[list[int], Inputs | list[Failure]]]
 class ChunkInput:
     epoch: int
     settings: Sealed | None
+    segment: int
     attempt: int
     indices: list[int]
     positions: list[int]
@@ -81,6 +82,7 @@ class ChunkInput:
         return cls(
             epoch=chunk.step.epoch,
             settings=chunk.step.settings,
+            segment=chunk.segment,
             attempt=chunk.attempt,
             indices=chunk.indices.tolist(),
             positions=chunk.step.plan.positions[chunk.rows].tolist(),
@@ -111,16 +113,13 @@ class ChunkOutput:
     late_reads: dict[int, list[Any]] = field(default_factory=dict)  # Indices, or path records.
     forms: list[Forms] = field(default_factory=list)  # Of the large fields, as they changed.
 
-    def split(self, chunk: Chunk) -> list[Chunk]:
+    def split(self, chunk: Chunk, good_state: ChunkState) -> list[Chunk]:
         """The chunk that this answers, in a part for each outcome."""
         if self.good and len(self.good[0][0]) == len(chunk):
-            return [chunk.become(ChunkState.GOOD, fields=self.good[0][1])]
+            return [chunk.become(good_state, fields=self.good[0][1])]
         good = [place for places, _ in self.good for place in places]
         return [
-            *(
-                chunk.take(places).become(ChunkState.GOOD, fields=fields)
-                for places, fields in self.good
-            ),
+            *(chunk.take(places).become(good_state, fields=fields) for places, fields in self.good),
             *(
                 chunk.take([place]).become(ChunkState.ASKING, asks_for=keys)
                 for place, keys in self.late_reads.items()

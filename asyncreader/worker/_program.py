@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .._options import Options
 from ..base.errors import ConfigError, explain
+from ..data.async_step import is_async, segments_of
 from ..data.context import Transform
 from ..data.values import dumps
 from ..feed.internal import DeviceStage, Pack
@@ -28,6 +29,7 @@ class Program:
     chains: Chains
     finisher: Finisher | None  # None for workers on other machines.
     pack: Pack | None = None  # For a device that decodes.
+    earlier: Sequence[Chains] = ()  # The segments before the last async step. `chains` follows it.
 
     @classmethod
     def of(
@@ -35,7 +37,8 @@ class Program:
     ) -> tuple[Program, Finisher]:
         """The work that a device leaves to the workers, and what finishes their batches."""
         work = options if device is None else device
-        transforms, tail = list(work.transforms), None
+        *before, transforms = segments_of(work.transforms)
+        tail = None
         if not shares_memory and work.collate is None:
             head, tail = split_tail(transforms)
             if (
@@ -48,16 +51,23 @@ class Program:
         def chain(listed: Sequence[Transform], *, is_last: bool = True) -> list[Transform]:
             return guarded(fuse(listed) if options.fuse else listed, is_last=is_last)
 
-        head, rest = split_head(transforms) if options.cache_bytes else ([], [])
-        fallback, pack = [], None
+        def chains_of(listed: Sequence[Transform], *, is_first: bool, is_last: bool) -> Chains:
+            head, rest = split_head(listed) if options.cache_bytes and is_first else ([], [])
+            whole = chain([*(source.head if is_first else ()), *listed], is_last=is_last)
+            return Chains(whole, chain(head, is_last=False), chain(rest, is_last=is_last), [])
+
+        earlier = [chains_of(each, is_first=not n, is_last=False) for n, each in enumerate(before)]
+        chains, pack = chains_of(transforms, is_first=not before, is_last=True), None
         if device is not None and (packing := device.packing) is not None:
-            head, rest = list(packing.before_cache), transforms
-            fallback, pack = chain([*source.head, *packing.fallback]), packing.pack
-        whole = chain([*source.head, *transforms])
-        chains = Chains(whole, chain(head, is_last=False), chain(rest), fallback)
+            if before:
+                raise ConfigError("Decoding on a device cannot follow an async step.")
+            head, pack = chain(packing.before_cache, is_last=False), packing.pack
+            fallback = chain([*source.head, *packing.fallback])
+            chains = Chains(chains.whole, head, chain(transforms), fallback)
         finisher = Finisher(options.seed, tail, work.collate, work.mix, options.allows_nulls)
         size = None if source.in_workers else source.size
-        return cls(options.seed, size, chains, finisher if shares_memory else None, pack), finisher
+        shipped = finisher if shares_memory else None
+        return cls(options.seed, size, chains, shipped, pack, earlier), finisher
 
     def pickled(self, source: Source, options: Options) -> WithSettings:
         """For workers in other processes. An error names the part that is at fault."""
@@ -73,7 +83,8 @@ class Program:
         self, job: TransformJob | FinishJob, context: JobContext
     ) -> Transformed | Finished | Refused:
         if isinstance(job, TransformJob):
-            work = self.chains, self.seed, self.source_size, job, context
+            chains = [*self.earlier, self.chains][job.chunks[0].segment]
+            work = chains, self.seed, self.source_size, job, context
             return (PackingRun(self.pack, *work) if self.pack else TransformRun(*work)).result()
         assert self.finisher is not None
         return self.finisher(job, context)
@@ -81,7 +92,8 @@ class Program:
 
 def _unpicklable(source: Source, options: Options) -> str:
     suspects: dict[str, object] = {}
-    suspects |= {f"transforms[{n}], {op!r},": op for n, op in enumerate(options.transforms)}
+    numbered = (each for each in enumerate(options.transforms) if not is_async(each[1]))
+    suspects |= {f"transforms[{n}], {op!r},": op for n, op in numbered}
     suspects |= {f"mix[{n}], {op!r},": op for n, op in enumerate(options.mix)}
     suspects |= {"collate": options.collate, "The data set": source.head}
     for name, part in suspects.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import pickle
 import time
 from collections import Counter
@@ -50,6 +51,9 @@ def apply(
         if type(result) is not dict:
             if result is None:
                 return None
+            if inspect.iscoroutine(result):
+                result.close()
+                raise SampleError(f"{op!r} returned a coroutine. Wrap it in asyncreader.Async.")
             if not isinstance(result, Mapping):
                 raise SampleError(
                     f"{op!r} returned {type(result).__name__}, but a transform returns the "

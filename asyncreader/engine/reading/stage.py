@@ -20,6 +20,7 @@ from ...core.stalls import Stall
 from ...memory import Packer
 from ...sources.internal import worker_bytes
 from ...worker import RecordPacker
+from .._awaiting import AsyncSteps
 from .._pipeline import Inbox, Outlet, put
 from .._resources import Resources
 from .downloads import Downloader
@@ -39,6 +40,7 @@ class Producers:
         self.downloader = Downloader(resources, self.packer, self.watchdog, self.slots)
         self.records = _Kind(functools.partial(RecordRead, packing=packing), ReadSizer())
         self.files = _Kind(FileRead, ReadSizer())
+        self.async_steps = AsyncSteps(resources, self.packer, packing)
 
     async def stage(self, inbox: Inbox[Chunk], outlet: Outlet[Chunk]) -> None:
         async with anyio.create_task_group() as tasks:
