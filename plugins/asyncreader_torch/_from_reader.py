@@ -99,10 +99,12 @@ class ReaderBatches(IterableDataset):  # type: ignore[misc]
         left = self._left if self._number == self.reader.current_epoch else length
         return self.reader.state_dict() | {"batches_left": [left, length]}
 
-    def load_state_dict(self, loader: Any, state: Mapping[str, Any]) -> None:
-        own = dict(state) if isinstance(state, Mapping) else {}
-        left, length = own.pop("batches_left", (None, None))
-        self.reader.load_state_dict(own)
+    def load_state_dict(self, loader: Any, state: Any) -> None:
+        """One state, or a list of all the ranks'."""
+        is_list = isinstance(state, list | tuple) and state
+        own = [dict(s) if isinstance(s, Mapping) else {} for s in (state if is_list else [state])]
+        (left, length), *_ = [each.pop("batches_left", (None, None)) for each in own]
+        self.reader.load_state_dict(own if is_list else own[0])
         self._left = left if length == length_of(self.reader) else None
         self._epoch, self._number, self._next_epoch = None, self.reader.current_epoch, None
 

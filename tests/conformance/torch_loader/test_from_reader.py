@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 
 import numpy as np
@@ -103,3 +104,25 @@ def test_it_closes_only_a_reader_that_it_opened():
         list(loader := DataLoader.from_reader(mine))
         loader.close()
         assert len(list(mine)) == 3
+
+
+def test_a_stream_resumes_on_more_ranks_from_the_list_of_the_loaders_states(tmp_path):
+    for shard in range(4):
+        lines = (f'{{"x": {6 * shard + n}}}\n' for n in range(6))
+        (tmp_path / f"{shard}.jsonl").write_text("".join(lines))
+
+    def loader_of(rank, ranks):
+        options = {"batch_size": 2, "epoch_size": 24, "rank": rank, "world_size": ranks}
+        reader = ar.Reader(ar.sources.JSONLines(tmp_path), workers=0, **options)
+        return contextlib.closing(DataLoader.from_reader(reader))
+
+    seen, states = [], []
+    for rank in range(2):
+        with loader_of(rank, 2) as loader:
+            seen += next(iter(loader))["x"].tolist()
+            states.append(loader.state_dict())
+    for rank in range(3):
+        with loader_of(rank, 3) as loader:
+            loader.load_state_dict(states)
+            seen += (x for batch in loader for x in batch["x"][batch["valid"]].tolist())
+    assert sorted(seen) == list(range(24))
