@@ -3,10 +3,17 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
-PLUGINS = Path(__file__).parents[1] / "plugins"
+ROOT = Path(__file__).parents[1]
+PLUGINS = ROOT / "plugins"
+# Paddle's configs and imports spell these, so its plugin has no choice.
+NAMED_BY_PADDLE = {
+    *("CenterCrop", "RandomCrop", "RandomFlip", "RandomResizedCrop"),
+    *("DataLoader", "MultiScaleSampler", "Reader", "Sampler"),
+}
 
 
 def test_plugins_import_public_names_only():
@@ -20,6 +27,17 @@ def test_plugins_import_public_names_only():
     assert imported
     for module, name in imported:
         assert "._" not in module and name in import_module(module).__all__, (module, name)
+
+
+def test_no_two_classes_have_one_name():
+    places = defaultdict(list)
+    for path in [*(ROOT / "asyncreader").rglob("*.py"), *PLUGINS.rglob("*.py")]:
+        dictated = NAMED_BY_PADDLE if "asyncreader_paddle" in path.parts else ()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ClassDef) and node.name not in dictated:
+                places[node.name.lstrip("_")].append(str(path.relative_to(ROOT)))
+    assert places["Reader"] == [str(Path("asyncreader/_reader.py"))]
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
 
 
 def test_importing_starts_nothing_and_loads_no_extra():

@@ -13,14 +13,14 @@ from ._snapshot import MISSING, Differs, Snapshot, Unsent, merged
 RESULT = "()"  # Ends the path to the object that a cached function returns.
 
 
-class Place(NamedTuple):
+class SettingPath(NamedTuple):
     """Where a value is: a module's global, a class's attribute, or a function's defaults."""
 
     module: str
     path: tuple[str, ...]
 
 
-_in_force: dict[Place, Snapshot] = {}
+_in_force: dict[SettingPath, Snapshot] = {}
 """In this worker. Readers that share a pool may have been entered with different values."""
 
 
@@ -29,8 +29,10 @@ class WithSettings:
     """The job `None` asks why some settings could not be taken, if any could not."""
 
     pickled_program: bytes
-    settings: dict[Place, Snapshot]
-    optional: set[Place]  # Never refused: the code makes them on first use, or may not need them.
+    settings: dict[SettingPath, Snapshot]
+    optional: set[
+        SettingPath
+    ]  # Never refused: the code makes them on first use, or may not need them.
 
     @property
     def may_be_refused(self) -> bool:
@@ -66,7 +68,7 @@ class WithSettings:
         return refusals
 
 
-def _holder(place: Place) -> Any:
+def _holder(place: SettingPath) -> Any:
     """None if a worker does not have it, and so cannot use its default either."""
     try:
         return functools.reduce(getattr, place.path[:-1], importlib.import_module(place.module))
@@ -74,7 +76,7 @@ def _holder(place: Place) -> Any:
         return None
 
 
-def _take(holder: Any, place: Place, wanted: Snapshot) -> list[str]:
+def _take(holder: Any, place: SettingPath, wanted: Snapshot) -> list[str]:
     """Returns what still differs."""
     name, differences = place.path[-1], list[str]()
     whole_name = ".".join([place.module, *place.path])

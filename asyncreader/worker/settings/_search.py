@@ -22,7 +22,7 @@ from typing import Any
 
 from ...data.values import PLAIN, script_of
 from ._first_use import Writes, nested
-from ._program import RESULT, Place, WithSettings
+from ._program import RESULT, SettingPath, WithSettings
 from ._snapshot import NotingPickler, Snapshot, Unsent, snapshot, without
 
 _CACHED = type(functools.cache(id))
@@ -44,13 +44,13 @@ def with_settings(program: Any) -> WithSettings:
 
 class _Search:
     def __init__(self) -> None:
-        self.settings: dict[Place, Snapshot] = {}
-        self.optional: set[Place] = set()
+        self.settings: dict[SettingPath, Snapshot] = {}
+        self.optional: set[SettingPath] = set()
         self._seen: dict[int, Any] = {}
         self._waiting: list[Any] = []
         self._modules: list[ModuleType] = []  # Those that code has as objects.
         self._names: set[str] = set()  # That the code so far mentions.
-        self._taken: set[Place] = set()
+        self._taken: set[SettingPath] = set()
         self._pickled_whole: set[int] = set()  # Lambdas and inner functions, with their globals.
         self._members: list[tuple[type, str]] = []  # Of classes, and named by no code so far.
         self._writers: dict[FunctionType, Writes] = {}
@@ -81,15 +81,15 @@ class _Search:
     def _leave_to_first_use(self, function: FunctionType, writes: Writes) -> None:
         """A worker that cannot be given a handle must not be told that it is open either."""
         module = function.__globals__["__name__"]
-        self.optional |= {Place(module, (name,)) for name in writes.globals | writes.filled}
-        assigned = {Place(module, (name,)) for name in writes.globals}
+        self.optional |= {SettingPath(module, (name,)) for name in writes.globals | writes.filled}
+        assigned = {SettingPath(module, (name,)) for name in writes.globals}
         state = self._state(function, set())
         if any(isinstance(self.settings.get(place), Unsent) for place in assigned):
             self._withhold(assigned)
         elif any(isinstance(self.settings.get(place), Unsent) for place in state) or not (
-            state - {Place(module, (name,)) for name in writes.flags}
+            state - {SettingPath(module, (name,)) for name in writes.flags}
         ):  # The flag guards a handle, or something outside the module, such as a plugin.
-            self._withhold({Place(module, (name,)) for name in writes.flags})
+            self._withhold({SettingPath(module, (name,)) for name in writes.flags})
 
         attributes = {
             place for place in self.settings if place.path[1:] and place.path[-1] in writes.parts
@@ -100,19 +100,21 @@ class _Search:
         for place, value in self.settings.items():
             self.settings[place] = without(value, writes.parts)
 
-    def _state(self, function: FunctionType, seen: set[FunctionType]) -> set[Place]:
+    def _state(self, function: FunctionType, seen: set[FunctionType]) -> set[SettingPath]:
         """The globals that it writes, itself or through the functions that it names."""
         if function in seen or (writes := self._writers.get(function)) is None:
             return set()
         seen.add(function)
         module = function.__globals__
-        state = {Place(module["__name__"], (name,)) for name in writes.globals | writes.filled}
+        state = {
+            SettingPath(module["__name__"], (name,)) for name in writes.globals | writes.filled
+        }
         for name in function.__code__.co_names:
             if isinstance(called := module.get(name), FunctionType):
                 state |= self._state(called, seen)
         return state
 
-    def _withhold(self, places: set[Place]) -> None:
+    def _withhold(self, places: set[SettingPath]) -> None:
         """Values with parts stay, since the worker's import may have made their like."""
         for place in places & self.settings.keys():
             if isinstance(self.settings[place], bytes):
@@ -164,7 +166,7 @@ class _Search:
         if is_own and (path := _path_to(function, module)):
             defaults = [name for name in _DEFAULTS if getattr(function, name)]
             for name in [*defaults, *(name for name in vars(function) if name[:2] != "__")]:
-                self._take(Place(module.__name__, (*path, name)), getattr(function, name))
+                self._take(SettingPath(module.__name__, (*path, name)), getattr(function, name))
 
     def _import(self, name: str, level: Any, within: ModuleType) -> None:
         with contextlib.suppress(ImportError, TypeError):
@@ -187,7 +189,7 @@ class _Search:
         )
         is_data = not (hasattr(type(value), "__get__") or name.startswith(("__", "_abc_")))
         if (is_patch or is_data) and (path := _path_to(kind, module)):
-            self._take(Place(module.__name__, (*path, name)), value)
+            self._take(SettingPath(module.__name__, (*path, name)), value)
 
     def _global(self, module: ModuleType, name: str) -> None:
         if name.startswith("__") or name not in vars(module):
@@ -204,7 +206,7 @@ class _Search:
             == (module.__name__, name)
         )
         if not (is_defined_here or isinstance(value, ModuleType)):
-            self._take(Place(module.__name__, (name,)), value)
+            self._take(SettingPath(module.__name__, (name,)), value)
 
     def _cached_result(self, getter: Any) -> None:
         """Of a `functools.cache` without arguments, which is a common home for a config."""
@@ -222,7 +224,7 @@ class _Search:
             # A worker must call the getter to compare, so not for what may be a model.
             value = snapshot(dict(fields), self.note_pickled, _holds_settings)
             if isinstance(value, bytes) and len(value) <= _MOST_RESULT_BYTES:
-                self.settings[Place(getter.__module__, (*path, RESULT))] = value
+                self.settings[SettingPath(getter.__module__, (*path, RESULT))] = value
 
     def _unwrap(self, value: Any) -> None:
         """Decorators, static methods and properties hold the function that does the work."""
@@ -230,7 +232,7 @@ class _Search:
             for name in _WRAPPED:
                 self.note(getattr(value, name, None))
 
-    def _take(self, place: Place, value: Any) -> None:
+    def _take(self, place: SettingPath, value: Any) -> None:
         if place not in self._taken:
             self._taken.add(place)
             self.note(type(value))
