@@ -12,10 +12,12 @@ import asyncreader as ar
 from asyncreader.config import Section, load
 from asyncreader_paddle import video
 from asyncreader_paddle._shared import DistributedBatchSampler
+from asyncreader_paddle._shared.upstream import Upstream
 from asyncreader_paddle.video._frames import DecodeSampler, Sampler, VideoDecoder
 from asyncreader_paddle.video._geometry import MultiScaleCrop
 from asyncreader_paddle.video._multigrid import MultigridSampler, MultigridShape
 from asyncreader_paddle.video._pipeline import build_mix
+from asyncreader_paddle.video._upstream import PADDLEVIDEO
 from tests.conformance import REFERENCE
 
 CONFIGS = sorted(path.name for path in (REFERENCE / "configs/paddlevideo").glob("*.yaml"))
@@ -141,7 +143,7 @@ def test_mix(reference, cases):
             beta=lambda a, b, case=case: case["lam_drawn"],
             random=iter(centre).__next__,
         )
-        [mix] = build_mix(Section({"name": case["op"]}))
+        [mix] = build_mix(Section({"name": case["op"]}), Upstream(PADDLEVIDEO))
         batch = {"image": clips, "label": np.array(case["labels"])[:, None]}
         batch = mix(batch, SimpleNamespace(rng=rng))
         np.testing.assert_allclose(batch["image"], arrays[case["output"]], rtol=0, atol=1e-6)
