@@ -42,7 +42,7 @@ def is_default(collate_fn: Any) -> bool:
 
 def default_collate(values: Sequence[Any], buffers: BatchBuffers | None) -> Any:
     kind, first = type(values[0]), values[0]
-    if kind in (tuple, list) and all(type(v) is kind and len(v) == len(first) for v in values):
+    if kind in (tuple, list) and len({*map(type, values)}) == 1 == len({*map(len, values)}):
         return [default_collate(column, buffers) for column in zip(*values, strict=True)]
     if kind is dict:
         return {key: default_collate([value[key] for value in values], buffers) for key in first}

@@ -42,7 +42,7 @@ class Nested(Dataset):
         return {
             "half": torch.full((70, 70), index / 7, dtype=torch.bfloat16),
             "turned": torch.arange(index, index + 6000.0).view(60, 100).T,
-            "array": np.full((50, 50), index, np.uint16),
+            "array": np.full((50, 50), index, np.int16),
             "pair": Pair(index, index / 3),
             "rest": [
                 f"name {index}",

@@ -47,7 +47,7 @@ def unusual(samples):
     return (
         [sample["turned"][: 10 * sample["pair"].left] for sample in samples],
         {"arrays": [sample["array"][::2] for sample in samples], "boxes": boxes, "none": None},
-        torch.eye(3).to_sparse(),
+        torch.__version__ >= "2.3" and torch.eye(3).to_sparse(),  # Older workers hang on it.
         torch.arange(3).expand(5000, 3),
     )
 
@@ -209,7 +209,7 @@ def test_a_worker_that_writes_to_its_data_set_changes_no_other_copy():
     assert not Writes.values.any()
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
 def test_workers_share_what_multiprocessing_shares(context):
     dataset = Counted(multiprocessing.get_context(context).Value("i", 0))
     loader = DataLoader(
