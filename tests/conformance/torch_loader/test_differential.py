@@ -49,7 +49,9 @@ def drafted(path):
 def by_opencv(read):
     def open_image(path):
         pixels = read(str(path))
-        if "damaged" in path.name and not path.read_bytes().endswith(b"\xff\xd9"):
+        if path.name.startswith(("damaged", "no end")) and not path.read_bytes().endswith(
+            b"\xff\xd9"
+        ):
             pixels *= 0  # OpenCV 4 leaves the rest of a truncated JPEG uninitialised.
         return Image.fromarray(pixels)
 
