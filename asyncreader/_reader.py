@@ -20,8 +20,7 @@ from .data.stats import Stats
 from .engine import Outbox, Passes, PassRequest, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
-from .ops import Decode, DecodeClip
-from .ops.internal import split_head
+from .ops.internal import decoded_fields, split_head
 from .order import (
     BuiltInOrder,
     Cursor,
@@ -81,7 +80,7 @@ class Reader(FrontDoor[Passes]):
         max_file_bytes: int | str = MAX_FILE_BYTES,
     ) -> None:
         transforms = callables("transforms", transforms)
-        wants_files = bool(transforms) and isinstance(transforms[0], Decode)
+        wants_files = decoded_fields(transforms[:1]) == {"image"}
         source, seed = Source(source, wants_files=wants_files), whole("seed", seed)
         may_be_early = shard is not False and world_size is None
         rank, world_size = _place(rank, world_size, shard)
@@ -121,7 +120,7 @@ class Reader(FrontDoor[Passes]):
             max_file_bytes=max_file_bytes,  # type: ignore[arg-type]
             allows_nulls=source.allows_nulls,
             wants_files=wants_files,
-            decodes_files=_has_decoder(transforms),
+            decodes_files=bool(decoded_fields(transforms)),
         )
         _check_together(source, options, epoch_size)
         self._plan = self._order or StreamSource(source.given, options, epoch_size)
@@ -244,13 +243,6 @@ class Reader(FrontDoor[Passes]):
     def _open(self) -> Lifetime[Passes]:
         self._entered_on: Loop | None = Loop.current()
         return self._open_engine(self._delivered.meter, open_passes)
-
-
-def _has_decoder(transforms: Iterable[Any]) -> bool:
-    return any(
-        isinstance(op, Decode | DecodeClip) or _has_decoder(getattr(op, "operators", ()))
-        for op in transforms
-    )
 
 
 def _place(rank: int | None, world_size: int | None, shard: bool | None) -> tuple[int, int]:

@@ -20,7 +20,7 @@ from ..data.batch import Batch
 from ..data.stack import RowError, as_type, on_cache_line, stack_column
 from ..feed.internal import DeviceStage, NotTaken
 from ..memory import Lease, nbytes_of
-from ..ops.internal import keeps_fields, may_keep
+from ..ops.internal import DECODED_FIELDS, keeps_fields, may_keep
 from ..pool import Job, Session
 from ..worker import Finished, Finisher, FinishJob, Refused
 from ._resources import Resources
@@ -105,7 +105,7 @@ class Assembler:
         if self.finisher.allows_nulls and not self._has_own_collate:
             types, keeps = self._resources.field_types, self._keeps_fields
             for name, kind in types.items():
-                if name in fields or (keeps and name not in ("data", "image")):
+                if name in fields or (keeps and name != "data" and name not in DECODED_FIELDS):
                     column = fields[name] if name in fields else [None] * len(rows)
                     fields[name] = as_type(name, column, kind, converts=keeps)
         return fields

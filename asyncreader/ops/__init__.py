@@ -1,6 +1,8 @@
 """Transforms and mix operators."""
 
 from ..codecs.video.video import Video
+from ._audio import DecodeAudio
+from ._text import Tokenize
 from ._views import Views
 from .augment.blanking import Cutout, GridMask, HideAndSeek
 from .augment.colour import (
@@ -39,6 +41,7 @@ __all__ = [
     "Cutmix",
     "Cutout",
     "Decode",
+    "DecodeAudio",
     "DecodeClip",
     "EachFrame",
     "FMix",
@@ -69,6 +72,7 @@ __all__ = [
     "ScaleJitter",
     "Setting",
     "ToCHW",
+    "Tokenize",
     "Video",
     "Views",
 ]

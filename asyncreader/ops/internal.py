@@ -6,7 +6,7 @@ from ._plan import Tail, fuse, split_head, split_tail
 from .augment.mix import Mixer
 from .base.builtin import MAX_CHANNELS, channel_values
 from .base.left_behind import targets_in
-from .base.operator import keeps_fields, may_keep, uses_globals
+from .base.operator import DECODED_FIELDS, decoded_fields, keeps_fields, may_keep, uses_globals
 from .image.decode import TURNS, Encoded, probe
 from .image.fused import stock
 from .image.geometry import Crop
@@ -16,6 +16,7 @@ from .targets.joint import check_joints
 from .targets.targets import EncodedMasks
 
 __all__ = [
+    "DECODED_FIELDS",
     "MAX_CHANNELS",
     "TURNS",
     "Array",
@@ -28,6 +29,7 @@ __all__ = [
     "Tail",
     "channel_values",
     "check_joints",
+    "decoded_fields",
     "fuse",
     "group_geometry",
     "keeps_fields",

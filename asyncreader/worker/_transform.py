@@ -18,7 +18,7 @@ from ..core.columns import Space, Stored, is_large
 from ..core.failure import Failure
 from ..data.context import Context, Sample, Transform
 from ..memory import Memory, aligned
-from ..ops.internal import may_keep, uses_globals
+from ..ops.internal import DECODED_FIELDS, may_keep, uses_globals
 from ._inputs import ChunkContext, NeedsRead, SampleContext, records_of
 from ._messages import CacheWrites, ChunkInput, ChunkOutput, Span, Transformed, TransformJob
 from ._outputs import Outputs
@@ -124,8 +124,8 @@ class TransformRun:
         if chunk.cached:
             return apply(chains.rest, self._recall(file), ctx, check)
         given = unpack(record, file, self._memory)
-        # Beside no path, or beside an image, "data" is a field like any other.
-        is_file = file is not None or ("path" in given and "image" not in given)
+        # Beside no path, or beside what is decoded already, "data" is a field like any other.
+        is_file = file is not None or ("path" in given and DECODED_FIELDS.isdisjoint(given))
         data = given.get("data") if is_file else None
         if chunk.fallback or self._cache is None:
             chain = chains.fallback if chunk.fallback else chains.whole
@@ -166,7 +166,8 @@ class TransformRun:
 
 
 def _without_file(sample: Sample | None, data: Any) -> Sample | None:
-    """Drop the file's bytes, if a user's own decoder has left them beside its image."""
-    if sample and type(data) is bytes and "image" in sample and sample.get("data") is data:
+    """Drop the file's bytes, if a user's own decoder has left them beside its result."""
+    is_left = sample and type(data) is bytes and sample.get("data") is data
+    if sample and is_left and not DECODED_FIELDS.isdisjoint(sample):
         del sample["data"]
     return sample

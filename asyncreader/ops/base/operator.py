@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
+
+DECODED_FIELDS = frozenset({"image", "audio"})
+"""Where decoders put their result. One that declares no traits is known by that."""
 
 _CAUTIOUS = {"deterministic": False, "uses_globals": True}
 
@@ -19,6 +23,9 @@ class Operator:
 
     uses_globals: bool = True
     """It may draw from `random`, `np.random` or torch, so workers seed those for each sample."""
+
+    decodes_to: str | None = None
+    """The field that it fills from a file. A table's "path" then names a file to read."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -45,6 +52,15 @@ def uses_globals(op: object) -> bool:
 def may_keep(op: object) -> bool:
     """Whether it is or runs other people's code, which may keep the arrays that it is given."""
     return uses_globals(op) or not _is_all_ours(op)
+
+
+def decoded_fields(operators: Iterable[object]) -> set[str]:
+    """Those that the operators fill from files, at any depth."""
+    fields = set()
+    for op in operators:
+        fields |= {op.decodes_to} if isinstance(op, Operator) and op.decodes_to else set()
+        fields |= decoded_fields(getattr(op, "operators", ()))
+    return fields
 
 
 def keeps_fields(op: object) -> bool:

@@ -99,6 +99,7 @@ class DecodeClip(BuiltIn):
     """
 
     deterministic = True
+    decodes_to = "image"
 
     def __init__(
         self,

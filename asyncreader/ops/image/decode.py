@@ -75,6 +75,7 @@ class Decode(BuiltIn):
     """
 
     deterministic = True
+    decodes_to = "image"
 
     def __init__(
         self,

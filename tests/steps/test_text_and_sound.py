@@ -1,0 +1,115 @@
+import io
+import json
+
+import av
+import numpy as np
+import pytest
+import tokenizers
+
+import asyncreader as ar
+from asyncreader import ops, sources
+from tests.engine.support import epoch_of
+
+WORDS = {"?": 0, "a": 1, "b": 2, "<end>": 3}
+CODECS = {
+    "wav": "pcm_s16le",
+    "flac": "flac",
+    "mp3": "libmp3lame",
+    "ogg": "libopus",
+    "mp4": "aac",
+    "webm": "libopus",
+}
+
+
+@pytest.fixture
+def vocabulary(tmp_path):
+    """It asks for truncation, as sentence models' files do."""
+    model = {"type": "WordLevel", "vocab": WORDS, "unk_token": "?"}
+    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    parts = {"model": model, "pre_tokenizer": {"type": "Whitespace"}, "truncation": cut}
+    empty = dict.fromkeys(["padding", "normalizer", "post_processor", "decoder"])
+    (path := tmp_path / "tokenizer.json").write_text(
+        json.dumps({"version": "1.0", "added_tokens": [], **empty, **parts})
+    )
+    return path
+
+
+def test_text_becomes_ids_and_is_never_truncated_in_silence(vocabulary, pool):
+    source = [{"text": "a b b c"}, {"text": None}, {"text": "a \ud800"}, {"other": "a"}]
+    step = ops.Tokenize(vocabulary.parent, end="<end>")
+    [batch] = epoch_of(ar.Reader(source, step, batch_size=4, on_error="skip", pool=pool))
+    assert (batch["ids"].tolist(), batch["ids"].dtype) == ([[1, 2, 2, 0, 3]], np.int64)
+    for failure, words in zip(batch.failures, ["NoneType", "surrogate", "other"], strict=True):
+        assert words in failure.reason
+
+
+def test_a_tokenizer_that_is_given_is_used_as_it_is(vocabulary):
+    step = ops.Tokenize(tokenizers.Tokenizer.from_file(str(vocabulary)), "in", "out", end=9)
+    assert step({"in": "b a a"}, ar.Context())["out"].tolist() == [2, 1, 9]
+
+
+def test_mistakes_with_a_tokenizer_are_found_at_once(vocabulary):
+    for arguments, words in [
+        ({"tokenizer": vocabulary, "end": "<eos>"}, "one of the tokenizer's tokens"),
+        ({"tokenizer": vocabulary.with_name("other.json")}, "cannot be loaded"),
+        ({"tokenizer": str.split}, "takes a name"),
+    ]:
+        with pytest.raises(ar.ConfigError, match=words):
+            ops.Tokenize(**arguments)
+
+
+def sound(kind, seconds=2):
+    """440 Hz at an amplitude of 0.5 on the left, and silence on the right."""
+    left = 0.5 * np.sin(2 * np.pi * 440 * np.arange(seconds * 48_000) / 48_000)
+    planes = np.stack([left, 0 * left]).astype(np.float32)
+    frame = av.AudioFrame.from_ndarray(planes, format="fltp", layout="stereo")
+    frame.rate, frame.pts = 48_000, 0
+    with av.open(file := io.BytesIO(), "w", kind) as container:
+        stream = container.add_stream(CODECS[kind], rate=48_000, layout="stereo")
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", CODECS)
+def test_each_format_gives_its_tone_at_the_rate_asked_for(kind):
+    audio = ops.DecodeAudio()({"data": sound(kind)}, ar.Context())["audio"]
+    assert audio.dtype == np.float32 and abs(len(audio) - 32_000) < 800
+    second = np.abs(np.fft.rfft(audio[8000:24_000])) / 8000
+    assert (second.argmax(), second.max()) == (440, pytest.approx(0.25, abs=0.02))
+
+
+def test_channels_and_rate_may_be_kept():
+    sample = ops.DecodeAudio(rate=None, mono=False)({"data": sound("flac")}, ar.Context())
+    assert (sample["audio"].shape, sample["rate"]) == ((96_000, 2), 48_000)
+    assert sample["audio"].max(0).tolist() == pytest.approx([0.5, 0], abs=1e-3)
+
+
+def test_a_damaged_file_fails_by_name(tmp_path, threads):
+    flac = sound("flac")
+    files = {
+        f"cut.{kind}": sound(kind)[: len(sound(kind)) // 2]
+        for kind in ("wav", "flac", "mp3", "mp4")
+    }
+    files |= {"flipped.flac": flac[:20_000] + bytes(50) + flac[20_050:], "empty.wav": b""}
+    files |= {"list.m3u8": b"#EXTM3U\n#EXTINF:2,\ngood.flac\n", "good.flac": flac}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"path": n}) + "\n" for n in files))
+    source = sources.JSONLines(tmp_path / "a.jsonl")
+    reader = ar.Reader(source, ops.DecodeAudio(), batch_size=9, on_error="skip", pool=threads)
+    [batch] = epoch_of(reader)
+    assert set(batch) == {"path", "audio"} and batch["audio"].shape == (1, 32_000)
+    assert [error.path for error in batch.failures] == [str(tmp_path / n) for n in files][:-1]
+
+
+def test_a_users_decoder_of_sound_leaves_no_bytes_and_may_ask_for_files(tmp_path, threads):
+    class Own(ops.Operator):
+        decodes_to = "audio"
+
+        def __call__(self, sample, ctx):
+            return {**sample, "audio": len(sample["data"])}
+
+    (tmp_path / "a.jsonl").write_text('{"path": "a.jsonl"}')
+    source = sources.JSONLines(tmp_path / "a.jsonl")
+    [batch] = epoch_of(ar.Reader(source, Own(), batch_size=1, pool=threads))
+    assert set(batch) == {"path", "audio"} and batch["audio"].tolist() == [19]
