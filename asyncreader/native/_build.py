@@ -1,4 +1,4 @@
-"""Compiles this folder's C files into one plain shared library.
+"""Compiles the files in `c` into one plain shared library.
 
 `python asyncreader/native/_build.py` builds it in place. The build hook runs this file too, before
 any dependency is installed, so it imports only the standard library.
@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+C_FOLDER = FOLDER / "c"
 ZIG = (sys.executable, "-m", "ziglang", "cc")
 # A fused multiply-add rounds once where the libraries round twice.
 FLAGS = ("-std=c11", "-O3", "-ffp-contract=off", "-fvisibility=hidden")
@@ -25,13 +26,13 @@ _SHARED = ("-shared",) if sys.platform == "win32" else ("-shared", "-fPIC")
 
 
 def sources() -> list[Path]:
-    return sorted(FOLDER.glob("*.c"))
+    return sorted(C_FOLDER.glob("*.c"))
 
 
 def library_name() -> str:
     """Holds a digest of the sources, so that a library built from other ones is never loaded."""
     digest = hashlib.blake2b(digest_size=6)
-    for path in sorted(FOLDER.glob("*.[ch]")):
+    for path in sorted(C_FOLDER.glob("*.[ch]")):
         digest.update(path.read_bytes())
     return f"kernel-{digest.hexdigest()}{_SUFFIX}"
 

@@ -349,7 +349,7 @@ for size in (1, 1), (1, 70_000):
 
 
 def test_python_packs_the_structs_that_the_c_asserts():
-    sources = "".join(path.read_text() for path in native.FOLDER.glob("*.[ch]"))
+    sources = "".join(path.read_text() for path in native.C_FOLDER.glob("*.[ch]"))
     asserted = {
         form: int(size) for form, size in re.findall(r'MIRRORED\(\w+, "(.+)", (\d+)', sources)
     }

@@ -40,7 +40,7 @@ def test_one_line_says_that_it_cannot_load(copy, fault):
     if fault == "missing":
         (copy / library_name()).unlink()
     elif fault == "stale":
-        (copy / "base.h").write_text("// Changed.")
+        (copy / "c/base.h").write_text("// Changed.")
     else:
         (copy / library_name()).write_text("no library")
     answers, [line] = ask(copy)

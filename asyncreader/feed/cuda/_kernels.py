@@ -16,7 +16,7 @@ NAMES = ("finish", "decode", "first_pass", "last_pass")
 TYPES = ("uint8", "float32", "float16", "bfloat16")
 FILES = (
     *(Path(__file__).with_name(name) for name in ("finish.cu", "jpeg.cu")),
-    *(native.FOLDER / name for name in ("arithmetic.h", "packed.h", "symbols.h")),
+    *(native.C_FOLDER / name for name in ("arithmetic.h", "packed.h", "symbols.h")),
 )
 
 _SOURCE = b'#include "finish.cu"\n#include "jpeg.cu"\n'

@@ -28,7 +28,7 @@ class Kernels:
         kernels = Path(asyncreader.feed.cuda.__file__).parent
         # Signed sums wrap, as on a device. Only stale weights make them.
         flags = ["-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-Wno-unknown-pragmas"]
-        flags += [f"-I{kernels}", f"-I{native.FOLDER}", *os.environ.get("CXXFLAGS", "").split()]
+        flags += [f"-I{kernels}", f"-I{native.C_FOLDER}", *os.environ.get("CXXFLAGS", "").split()]
         path = build("on_cpu.cpp", folder / "kernels.so", *flags)
         self._library = ctypes.CDLL(path)
 
