@@ -50,7 +50,7 @@ def unchanged(sample, ctx):
 
 
 @EACH_TABLE
-@pytest.mark.parametrize("options", [{}, {"transforms": [unchanged], "workers": 1}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"transforms": [unchanged], "workers": 1}], ids=" ".join)
 def test_nulls_and_missing_keys_leave_each_field_its_type(tmp_path, kind, options):
     full = {"count": 3, "score": 0.5, "flag": True, "text": "a"}
     rows = [{}, dict.fromkeys(full), full, {}, full, full]
