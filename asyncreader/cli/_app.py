@@ -25,8 +25,8 @@ def demo(
     keep: Annotated[str | None, option("Leave the images in this new folder.", "FOLDER")] = None,
 ) -> int:
     """Draw a small JPEG data set, stream it, and report the speed."""
-    pace = _run.Pace(seconds=seconds, step_ms=step_ms)
-    return _run.demo(Terminal(), pace, images=images, workers=workers, keep=keep)
+    options = _run.RunOptions(seconds=seconds, step_ms=step_ms)
+    return _run.demo(Terminal(), options, images=images, workers=workers, keep=keep)
 
 
 def run(
@@ -67,7 +67,7 @@ def run(
     """
     if epochs is batches is seconds is None:
         epochs = 1
-    pace = _run.Pace(epochs=epochs, batches=batches, seconds=seconds, step_ms=step_ms)
+    options = _run.RunOptions(epochs=epochs, batches=batches, seconds=seconds, step_ms=step_ms)
     reader = Target.of(context.params).reader(
         batch_size=batch_size,
         workers=workers,
@@ -75,7 +75,7 @@ def run(
         cache=cache,
         seed=seed,
     )
-    return _run.run(Terminal(), reader, pace)
+    return _run.run(Terminal(), reader, options)
 
 
 def check(

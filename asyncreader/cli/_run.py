@@ -22,7 +22,7 @@ _FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pace:
+class RunOptions:
     """A run ends at the first of its limits. `seconds` count from the first batch."""
 
     epochs: int | None = None
@@ -42,7 +42,7 @@ class _Timing:
     seconds: float = 0.0
 
 
-def run(terminal: Terminal, reader: Reader, pace: Pace) -> int:
+def run(terminal: Terminal, reader: Reader, options: RunOptions) -> int:
     size, workers = reader._source.size, reader._pool.workers
     if size and not len(reader):
         raise ConfigError(
@@ -54,9 +54,9 @@ def run(terminal: Terminal, reader: Reader, pace: Pace) -> int:
     terminal.say(("Transforms   ", "dim"), transforms or "none")
     if reader._options.mix:
         terminal.say(("Mix          ", "dim"), ", ".join(map(_named, reader._options.mix)))
-    timing = _stream(terminal, reader, pace)
+    timing = _stream(terminal, reader, options)
     if timing.fields:
-        _report(terminal, reader, timing, pace.step_ms)
+        _report(terminal, reader, timing, options.step_ms)
     else:
         terminal.say(("No batch was delivered.", "bold red"))
     report_failures(terminal, reader)
@@ -64,7 +64,7 @@ def run(terminal: Terminal, reader: Reader, pace: Pace) -> int:
 
 
 def demo(
-    terminal: Terminal, pace: Pace, *, images: int, workers: int | None, keep: str | None
+    terminal: Terminal, options: RunOptions, *, images: int, workers: int | None, keep: str | None
 ) -> int:
     if keep is not None and os.path.lexists(keep):
         raise ConfigError(f"{keep} exists already. Give --keep the name of a new folder.")
@@ -79,7 +79,7 @@ def demo(
             f"Drew {counted(images, 'JPEG')} ({SIZE[0]} × {SIZE[1]}, about "
             f"{in_bytes(total / images)} each) in {keep or 'a temporary folder'}."
         )
-        status = run(terminal, Target(folder).reader(workers=workers), pace)
+        status = run(terminal, Target(folder).reader(workers=workers), options)
     terminal.say()
     terminal.say("These files were just written, so they came from the system's cache.")
     terminal.say("To measure your own: ", ("asyncreader run LIST_OR_FOLDER", "cyan"))
@@ -106,28 +106,29 @@ def _named(op: object) -> str:
     return repr(op) if len(arguments) < 20 else f"{name}(...)"
 
 
-def _stream(terminal: Terminal, reader: Reader, pace: Pace) -> _Timing:
-    steps = pace.epochs * len(reader) if pace.epochs and reader._source.size else None
+def _stream(terminal: Terminal, reader: Reader, options: RunOptions) -> _Timing:
+    steps = options.epochs * len(reader) if options.epochs and reader._source.size else None
     timing, rows, started = _Timing(), 0, time.perf_counter()
     with terminal.progress("Reading") as show, reader:
-        for number, batch in enumerate(itertools.islice(_batches(reader, pace), pace.batches), 1):
+        batches = itertools.islice(_batches(reader, options), options.batches)
+        for number, batch in enumerate(batches, 1):
             timing.seconds = time.perf_counter() - started
             if number == 1:
                 timing.fields = ", ".join(f"{name} {_summarise(v)}" for name, v in batch.items())
                 timing.first_seconds = timing.seconds
             rows += len(batch.indices)
             streamed = timing.seconds - timing.first_seconds
-            if pace.seconds is not None and streamed >= pace.seconds:
+            if options.seconds is not None and streamed >= options.seconds:
                 break
-            limits = (number, steps), (number, pace.batches), (streamed, pace.seconds)
+            limits = (number, steps), (number, options.batches), (streamed, options.seconds)
             done = max((used / limit for used, limit in limits if limit), default=None)
             show(done, f"{rows:,} samples, {rows / timing.seconds:,.0f} a second")
-            time.sleep(pace.step_ms / 1000)
+            time.sleep(options.step_ms / 1000)
     return timing
 
 
-def _batches(reader: Reader, pace: Pace) -> Iterator[Batch]:
-    for epoch in itertools.islice(itertools.count(), pace.epochs):
+def _batches(reader: Reader, options: RunOptions) -> Iterator[Batch]:
+    for epoch in itertools.islice(itertools.count(), options.epochs):
         before = reader.stats().batches
         with contextlib.suppress(NothingLeft):  # The report says so, and lists the samples.
             yield from reader.epoch(epoch)

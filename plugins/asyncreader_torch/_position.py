@@ -14,7 +14,7 @@ from asyncreader.internal import whole
 
 from ._arguments import LoaderArguments, length_of, rank_and_world_size
 from ._making.generators import from_json, global_generators, to_json
-from ._making.messages import ShareBookmark, SharePosition
+from ._making.messages import ShareCheckpoint, SharePosition
 from ._samplers import check_of
 
 _VERSION = 2
@@ -72,7 +72,7 @@ class LoaderPosition:
             "is_seeded": is_seeded,
             "check": self.check if self.keys is None else check_of(self.keys),
             "early": sorted(self.early),
-            "shares": [[n, check, mark and mark.saved] for n, check, mark in self.shares],
+            "shares": [[n, check, at and at.saved] for n, check, at in self.shares],
             "sampler_epoch": start.sampler_epoch,
             "lasting_seed": start.lasting_seed,
             "base_seed": start.base_seed,
@@ -113,7 +113,7 @@ def _position(
     )
     check, early = state["check"], dict.fromkeys(state["early"])
     shares = [
-        SharePosition(n, c, mark and ShareBookmark.loaded(mark)) for n, c, mark in state["shares"]
+        SharePosition(n, c, at and ShareCheckpoint.loaded(at)) for n, c, at in state["shares"]
     ]
     if state["rank"] != rank_and_world_size()[0]:  # A job saves only rank 0's state.
         check, draws_alike = None, state["rank_seeds"] == _rank_seeds(arguments)
@@ -127,11 +127,11 @@ def _position(
 
 def _of_another_rank(share: SharePosition, draws_alike: bool) -> SharePosition:
     """Its samples are not ours, nor is the state of its data set."""
-    mark = share.bookmark
-    if mark is None or mark.batches or not draws_alike:
+    checkpoint = share.checkpoint
+    if checkpoint is None or checkpoint.batches or not draws_alike:
         return SharePosition(share.batches)
-    generators = {name: mark.generators[name] for name in global_generators()}
-    return SharePosition(share.batches, None, ShareBookmark(0, generators))
+    generators = {name: checkpoint.generators[name] for name in global_generators()}
+    return SharePosition(share.batches, None, ShareCheckpoint(0, generators))
 
 
 def _rank_seeds(arguments: LoaderArguments) -> list[str] | None:

@@ -31,7 +31,7 @@ class DevicePixels(NamedTuple):
     dtype: str
 
 
-class HandOver(Operator):
+class TailCheck(Operator):
     """Stands in for the tail in a worker, and fails the samples that the tail would fail."""
 
     uses_globals = False

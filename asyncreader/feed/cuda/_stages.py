@@ -20,7 +20,7 @@ from .._stage import DeviceStage, Packing
 from ._decode import PackedBatch
 from ._device import Device, Transfer
 from ._driver import CudaError
-from ._finish import DeviceEnding, DevicePixels, HandOver, can_mix, statistics
+from ._finish import DeviceEnding, DevicePixels, TailCheck, can_mix, statistics
 from ._pack import SPILLED, FindEntryPoints, PlanImage, pack, refuse_decoding
 
 logger = logging.getLogger("asyncreader")
@@ -56,7 +56,7 @@ class Copying:
         head, tail = split_tail(transforms)
         # Collating and mixing follow the tail, so it stays wherever one of them does.
         if tail is not None and tail.normalize is not None and collate is None and can_mix(mix):
-            self.transforms, self.mix = [*head, HandOver(tail)], ()
+            self.transforms, self.mix = [*head, TailCheck(tail)], ()
             self._ending = DeviceEnding.of(tail, mix, options.dtype)
         self._device = Device(options.index)
 

@@ -1,6 +1,6 @@
 """One worker's run through its share of an iterable data set.
 
-A worker that has not made the batches before a task's takes the share up at a bookmark. That is
+A worker that has not made the batches before a task's takes the share up at a checkpoint. That is
 the data set's own state, if it has one. Otherwise it is the start, and those batches are made
 again, and compared with a digest of the first ones.
 """
@@ -36,7 +36,7 @@ from .messages import (
     BatchResult,
     IterablePass,
     IterableTask,
-    ShareBookmark,
+    ShareCheckpoint,
     SharePosition,
 )
 from .work import BatchContext, DatasetWork
@@ -66,7 +66,7 @@ class IterableWork(DatasetWork):
         self._at: tuple[int, int] | None = None  # The pass, and the batches that it has made.
         self._is_new = True
         self._samples: Iterator[Any] | None = None
-        self._unsent: ShareBookmark | None = None
+        self._unsent: ShareCheckpoint | None = None
 
     def open_now(self, of: IterablePass) -> None:
         """With no workers, torch calls `iter` at once, and the script may draw after that."""
@@ -85,7 +85,7 @@ class IterableWork(DatasetWork):
             if failed := self._take_up(task.of, task.position, context):
                 return failed
         elif task.batches == 0 and self._unsent is None:
-            self._unsent = ShareBookmark(0, states_of(self._generators))
+            self._unsent = ShareCheckpoint(0, states_of(self._generators))
         result = self._next(context)
         if result.has_batch or result.error:
             if self._has_state:
@@ -100,22 +100,22 @@ class IterableWork(DatasetWork):
         except BaseException as error:
             result.error = context.failure(error, "batch", result)
         else:
-            self._unsent = ShareBookmark(
+            self._unsent = ShareCheckpoint(
                 batches, states_of(self._generators), state, self._has_ended
             )
 
     def _take_up(
         self, of: IterablePass, position: SharePosition, context: BatchContext
     ) -> BatchResult | None:
-        bookmark, failed = position.bookmark, BatchResult()
+        checkpoint, failed = position.checkpoint, BatchResult()
         try:
-            self._rewind(of, bookmark)
+            self._rewind(of, checkpoint)
         except BaseException as error:
             failed.error = context.failure(error, REPLAYING, failed)
             return failed
-        for _ in range(bookmark.batches if bookmark else 0, position.batches):
+        for _ in range(checkpoint.batches if checkpoint else 0, position.batches):
             self._next(context._replace(buffers=None))
-        if bookmark and bookmark.batches:
+        if checkpoint and checkpoint.batches:
             self._check = position.check or 0
         if position.check in (None, self._check):
             return None
@@ -127,7 +127,7 @@ class IterableWork(DatasetWork):
         self._at = None
         return BatchResult(error=Failure(reason, REPLAYING))
 
-    def _rewind(self, of: IterablePass, bookmark: ShareBookmark | None) -> None:
+    def _rewind(self, of: IterablePass, checkpoint: ShareCheckpoint | None) -> None:
         if self.is_seeded:
             restore(self._globals, self._first_states)
         # A new worker in a later pass would otherwise repeat the draws of the first.
@@ -137,15 +137,15 @@ class IterableWork(DatasetWork):
             seed_all(self._transforms, self._worker_seed, of.seed)
         if isinstance(self.dataset, IterDataPipe):
             self._shuffle_pipe(of)
-        if bookmark is not None:
-            restore(self._generators, bookmark.generators)
-            if bookmark.batches:
-                self.dataset.load_state_dict(copy.deepcopy(bookmark.state))
-        self._unsent = None if bookmark else ShareBookmark(0, states_of(self._generators))
-        self._at = of.number, bookmark.batches if bookmark else 0
+        if checkpoint is not None:
+            restore(self._generators, checkpoint.generators)
+            if checkpoint.batches:
+                self.dataset.load_state_dict(copy.deepcopy(checkpoint.state))
+        self._unsent = None if checkpoint else ShareCheckpoint(0, states_of(self._generators))
+        self._at = of.number, checkpoint.batches if checkpoint else 0
         self._samples = None
         self._check, self._is_new = 0, False
-        self._has_ended = bookmark is not None and bookmark.has_ended
+        self._has_ended = checkpoint is not None and checkpoint.has_ended
 
     def _shuffle_pipe(self, of: IterablePass) -> None:
         """With the same seed in every worker of every rank."""

@@ -22,7 +22,7 @@ REPLAYING = "replay"  # The stage of an iterable that gave other samples the sec
 
 
 @dataclass(frozen=True)
-class ShareBookmark:
+class ShareCheckpoint:
     """Where a worker's share of an iterable data set can be taken up."""
 
     batches: int  # Before it.
@@ -37,7 +37,7 @@ class ShareBookmark:
         return {"generators": generators, **rest}
 
     @classmethod
-    def loaded(cls, saved: dict[str, Any]) -> ShareBookmark:
+    def loaded(cls, saved: dict[str, Any]) -> ShareCheckpoint:
         generators = {path: from_json(state) for path, state in saved["generators"].items()}
         return cls(saved["batches"], generators, saved["state"], saved["has_ended"])
 
@@ -47,10 +47,10 @@ class SharePosition(NamedTuple):
 
     batches: int = 0
     check: int | None = None  # A digest of them all.
-    bookmark: ShareBookmark | None = None  # The latest. A worker sends each only once.
+    checkpoint: ShareCheckpoint | None = None  # The latest. A worker sends each only once.
 
     def after(self, earlier: SharePosition) -> SharePosition:
-        return self if self.bookmark else self._replace(bookmark=earlier.bookmark)
+        return self if self.checkpoint else self._replace(checkpoint=earlier.checkpoint)
 
 
 @dataclass(slots=True)
