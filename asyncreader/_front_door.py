@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 from ._options import DefaultSeconds, Options
 from .aio.lifetime import Lifetime, Openable
 from .base.errors import ConfigError
+from .data.async_step import Async, segments_of
+from .data.context import Transform
 from .engine import Engine, Meter, open_engine
 from .feed.internal import as_cuda
 from .ops.internal import check_joints
@@ -39,6 +41,17 @@ class FrontDoor(Openable[T]):
             )
         if options.cache_bytes and not self._pool.shares_memory:
             raise ConfigError("cache needs workers on this machine, which share its memory.")
+
+    def _wrap_transforms(self, wrap: Callable[[Sequence[Transform]], Transform]) -> None:
+        """From the next block on, workers run `wrap(segment)` in the place of each segment.
+
+        What was concluded from the transforms as given, such as which files to read, still holds.
+        """
+        given = self._options.transforms
+        first, *later = map(wrap, segments_of(given))
+        awaited = [op for op in given if isinstance(op, Async)]
+        pairs = zip(awaited, later, strict=True)
+        self._options.transforms = (first, *(op for pair in pairs for op in pair))
 
     def _open_engine(
         self,

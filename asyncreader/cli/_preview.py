@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -49,9 +48,9 @@ def preview(
     reader = target.reader(
         batch_size=batch_size, seed=seed, drop_last=False, prefetch=1, workers=workers
     )
-    names, options = target.class_names(reader.source), reader._options
-    if options.collate is None:
-        reader._options = dataclasses.replace(options, transforms=[_KeepText(options.transforms)])
+    names, transforms = target.class_names(reader.source), reader._options.transforms
+    if reader._options.collate is None:
+        reader._wrap_transforms(_KeepText)
     with terminal.progress("Loading"), reader:
         rows = list(itertools.islice(_rows(reader), count))
     if not rows:
@@ -63,7 +62,7 @@ def preview(
         report_failures(terminal, reader)
         return 1 if reader.failures.count else 0
 
-    viewer = Viewer(options.transforms, [row for _, row in rows])
+    viewer = Viewer(transforms, [row for _, row in rows])
     cards = []
     for _, row in rows:
         objects = viewer.split(row)[1]
@@ -113,16 +112,18 @@ class _KeepText:
         self._chain = chain
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
-        text = ""
+        text = _text(sample, sample.get(_TEXT, ""))
         for op in self._chain:
-            if "polys" in sample:  # The label is a page of JSON.
-                text = ""
-            elif isinstance(sample.get("label"), str):
-                text = sample["label"]
             if (result := apply([op], sample, ctx)) is None:
                 return None
-            sample = result
+            sample, text = result, _text(result, text)
         return {**sample, _TEXT: text}
+
+
+def _text(sample: Sample, earlier: str) -> str:
+    if "polys" in sample:  # The label is a page of JSON.
+        return ""
+    return label if isinstance(label := sample.get("label"), str) else earlier
 
 
 def _rows(reader: Reader) -> Iterator[tuple[int, dict[str, Any]]]:

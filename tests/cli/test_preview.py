@@ -103,6 +103,19 @@ def test_text_is_shown_as_it_was_before_it_was_encoded(cli, monkeypatch):
     assert "WORD\\x1b" in result.out and "--font" in result.out
 
 
+def test_text_is_kept_across_async_steps(cli, monkeypatch):
+    async def look_up(sample, ctx):
+        return {**sample, "label": sample["label"].upper()}
+
+    async def encode(sample, ctx):
+        return {**sample, "label": np.arange(5)}
+
+    cards = watch_cards(monkeypatch)
+    records = [{"image": PICTURE, "label": "word"}]
+    cli("preview", use_reader(monkeypatch, records, [look_up, encode, ops.RandomFlip()]))
+    assert [card.caption for card in cards] == [["WORD"]]
+
+
 def test_a_batch_without_pictures_says_so(cli, monkeypatch, tmp_path):
     result = cli("preview", use_reader(monkeypatch, [{"x": 1}], []))
     assert result.status == 2 and "(x)" in result.err
