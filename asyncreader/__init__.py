@@ -2,6 +2,7 @@
 
 from . import config, feed, ops, sources
 from ._batcher import Batcher
+from ._batching import Buckets, Pack
 from ._epoch import Epoch
 from ._reader import Reader
 from .base.errors import ConfigError, QueueFull, ReaderError, SampleError
@@ -18,10 +19,12 @@ __all__ = [
     "Async",
     "Batch",
     "Batcher",
+    "Buckets",
     "ConfigError",
     "Context",
     "Epoch",
     "Failures",
+    "Pack",
     "Pool",
     "QueueFull",
     "Reader",

@@ -70,6 +70,8 @@ class Batcher(FrontDoor[Service]):
             max_file_bytes=max_file_bytes,  # type: ignore[arg-type]
             allow_paths=allow_paths,
         )
+        if options.yields:
+            raise ConfigError("A Batcher gives one result for a record, so no step may yield.")
         super().__init__(Source(iter(())), options, workers, pool)
         if max_pending is None:
             max_pending = _PENDING_BATCHES * max(options.batch_size, self._pool.workers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from .base.checks import byte_count, seconds, whole
 from .base.errors import ConfigError
 from .data.async_step import Async, is_async
 from .data.context import Collate, Mix, Transform
+from .data.several import yields
 from .storage.options import Storage
 
 
@@ -39,6 +41,10 @@ class Options:
     on_error: str = "raise"
     max_errors: float = math.inf
     sample_timeout: float | None = None
+    batching: Any = None  # A `Batching`, which is the last of the transforms too.
+    most_rows: int | None = None  # The user's `batch_size`, which a budget can do without.
+    epoch_steps: int | None = None
+    keep_step: bool = True
     cache_bytes: int = 0
     fuse: bool = True
     device: Any = None
@@ -55,9 +61,9 @@ class Options:
         )
         self.mix = callables("mix", self.mix)
         for op in [*_inner(self.transforms), *self.mix, *filter(None, [self.collate])]:
-            if is_async(op):
+            if is_async(op) or yields(op):
                 raise ConfigError(
-                    f"{op!r} is async, so it must be a step of its own among the transforms."
+                    f"{op!r} is async or yields, so it must be a step of its own in the list."
                 )
         for name in ("batch_size", "prefetch", "read_concurrency"):
             setattr(self, name, whole(name, getattr(self, name), 1))
@@ -78,6 +84,20 @@ class Options:
             )
         if not isinstance(self.allow_paths, bool):  # The text "false" must not allow it.
             raise ConfigError(f"allow_paths must be True or False, not {self.allow_paths!r}.")
+
+    @functools.cached_property
+    def yields(self) -> bool:
+        return any(map(yields, self.transforms))
+
+    @property
+    def forms_batches(self) -> bool:
+        """After the steps, so that their number depends on the data."""
+        return self.batching is not None or self.yields
+
+    @property
+    def records_at_once(self) -> int:
+        """In a step of the plan."""
+        return self.batch_size if self.batching is None else int(self.batching.records_at_once)
 
     @property
     def has_async_steps(self) -> bool:

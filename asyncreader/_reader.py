@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from ._batching import Batching, Buckets
 from ._epoch import Delivered, Epoch
+from ._formed_state import dump_forming, own_forming
 from ._front_door import FrontDoor
 from ._options import DefaultSeconds, Options, callables
 from .aio.lifetime import Lifetime
@@ -16,12 +18,14 @@ from .base.errors import ConfigError, ReaderError
 from .base.launcher import launcher_rank
 from .data.context import Collate, Mix, Transform
 from .data.failures import Failures
+from .data.several import yields
 from .data.stats import Stats
 from .engine import Outbox, Passes, PassRequest, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
 from .ops.internal import decoded_fields, split_head
 from .order import (
+    ENDLESS,
     BuiltInOrder,
     Cursor,
     Order,
@@ -29,6 +33,7 @@ from .order import (
     SamplerOrder,
     Sequential,
     Shuffled,
+    Stretches,
     WeightedSampler,
     dump_state,
     load_state,
@@ -58,6 +63,9 @@ class Reader(FrontDoor[Passes]):
         drop_last: bool = False,
         sampler: Sampler | None = None,
         epoch_size: int | None = None,
+        epoch_steps: int | None = None,
+        keep_step: bool = True,
+        batching: Batching | None = None,
         collate: Collate | None = None,
         slots: Iterable[Slot] | None = None,
         mix: Sequence[Mix] | Mix | None = (),
@@ -85,20 +93,43 @@ class Reader(FrontDoor[Passes]):
         may_be_early = shard is not False and world_size is None
         rank, world_size = _place(rank, world_size, shard)
         self._assumes_one_rank = may_be_early and world_size == 1
-        if batch_size is not None:
-            batch_size = whole("batch_size", batch_size, 1)
-        if epoch_size is not None:
-            epoch_size = whole("epoch_size", epoch_size, 1)
-        self._order = _order(
-            source.size, sampler, shuffle, drop_last, seed, rank, world_size, batch_size
+        batch_size, epoch_size, epoch_steps = (
+            None if value is None else whole(name, value, 1)
+            for name, value in [
+                ("batch_size", batch_size),
+                ("epoch_size", epoch_size),
+                ("epoch_steps", epoch_steps),
+            ]
         )
+        if batching is not None and not isinstance(batching, Batching):
+            raise ConfigError(f"batching must be a Pack or Buckets, not {batching!r}.")
+        if epoch_steps and epoch_size:
+            raise ConfigError("Give epoch_steps= or epoch_size=, not both.")
+        is_formed = batching is not None or any(map(yields, transforms))
+        planned = batch_size  # The records of a step.
+        if isinstance(batching, Buckets) or (batching and batch_size):
+            planned = batching.records_at_once
+        stretch = epoch_steps and (
+            ENDLESS if is_formed else epoch_steps * (planned or 0) * world_size
+        )
+        drops = drop_last and not is_formed
+        self._order = _order(
+            source.size, sampler, shuffle, drops, seed, rank, world_size, planned, stretch
+        )
+        if source.size is None:
+            epoch_size = epoch_size or stretch
         if max_errors is None:
             samples = self._order.samples if self._order else epoch_size
+            samples = source.size if samples == ENDLESS else samples
             max_errors = math.inf if samples is None else max(10, samples // 100)
+        if is_formed and on_error == "replace":  # Such batches are full anyway.
+            on_error = "skip"
         if slots is not None and collate is not None:
             raise ConfigError("Give slots= or collate=, not both: slots do the collating.")
         options = Options(
-            transforms=transforms,
+            transforms=transforms
+            if batching is None
+            else callables("transforms", [*transforms, batching]),
             batch_size=batch_size or 1,
             mix=mix,  # type: ignore[arg-type]
             collate=collate if slots is None else SlotCollate(slots),
@@ -110,6 +141,10 @@ class Reader(FrontDoor[Passes]):
             max_wait=max_wait,
             rank=rank,
             world_size=world_size,
+            batching=batching,
+            most_rows=batch_size,
+            epoch_steps=epoch_steps,
+            keep_step=bool(keep_step),
             on_error=on_error,
             max_errors=max_errors,
             sample_timeout=sample_timeout,
@@ -122,6 +157,10 @@ class Reader(FrontDoor[Passes]):
             wants_files=wants_files,
             decodes_files=bool(decoded_fields(transforms)),
         )
+        if is_formed and isinstance(self._order, SamplerOrder):
+            raise ConfigError(
+                "A sampler of your own decides the batches, so none can be formed later."
+            )
         _check_together(source, options, epoch_size)
         self._plan = self._order or StreamSource(source.given, options, epoch_size)
         super().__init__(source, options, workers, pool)
@@ -143,6 +182,11 @@ class Reader(FrontDoor[Passes]):
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch."""
+        options = self._options
+        if options.epoch_steps:
+            return options.epoch_steps
+        if options.forms_batches or (options.world_size > 1 and not options.keep_step):
+            raise TypeError("This reader's steps are not known, unless it is given epoch_steps.")
         if isinstance(self._plan, Order):
             return self._plan.count(self.current_epoch)
         if (steps := self._plan.order.count()) is None:
@@ -190,6 +234,10 @@ class Reader(FrontDoor[Passes]):
     def _start_of(self, epoch: int) -> Cursor:
         plan, delivered = self._plan, self._delivered
         cursor = delivered.cursor if epoch == delivered.epoch and not delivered.begun else Cursor()
+        if (place := delivered.cursor.forming) and self._options.epoch_steps:
+            if epoch == delivered.epoch + 1:
+                cursor = delivered.cursor._replace(forming=place._replace(batches=0))
+            return cursor if isinstance(plan, Order) else plan.begin(epoch, cursor)
         if isinstance(plan, Order):
             return cursor
         # The epoch before may have been left at its length, or sooner. Nothing is lost by that.
@@ -207,22 +255,26 @@ class Reader(FrontDoor[Passes]):
         """
         plan, epoch, cursor = self._resumable(), self._delivered.epoch, self._delivered.cursor
         if isinstance(plan, StreamSource):
-            return plan.dump(epoch, cursor)
-        return dump_state(plan, self._source.fingerprint, epoch, cursor)
+            state = plan.dump(epoch, cursor)
+        else:
+            state = dump_state(plan, self._source.fingerprint, epoch, cursor)
+        return state | dump_forming(self._options, cursor.forming)
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """The next pass over `current_epoch` begins at the first batch not yet delivered.
 
         The list of all the ranks' states resumes on any number of ranks, whatever the source.
         """
+        listed = list(state) if isinstance(state, list | tuple) and state else [state]
+        listed, place = own_forming(self._options, listed)
         if isinstance(plan := self._resumable(), StreamSource):
-            epoch, cursor = plan.load(state)
+            epoch, cursor = plan.load(listed)
         else:
-            listed = state if isinstance(state, list | tuple) and state else [state]
             found = [load_state(each, plan, self._source.fingerprint) for each in listed]
             if len({(epoch, cursor.steps or cursor.position) for epoch, cursor in found}) > 1:
                 raise ConfigError("The states were not all saved after the same step.")
             epoch, cursor = found[0]
+        cursor = cursor._replace(forming=place)
         self._abandon("This pass was abandoned when a state was loaded.")
         self._delivered.epoch, self._delivered.cursor, self._delivered.begun = epoch, cursor, False
 
@@ -272,6 +324,7 @@ def _order(
     rank: int,
     world_size: int,
     batch_size: int | None,
+    stretch: int | None,
 ) -> Order | None:
     if size is None and (shuffle or sampler is not None):
         raise ConfigError(
@@ -283,6 +336,8 @@ def _order(
                 f"A sampler needs steps(size, epoch, seed, rank, world_size), which "
                 f"{type(sampler).__name__} lacks."
             )
+        if stretch is not None:
+            raise ConfigError(f"epoch_steps cannot cut the steps of {type(sampler).__name__}.")
         if shuffle or drop_last:
             raise ConfigError(
                 f"{'shuffle' if shuffle else 'drop_last'}=True would have no effect, since "
@@ -295,7 +350,8 @@ def _order(
         return None
     plain = Shuffled() if shuffle else Sequential()
     sequence = sampler if isinstance(sampler, WeightedSampler) else plain
-    return BuiltInOrder(sequence, size, seed, rank, world_size, batch_size, bool(drop_last))
+    rounds = Stretches(sequence, stretch) if stretch else sequence
+    return BuiltInOrder(rounds, size, seed, rank, world_size, batch_size, bool(drop_last))
 
 
 def _check_together(source: Source, options: Options, epoch_size: int | None) -> None:
@@ -303,6 +359,19 @@ def _check_together(source: Source, options: Options, epoch_size: int | None) ->
         raise ConfigError(
             "epoch_size is for a stream. To draw that many samples from a sequence, use "
             "WeightedSampler with num_samples, or wrap it in sources.Mixture."
+        )
+    if options.forms_batches and options.by_arrival:
+        raise ConfigError("batching= and steps that yield take no ordered=False or max_wait.")
+    if (
+        options.forms_batches
+        and options.world_size > 1
+        and options.keep_step
+        and not options.epoch_steps
+    ):
+        raise ConfigError(
+            "With batching= or a step that yields, the number of batches depends on the data, and "
+            "ranks would fall out of step. Give epoch_steps=, or keep_step=False if they never "
+            "wait for each other."
         )
     if options.world_size > 1 and options.max_wait is not None:
         raise ConfigError("With max_wait, several ranks would take different numbers of steps.")

@@ -72,11 +72,25 @@ class OpenStep:
     hold: Hold | None = None  # For `buffers`, if the step becomes one batch.
     buffers: Buffers = field(default_factory=dict)
     loop: Any = None  # The caller's, for async steps.
+    draws_epoch: int | None = None  # If that is not `epoch`.
+    is_formed: bool = False  # Its rows are a batch that was formed after the steps.
     withdrawn: bool = False  # Nobody waits for it any more.
 
     @property
     def is_of_stream(self) -> bool:
         return type(self.records) is np.ndarray
+
+    def drop_padding(self) -> None:
+        plan = self.plan
+        if plan.padding.any():
+            own = ~plan.padding
+            plan.indices, plan.positions = plan.indices[own], plan.positions[own]
+            plan.padding = plan.padding[own]
+            self.records = self.records[own] if isinstance(self.records, np.ndarray) else None
+
+    @property
+    def key_epoch(self) -> int:
+        return self.epoch if self.draws_epoch is None else self.draws_epoch
 
     def record(self, row: int) -> Any:
         assert self.records is not None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from .chunk import Chunk, OpenStep
+from .failure import Loss
 
 Group: TypeAlias = list[Chunk]
 
@@ -170,3 +171,15 @@ class ByArrival(Grouper):
         if not line.rows:
             del self._lines[kind]
         return group
+
+
+def losses_in(chunks: Group) -> list[tuple[int, Loss]]:
+    """With their rows' numbers in the pass, in that order."""
+    found = [
+        (chunk.step.first + row, loss)
+        for chunk in chunks
+        if chunk.losses
+        for row, loss in zip(chunk.rows.tolist(), chunk.losses, strict=True)
+        if loss is not None
+    ]
+    return sorted(found, key=lambda pair: pair[0])

@@ -42,10 +42,11 @@ class Async:
 
 
 def is_async(op: Any) -> bool:
-    return isinstance(op, Async) or _is(op, inspect.iscoroutinefunction)
+    kinds = inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return isinstance(op, Async) or any(is_of_kind(op, kind) for kind in kinds)
 
 
-def _is(op: Any, kind: Callable[[Any], bool]) -> bool:
+def is_of_kind(op: Any, kind: Callable[[Any], bool]) -> bool:
     return kind(op) or kind(type(op).__call__)
 
 

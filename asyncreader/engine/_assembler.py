@@ -52,6 +52,7 @@ class Assembler:
         self._keeps_fields = (
             all(map(keeps_fields, resources.options.transforms))
             and finisher.collate is None
+            and not resources.options.forms_batches
             and not (finisher.mix and may_keep(finisher.mix))
         )
 
@@ -185,6 +186,8 @@ def _batch(fields: dict[str, Any], rows: BatchRows) -> Batch:
 
 
 def _undone(chunks: list[Chunk]) -> list[Chunk]:
+    if chunks[0].step.is_formed:  # The worker had copies.
+        return chunks
     return [chunk.take(slice(None)).become(ChunkState.READ) for chunk in chunks]
 
 

@@ -22,6 +22,7 @@ from ..core.columns import has_large, samples_in
 from ..core.failure import Failure
 from ..data.async_step import Async, segments_of
 from ..data.context import Context, Sample
+from ..data.several import SEVERAL, SampleList, yields
 from ..data.values import owned_record
 from ..memory import OutOfMemory, Packer
 from ..worker import RecordPacker, is_plain
@@ -71,30 +72,35 @@ class AsyncSteps:
         self, chunk: Chunk, samples: list[Sample], then: Callable[[Chunk], Awaitable[None]]
     ) -> None:
         runner, ended, changed = await self._runner(chunk), deque[int](), Notifier()
-        outcomes: list[Sample | Failure | None] = [None] * len(chunk)
+        # A call for each sample, of which a row has several after a step that yields.
+        given = [sample[SEVERAL] if self._options.yields else [sample] for sample in samples]
+        results: list[list[Any]] = [[None] * len(each) for each in given]
+        missing = list(map(len, given))
+        ended += (place for place, count in enumerate(missing) if not count)
 
-        async def call(place: int, key: tuple[int | str, ...], index: int) -> None:
-            outcomes[place] = await self._outcome(chunk, samples[place], key, index)
+        async def call(place: int, number: int, key: tuple[int | str, ...], index: int) -> None:
+            results[place][number] = await self._outcome(chunk, given[place][number], key, index)
 
         def on_end(place: int) -> None:
-            ended.append(place)
-            changed.notify()
+            missing[place] -= 1
+            if not missing[place]:
+                ended.append(place)
+                changed.notify()
 
         def may_go_on() -> bool:
             return len(ended) >= (1 if self._options.by_arrival else len(waiting))
 
-        first = "async", chunk.segment, self._options.seed, chunk.step.epoch
-        rows = zip(
-            chunk.step.plan.positions[chunk.rows].tolist(), chunk.indices.tolist(), strict=True
-        )
+        first = "async", chunk.segment, self._options.seed, chunk.step.key_epoch
+        positions, indices = chunk.step.plan.positions[chunk.rows].tolist(), chunk.indices.tolist()
         calls = [
             AwaitedCall(
-                functools.partial(call, place, (*first, position, chunk.attempt), index),
+                functools.partial(call, place, n, (*first, position, n, chunk.attempt), index),
                 functools.partial(on_end, place),
             )
-            for place, (position, index) in enumerate(rows)
+            for place, (position, index) in enumerate(zip(positions, indices, strict=True))
+            for n in range(len(given[place]))
         ]
-        waiting = set(range(len(calls)))
+        waiting = set(range(len(chunk)))
         runner.start(calls)
         try:
             async with anyio.create_task_group() as tasks:
@@ -108,11 +114,22 @@ class AsyncSteps:
                         continue
                     places = sorted(ended.popleft() for _ in range(len(ended)))
                     waiting.difference_update(places)
-                    its = [outcomes[place] for place in places]
+                    its = [self._of_row(results[place]) for place in places]
                     tasks.start_soon(self._pass_on, chunk.take(places), its, then)
         finally:
             if waiting:
                 runner.cancel(calls)
+
+    def _of_row(self, results: list[Any]) -> Any:
+        """Its sample or its failure, or None if a call was cancelled."""
+        if not self._options.yields:
+            return results[0]
+        failures = [each for each in results if type(each) is not dict]
+        for failure in failures:
+            if failure is None or not failure.rejected:
+                return failure
+        samples = [one for each in results if type(each) is dict for one in each[SEVERAL]]
+        return failures[0] if failures and not samples else {SEVERAL: samples}
 
     async def _pass_on(
         self, chunk: Chunk, outcomes: list[Any], then: Callable[[Chunk], Awaitable[None]]
@@ -182,7 +199,9 @@ class AsyncSteps:
                 async with time_limit(limit):
                     # An attempt that fails may have changed its sample.
                     given = owned_record(sample) if tries <= step.retries else sample
-                    result = await _awaited(step, given, ctx)
+                    result = await (_awaited_several if self._options.yields else _awaited)(
+                        step, given, ctx
+                    )
                 return Failure.rejection(ctx._rejection) if result is None else result
             except TimeLimitPassed:
                 option = "timeout" if step.timeout else "sample_timeout"
@@ -227,3 +246,14 @@ async def _awaited(step: Async, sample: Sample, ctx: Context) -> Sample | None:
         )
     taken: Sample | None = owned_record(result)
     return taken
+
+
+async def _awaited_several(step: Async, sample: Sample, ctx: Context) -> Sample | None:
+    found = SampleList()
+    if not yields(step):
+        found.add(await _awaited(step, sample, ctx))
+        return found.result()
+    async with contextlib.aclosing(step(sample, ctx)) as yielded:
+        async for each in yielded:
+            found.add(SampleList.taken(each, step))
+    return found.result()

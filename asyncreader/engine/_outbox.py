@@ -7,11 +7,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import anyio
 
 from ..aio.threads import Notifier
 from ..base.errors import SampleError
+from ..core.failure import Loss
 from ..data.batch import Batch
 from ..order import Cursor
 
@@ -27,6 +29,14 @@ class Delivery:
     rows: int = 0  # The credits that taking it frees.
     error: BaseException | None = None
     last: bool = False
+
+    @classmethod
+    def of(
+        cls, losses: Sequence[Loss], as_error: Callable[[Loss], SampleError], **more: Any
+    ) -> Self:
+        failures = [as_error(loss) for loss in losses if not loss.failure.rejected]
+        rejected = [loss.index for loss in losses if loss.failure.rejected]
+        return cls(failures=failures, rejected=rejected, **more)
 
 
 class Outbox:

@@ -12,14 +12,14 @@ from ..aio.threads import Loop, Notifier
 from ..base.errors import ReaderError
 from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.credits import Credits
-from ..core.failure import Loss
-from ..core.grouping import ByArrival, ByStep, Group, Grouper
+from ..core.grouping import ByArrival, ByStep, Grouper, losses_in
 from ..core.limits import FirstReads, Losses
 from ..data.batch import Batch
 from ..order import Planned
 from ..sources.internal import StreamSource
 from ._batch import BatchStage
 from ._engine import Engine
+from ._forming import FormStage
 from ._mix import Assembly
 from ._outbox import Delivery
 from ._pipeline import Inbox, Outlet, put, run_stages
@@ -51,21 +51,33 @@ class Pass:
             size, seed = engine.resources.source.size or 0, options.seed
             self._steps = SequencePlan(request, order, self._holds, size, seed, session.pickles)
         self._keeper = keeper
+        self._pads = options.world_size > 1 and options.keep_step and not options.forms_batches
         self._whole_steps = not (options.by_arrival or self._steps.refills)
+        self._drops_padding = options.forms_batches or not options.keep_step
         self._plan_error: Exception | None = None
         self._any_batch = False
 
     async def run(self) -> None:
         engine, changed, outbox = self._engine, self._changed, self._request.outbox
-        outbox.on_taken = functools.partial(Loop().post, self._give_credit)
+        forming = None
+        if self._options.forms_batches:
+            parts = self._steps, self._holds, self._losses, self._give_credit
+            forming = FormStage(engine, self._request, *parts)
+        on_taken = self._give_credit if forming is None else forming.taken
+        outbox.on_taken = functools.partial(Loop().post, on_taken)
         work = WorkStage(engine.producers, engine.transformer, changed, self._admits)
         work.whole_steps = self._whole_steps
         work.first_reads = None if self._options.on_error == "raise" else FirstReads()
         batch = BatchStage(self._grouper(), changed, self._steps.settled)
         try:
             with self._resources.meter.busy("pass"):
-                stages = self._plan, engine.producers.stage, work, batch, engine.mix
-                ending = await run_stages(*stages, last=self._deliver)
+                stages = self._plan, engine.producers.stage, work, batch
+                if forming is None:
+                    ending = await run_stages(*stages, engine.mix, last=self._deliver)
+                else:
+                    last = functools.partial(forming.run, has_failed=lambda: bool(self._plan_error))
+                    ending = await run_stages(*stages, last=last)
+                    self._any_batch = forming.any_batch
         except Exception as error:
             ending = Delivery(error=error, last=True)
         finally:
@@ -76,9 +88,11 @@ class Pass:
                 and not order.order.epoch_size
             ):
                 await self._keeper.close()
+        if forming is not None and forming.is_done():
+            self._plan_error = None  # It lies beyond the epoch.
         ending.error = ending.error or self._plan_error or self._error_if_empty()
         if ending.error is None:
-            ending.after = self._steps.next_start()
+            ending.after = (forming or self._steps).next_start()
         outbox.put(ending)
 
     async def _plan(self, outlet: Outlet[Chunk]) -> None:
@@ -90,6 +104,11 @@ class Pass:
         try:
             async with contextlib.aclosing(self._steps.steps()) as steps:
                 async for step in steps:
+                    if self._drops_padding:
+                        step.drop_padding()
+                        if not len(step.plan.indices):
+                            continue
+                    step.draws_epoch, step.epoch = step.epoch, self._request.epoch
                     step.first = self._credits.issue(rows := len(step.plan.indices))
                     step.loop = self._request.loop
                     step.hold = self._holds.add(rows) if self._whole_steps else None
@@ -129,21 +148,24 @@ class Pass:
 
     async def _deliver_one(self, assembly: Assembly) -> Delivery | None:
         chunks, error_for = assembly.chunks, self._resources.error_for
-        rows, losses = sum(map(len, chunks)), _losses_in(chunks)
-        failures = [error_for(loss) for loss in losses if not loss.failure.rejected]
-        rejected = [loss.index for loss in losses if loss.failure.rejected]
+        rows, losses = sum(map(len, chunks)), [loss for _, loss in losses_in(chunks)]
         if error := self._losses.add(rows, losses) or assembly.error:
-            return Delivery(None, failures, rejected, error=error, last=True)
+            return Delivery.of(losses, error_for, error=error, last=True)
         batch = assembly.take_batch()
         after = self._steps.cursor_after(chunks, batch)
-        if self._options.world_size > 1 and batch is None:
+        if self._pads and batch is None:
             batch = await self._filler(min(chunks, key=lambda chunk: chunk.start))
         self._any_batch |= batch is not None
-        self._request.outbox.put(Delivery(batch, failures, rejected, after, rows))
+        self._request.outbox.put(
+            Delivery.of(losses, error_for, batch=batch, after=after, rows=rows)
+        )
         return None
 
     def _error_if_empty(self) -> Exception | None:
-        whole = not self._request.start.position and self._options.world_size == 1
+        whole = (
+            not (self._request.start.position or self._request.start.forming)
+            and self._options.world_size == 1
+        )
         return self._losses.nothing_delivered() if whole and not self._any_batch else None
 
     async def _filler(self, empty: Chunk) -> Batch:
@@ -195,15 +217,3 @@ class Pass:
             # Other draws: rejection may be random.
             candidates.append(one.chunk().take(slice(None), attempt=attempt))
         return candidates
-
-
-def _losses_in(chunks: Group) -> list[Loss]:
-    """In the order of their rows."""
-    found = [
-        (chunk.step.first + row, loss)
-        for chunk in chunks
-        if chunk.losses
-        for row, loss in zip(chunk.rows.tolist(), chunk.losses, strict=True)
-        if loss is not None
-    ]
-    return [loss for _, loss in sorted(found, key=lambda pair: pair[0])]

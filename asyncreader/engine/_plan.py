@@ -31,6 +31,11 @@ class PassRequest:
     delivered: Callable[[], Cursor]  # Where the consumer is now.
     loop: Loop | None = None  # For an async source, and async steps.
 
+    @property
+    def order_epoch(self) -> int:
+        """Whose order the plan follows."""
+        return self.epoch if self.start.forming is None else self.start.forming.first_epoch
+
 
 class PassPlan(abc.ABC):
     refills = False
@@ -71,7 +76,7 @@ class SequencePlan(PassPlan):
             block = next(blocks, None)
             return None if block is None else list(map(self._opened, block))
 
-        blocks = self._order.blocks(self._request.epoch, self._request.start)
+        blocks = self._order.blocks(self._request.order_epoch, self._request.start)
         while (block := await in_thread(next_block, blocks)) is not None:
             for step in block:
                 yield step
@@ -86,7 +91,7 @@ class SequencePlan(PassPlan):
         return [((first + n * stride) % size, None) for n in range(start, min(size, stop))]
 
     def _opened(self, plan: Planned) -> OpenStep:
-        step, pickles = OpenStep(plan, self._holds, self._request.epoch), self._pickles
+        step, pickles = OpenStep(plan, self._holds, self._request.order_epoch), self._pickles
         if plan.settings:
             try:
                 step.kind = dumps(plan.settings)  # Not their repr, which abbreviates long arrays.

@@ -38,13 +38,14 @@ class StreamPlan(PassPlan):
         self._extends = self.refills and not (mark.at and mark.at.version_2_draws is not None)
         self._settled = self._lost = self._lost_in_a_row = self._delivered = 0  # Rows.
         self._changed = Notifier()
+        self._fills = options.world_size > 1 and options.keep_step and not options.forms_batches
         self._last_good: tuple[int, Record] | None = None
         self._stream: OpenStream
 
     async def steps(self) -> PlannedSteps:
         request, order, position = self._request, self._order, self._first_position
         self._stream, self._first_record = await self._keeper.stream_at(
-            self._source, request.epoch, request.start.stream, request.loop, self.as_they_come
+            self._source, request.order_epoch, request.start.stream, request.loop, self.as_they_come
         )
         self._filler_index = request.start.stream.filler_index
         # It would keep the records of a shuffle buffer for the whole pass.
@@ -64,7 +65,7 @@ class StreamPlan(PassPlan):
                 break
             plan, rows = order.plan(position, count)
             plan.after, position = Cursor(position + count), position + count
-            step = OpenStep(plan, self._holds, request.epoch)
+            step = OpenStep(plan, self._holds, request.order_epoch)
             step.records = records[rows]
             yield step
         if most and stream.error is not None:
@@ -78,7 +79,7 @@ class StreamPlan(PassPlan):
         return True
 
     def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:
-        if self._order.world_size > 1 and (good := [chunk for chunk in chunks if chunk.is_good]):
+        if self._fills and (good := [chunk for chunk in chunks if chunk.is_good]):
             chunk = min(good, key=lambda chunk: chunk.start)
             self._last_good = int(chunk.indices[0]), tuple(chunk.step.record(chunk.rows[0]))
         if not self.as_they_come:

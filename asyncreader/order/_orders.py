@@ -23,12 +23,22 @@ Spare: TypeAlias = Callable[[int, int], int]
 """From a position and an attempt to the index of a replacement."""
 
 
+class FormingPlace(NamedTuple):
+    """Where a rank stands in forming its batches after the steps, beyond its cursor."""
+
+    first_epoch: int  # With `epoch_steps`, later epochs go on in this one's order and draws.
+    batches: int = 0  # Delivered in this epoch.
+    mark: tuple[int, ...] = (0, 0, 0)  # The former's, with samples counted from the cursor.
+    lost: tuple[int, ...] = ()  # Positions beyond the cursor, whose loss has been reported.
+
+
 class Cursor(NamedTuple):
     """How much of an epoch has been delivered. `steps` counts for a custom sampler only."""
 
     position: int = 0
     steps: int = 0
     stream: Any = None  # What a stream needs to get there.
+    forming: FormingPlace | None = None
 
 
 @dataclass(slots=True)
@@ -63,6 +73,10 @@ class GlobalSequence(abc.ABC):
 
     def _length(self, size: int) -> int:
         return size
+
+    def _spares(self, size: int) -> int:
+        """The positions among which a replacement is drawn."""
+        return self._length(size)
 
     def _any(self, position: int, size: int, epoch: int, seed: int) -> int:
         """A random member, given a random position. In a permutation, that is the position."""
@@ -147,7 +161,9 @@ class BuiltInOrder(Order):
         return self._sequence._at(positions, self._size, epoch, self._seed)
 
     def _spare(self, epoch: int, position: int, attempt: int) -> int:
-        drawn = draw(self.samples, "spare", self._seed, epoch, position, attempt)
+        drawn = draw(
+            self._sequence._spares(self._size), "spare", self._seed, epoch, position, attempt
+        )
         return self._sequence._any(drawn, self._size, epoch, self._seed)
 
 

@@ -61,7 +61,7 @@ class SampleContext(Context):
         chunk = shared.chunk
         self.epoch, self.index = chunk.epoch, chunk.indices[place]
         self.settings, self.source_size = shared.settings, shared.source_size
-        self._key = shared.seed, chunk.epoch, chunk.positions[place], chunk.attempt
+        self._key = shared.seed, chunk.key_epoch, chunk.positions[place], chunk.attempt
         if chunk.segment:
             self._key = "segment", chunk.segment, *self._key
         self._rng = None

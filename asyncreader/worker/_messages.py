@@ -58,6 +58,7 @@ LateRead: TypeAlias = list[tuple[list[int], Inputs | list[Failure]]]
 class ChunkInput:
     epoch: int
     settings: Sealed | None
+    key_epoch: int
     segment: int
     attempt: int
     indices: list[int]
@@ -82,6 +83,7 @@ class ChunkInput:
         return cls(
             epoch=chunk.step.epoch,
             settings=chunk.step.settings,
+            key_epoch=chunk.step.key_epoch,
             segment=chunk.segment,
             attempt=chunk.attempt,
             indices=chunk.indices.tolist(),

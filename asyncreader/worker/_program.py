@@ -18,6 +18,7 @@ from ._lending import guarded
 from ._messages import Finished, FinishJob, Refused, Transformed, TransformJob
 from ._packing import PackingRun
 from ._runtime import JobContext
+from ._several import EachSample
 from ._transform import Chains, TransformRun
 from .settings import WithSettings, with_settings
 
@@ -39,7 +40,7 @@ class Program:
         work = options if device is None else device
         *before, transforms = segments_of(work.transforms)
         tail = None
-        if not shares_memory and work.collate is None:
+        if not shares_memory and work.collate is None and not options.forms_batches:
             head, tail = split_tail(transforms)
             if (
                 tail is not None and tail.normalize is not None
@@ -54,13 +55,19 @@ class Program:
         def chains_of(listed: Sequence[Transform], *, is_first: bool, is_last: bool) -> Chains:
             head, rest = split_head(listed) if options.cache_bytes and is_first else ([], [])
             whole = chain([*(source.head if is_first else ()), *listed], is_last=is_last)
-            return Chains(whole, chain(head, is_last=False), chain(rest, is_last=is_last), [])
+            after_cache = chain(rest, is_last=is_last)
+            if options.yields:
+                whole, after_cache = [EachSample(whole)], [EachSample(after_cache)]
+            return Chains(whole, chain(head, is_last=False), after_cache, [])
 
         earlier = [chains_of(each, is_first=not n, is_last=False) for n, each in enumerate(before)]
-        chains, pack = chains_of(transforms, is_first=not before, is_last=True), None
+        chains, pack = (
+            chains_of(transforms, is_first=not before, is_last=not options.forms_batches),
+            None,
+        )
         if device is not None and (packing := device.packing) is not None:
-            if before:
-                raise ConfigError("Decoding on a device cannot follow an async step.")
+            if before or options.forms_batches:
+                raise ConfigError("Decoding on a device takes no async step, yield or batching.")
             head, pack = chain(packing.before_cache, is_last=False), packing.pack
             fallback = chain([*source.head, *packing.fallback])
             chains = Chains(chains.whole, head, chain(transforms), fallback)

@@ -54,6 +54,8 @@ def apply(
             if inspect.iscoroutine(result):
                 result.close()
                 raise SampleError(f"{op!r} returned a coroutine. Wrap it in asyncreader.Async.")
+            if inspect.isgenerator(result):
+                raise SampleError(f"{op!r} returned a generator. Make it a function that yields.")
             if not isinstance(result, Mapping):
                 raise SampleError(
                     f"{op!r} returned {type(result).__name__}, but a transform returns the "
@@ -129,12 +131,12 @@ class TransformRun:
         data = given.get("data") if is_file else None
         if chunk.fallback or self._cache is None:
             chain = chains.fallback if chunk.fallback else chains.whole
-            return _without_file(apply(chain, given, ctx, check), data)
+            return without_file(apply(chain, given, ctx, check), data)
         path = given.get("path")
-        if (sample := _without_file(apply(chains.head, given, ctx, check), data)) is None:
+        if (sample := without_file(apply(chains.head, given, ctx, check), data)) is None:
             return None
         self._remember(self._cache, sample, ctx.index, path)
-        return _without_file(apply(chains.rest, sample, ctx, check), data)
+        return without_file(apply(chains.rest, sample, ctx, check), data)
 
     def _remember(self, free: Space, sample: Sample, index: int, path: object) -> None:
         """Write a cache entry. It exists only once the host has our answer."""
@@ -165,7 +167,7 @@ class TransformRun:
         return sample
 
 
-def _without_file(sample: Sample | None, data: Any) -> Sample | None:
+def without_file(sample: Sample | None, data: Any) -> Sample | None:
     """Drop the file's bytes, if a user's own decoder has left them beside its result."""
     is_left = sample and type(data) is bytes and sample.get("data") is data
     if sample and is_left and not DECODED_FIELDS.isdisjoint(sample):

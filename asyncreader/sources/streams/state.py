@@ -69,8 +69,8 @@ class StreamSource:
             options.seed,
             options.rank,
             ranks,
-            options.batch_size,
-            options.drop_last,
+            options.records_at_once,
+            options.drop_last and not options.forms_batches,
             epoch_size,
             ranks if has_parts else 1,
         )

@@ -1,0 +1,60 @@
+"""The part of a reader's state that is there if batches are formed after the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ._options import Options
+from .base.errors import ConfigError
+from .order import FormingPlace
+
+
+def dump_forming(options: Options, place: FormingPlace | None) -> dict[str, Any]:
+    if not options.forms_batches:
+        return {}
+    return {
+        "forming": {**_identity(options), "place": place and [*place[:2], *map(list, place[2:])]}
+    }
+
+
+def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], FormingPlace | None]:
+    """The states that bear on this rank, and where it stood in forming its batches."""
+    if not all(isinstance(state, Mapping) for state in states):
+        return states, None  # Loading them says what is wrong.
+    saved, ours = [state.get("forming") for state in states], _identity(options)
+    if any((each is not None) != options.forms_batches for each in saved):
+        raise ConfigError(
+            "The state is of a reader that formed its batches otherwise: only one of the two has "
+            "batching= or a step that yields."
+        )
+    try:
+        if not options.forms_batches or not any(each["place"] for each in saved):
+            return states, None
+        own = next((n for n, each in enumerate(saved) if each["rank"] == options.rank), 0)
+        for key, value in ours.items():
+            if saved[own][key] != value:
+                raise ConfigError(
+                    f"The state was saved with another {key}: {saved[own][key]!r}, and this "
+                    f"reader's is {value!r}. Where batches are formed after the steps, each rank "
+                    "resumes from its own state, with the same options."
+                )
+        first_epoch, batches, mark, lost = saved[own]["place"]
+        numbers = first_epoch, batches, *mark, *lost
+        if len(mark) != 3 or not all(type(number) is int and number >= 0 for number in numbers):
+            raise ValueError
+    except ConfigError:
+        raise
+    except (LookupError, TypeError, ValueError):
+        raise ConfigError("The state is damaged: pass what state_dict() returned.") from None
+    return [states[own]], FormingPlace(first_epoch, batches, tuple(mark), tuple(lost))
+
+
+def _identity(options: Options) -> dict[str, Any]:
+    return {
+        "world_size": options.world_size,
+        "rank": options.rank,
+        "batching": options.batching and repr(options.batching),
+        "batch_size": options.most_rows,
+        "epoch_steps": options.epoch_steps,
+    }

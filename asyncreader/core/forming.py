@@ -1,0 +1,249 @@
+"""Forms batches after the steps, from samples in order: by count, by packing, or by a budget.
+
+A former numbers the samples that it is given. Its `mark` says from which of them a new one must be
+given them again, to go on with the same batches.
+"""
+
+from __future__ import annotations
+
+import abc
+import bisect
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.context import Sample
+from ..order import permute
+from .columns import Columns
+
+TOKEN_BYTES = 8
+"""A field to be packed comes as the bytes of int64 values, which are the quickest to send."""
+
+
+class FormingMark(NamedTuple):
+    sample: int = 0
+    used: int = 0  # Tokens of that sample, or rows or batches of the window that it begins.
+    window: int = 0  # How many came before that one.
+
+
+class FormedBatch(NamedTuple):
+    indices: list[int]  # For each row, of the record that it begins with.
+    fields: Columns
+
+
+_Indexed = tuple[int, Sample]  # With its record's index.
+
+
+class Former(abc.ABC):
+    """It makes *outputs*, of which `each` are one batch."""
+
+    def __init__(self, start: FormingMark, each: int) -> None:
+        self._each, self._outputs = each, deque[tuple[FormingMark, Any]]()
+        self._open = start  # Of the output that is being made.
+        self._next = start.sample
+        self._has_ended = False
+
+    @property
+    def mark(self) -> FormingMark:
+        """Of the first output that has not been taken."""
+        return self._outputs[0][0] if self._outputs else self._open
+
+    @abc.abstractmethod
+    def add(self, index: int, sample: Sample) -> None: ...
+
+    def end(self) -> None:
+        self._has_ended = True
+
+    def take(self, *, drop_last: bool = False) -> list[Any] | None:
+        """The outputs of the next batch, if that is ready."""
+        count = min(self._each, len(self._outputs))
+        if count < self._each and (not count or drop_last or not self._has_ended):
+            return None
+        return [self._outputs.popleft()[1] for _ in range(count)]
+
+    @abc.abstractmethod
+    def batch_of(self, outputs: list[Any]) -> FormedBatch:
+        """It may copy much, and changes nothing, so it may run on any thread."""
+
+
+class CountFormer(Former):
+    def add(self, index: int, sample: Sample) -> None:
+        self._outputs.append((self._open, (index, sample)))
+        self._open = FormingMark(self._open.sample + 1)
+
+    def batch_of(self, outputs: list[_Indexed]) -> FormedBatch:
+        return FormedBatch([index for index, _ in outputs], _columns([s for _, s in outputs]))
+
+
+class SplitFormer(Former):
+    """Fills each row wholly. A sample that does not fit goes on in the next."""
+
+    def __init__(self, start: FormingMark, each: int, layout: PackedRows) -> None:
+        super().__init__(start, each)
+        self._layout, self._skip = layout, start.used * TOKEN_BYTES
+        self._row: list[_Indexed] = []
+        self._room = layout.length * TOKEN_BYTES
+
+    def add(self, index: int, sample: Sample) -> None:
+        size, done, self._skip = len(sample[self._layout.fields[0]]), self._skip, 0
+        while done < size:
+            stop = min(size, done + self._room)
+            part = sample if stop - done == size else {n: v[done:stop] for n, v in sample.items()}
+            self._row.append((index, part))
+            self._room, done = self._room - (stop - done), stop
+            if not self._room:
+                following = (
+                    (self._next, done // TOKEN_BYTES) if done < size else (self._next + 1, 0)
+                )
+                self._close_row(FormingMark(*following))
+        self._next += 1
+        if not self._row:
+            self._open = FormingMark(self._next)
+
+    def end(self) -> None:
+        super().end()
+        if self._row:
+            self._close_row(FormingMark(self._next))
+
+    def batch_of(self, outputs: list[list[_Indexed]]) -> FormedBatch:
+        return self._layout.batch_of(outputs)
+
+    def _close_row(self, following: FormingMark) -> None:
+        self._outputs.append((self._open, self._row))
+        self._open, self._row, self._room = following, [], self._layout.length * TOKEN_BYTES
+
+
+class WindowFormer(Former):
+    """Arranges a window of samples at a time."""
+
+    def __init__(self, start: FormingMark, each: int, window: int) -> None:
+        super().__init__(start, each)
+        self._size, self._window = window, list[_Indexed]()
+
+    def add(self, index: int, sample: Sample) -> None:
+        self._window.append((index, sample))
+        if len(self._window) == self._size:
+            self._close_window()
+
+    def end(self) -> None:
+        super().end()
+        if self._window:
+            self._close_window()
+
+    def _close_window(self) -> None:
+        start, window, self._window = self._open, self._window, []
+        outputs = list(enumerate(self._arranged(window, start.window)))
+        self._outputs += ((start._replace(used=n), each) for n, each in outputs[start.used :])
+        self._open = FormingMark(start.sample + len(window), 0, start.window + 1)
+
+    @abc.abstractmethod
+    def _arranged(self, window: list[_Indexed], number: int) -> list[list[_Indexed]]: ...
+
+
+class FitFormer(WindowFormer):
+    """Puts each sample, longest first, into the fullest row that has room for it."""
+
+    def __init__(self, start: FormingMark, each: int, window: int, layout: PackedRows) -> None:
+        super().__init__(start, each, window)
+        self._layout = layout
+
+    def batch_of(self, outputs: list[list[_Indexed]]) -> FormedBatch:
+        return self._layout.batch_of(outputs)
+
+    def _arranged(self, window: list[_Indexed], number: int) -> list[list[_Indexed]]:
+        sizes = [len(sample[self._layout.fields[0]]) // TOKEN_BYTES for _, sample in window]
+        rows: list[list[int]] = []
+        rooms: list[tuple[int, int]] = []  # With their rows' numbers, ascending.
+        for place in sorted(filter(sizes.__getitem__, range(len(window))), key=lambda n: -sizes[n]):
+            if (best := bisect.bisect_left(rooms, (sizes[place], 0))) < len(rooms):
+                room, row = rooms.pop(best)
+            else:
+                room, row = self._layout.length, len(rows)
+                rows.append([])
+            rows[row].append(place)
+            bisect.insort(rooms, (room - sizes[place], row))
+        # In their order of arrival, or each window would run from long samples to short.
+        return [[window[place] for place in row] for row in sorted(map(sorted, rows))]
+
+
+class BudgetFormer(WindowFormer):
+    """Sorts by the first field's length, cuts batches within the budget, and shuffles those."""
+
+    def __init__(
+        self,
+        start: FormingMark,
+        window: int,
+        fields: Sequence[str],
+        budget: int,
+        most_rows: int | None,
+        fill: float,
+        key: tuple[int | str, ...],
+    ) -> None:
+        super().__init__(start, 1, window)
+        self._fields, self._budget, self._fill = fields, budget, fill
+        self._most_rows, self._key = most_rows or window, key
+
+    def batch_of(self, outputs: list[list[_Indexed]]) -> FormedBatch:
+        samples = [sample for _, sample in outputs[0]]
+        padded: Columns = {}
+        for name in self._fields:
+            arrays = [sample[name] for sample in samples]
+            if len(shapes := {array.shape[1:] for array in arrays}) > 1:
+                raise ValueError(f"{name!r} may vary in its first axis only, not as in {shapes}")
+            lengths = padded[f"{name}_length"] = np.array(list(map(len, arrays)), np.int64)
+            shape = len(arrays), int(lengths.max()), *shapes.pop()
+            dtype = np.result_type(*{array.dtype for array in arrays if array.size} or [arrays[0]])
+            column = padded[name] = np.full(shape, self._fill, dtype)
+            for row, array in zip(column, arrays, strict=True):
+                row[: len(array)] = array
+        return FormedBatch([index for index, _ in outputs[0]], _columns(samples, padded))
+
+    def _arranged(self, window: list[_Indexed], number: int) -> list[list[_Indexed]]:
+        batches: list[list[_Indexed]] = [[]]
+        for each in sorted(window, key=lambda each: len(each[1][self._fields[0]])):
+            rows = len(batches[-1]) + 1
+            if rows * len(each[1][self._fields[0]]) > self._budget or rows > self._most_rows:
+                batches.append([])
+            batches[-1].append(each)
+        order = permute(np.arange(len(batches), dtype=np.int64), len(batches), *self._key, number)
+        return [batches[place] for place in order.tolist()]
+
+
+class PackedRows(NamedTuple):
+    fields: Sequence[str]
+    length: int
+    fills: Sequence[int]
+
+    def batch_of(self, rows: list[list[_Indexed]]) -> FormedBatch:
+        sizes, numbers, gaps = [], [], []
+        for row in rows:
+            own = [len(sample[self.fields[0]]) // TOKEN_BYTES for _, sample in row]
+            gaps.append(self.length - sum(own))
+            sizes += [*own, gaps[-1]]
+            numbers += [*range(1, len(row) + 1), 0]
+        shape = len(rows), self.length
+        fields: Columns = {}
+        for name, fill in zip(self.fields, self.fills, strict=True):
+            padding, content = np.int64(fill).tobytes(), bytearray()
+            for row, gap in zip(rows, gaps, strict=True):
+                content += b"".join([sample[name] for _, sample in row]) + padding * gap
+            fields[name] = np.frombuffer(content, np.int64).reshape(shape)
+        segments = np.repeat(np.array(numbers, np.int64), sizes)
+        positions = np.arange(len(segments)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        fields["positions"] = (positions * (segments > 0)).astype(np.int64).reshape(shape)
+        fields["segments"] = segments.reshape(shape)
+        return FormedBatch([row[0][0] for row in rows], fields)
+
+
+def _columns(samples: Sequence[Sample], ready: Columns | None = None) -> Columns:
+    """A field that only some have is None in the others. Arrays that are alike are stacked."""
+    columns: Columns = {}
+    for name in dict.fromkeys(name for sample in samples for name in sample):
+        if name not in (ready or ()):
+            values: list[Any] = [sample.get(name) for sample in samples]
+            are_arrays = all(type(value) is np.ndarray and value.ndim for value in values)
+            are_alike = are_arrays and len({(value.shape, value.dtype) for value in values}) == 1
+            columns[name] = np.stack(values) if are_alike else values
+    return columns | (ready or {})
