@@ -47,6 +47,7 @@ class FrontDoor(Openable[T]):
 
         What was concluded from the transforms as given, such as which files to read, still holds.
         """
+        assert not self._options.forms_batches, "Wrapping would hide those steps from the engine."
         given = self._options.transforms
         first, *later = map(wrap, segments_of(given))
         awaited = [op for op in given if isinstance(op, Async)]

@@ -49,7 +49,7 @@ def preview(
         batch_size=batch_size, seed=seed, drop_last=False, prefetch=1, workers=workers
     )
     names, transforms = target.class_names(reader.source), reader._options.transforms
-    if reader._options.collate is None:
+    if reader._options.collate is None and not reader._options.forms_batches:
         reader._wrap_transforms(_KeepText)
     with terminal.progress("Loading"), reader:
         rows = list(itertools.islice(_rows(reader), count))

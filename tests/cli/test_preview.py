@@ -116,6 +116,16 @@ def test_text_is_kept_across_async_steps(cli, monkeypatch):
     assert [card.caption for card in cards] == [["WORD"]]
 
 
+def test_each_sample_that_a_step_yields_is_shown(cli, monkeypatch):
+    def words(sample, ctx):
+        for word in sample["label"].split():
+            yield {**sample, "label": word}
+
+    cards = watch_cards(monkeypatch)
+    cli("preview", use_reader(monkeypatch, [{"image": PICTURE, "label": "a b"}], [words]))
+    assert [card.caption for card in cards] == [["a"], ["b"]]
+
+
 def test_a_batch_without_pictures_says_so(cli, monkeypatch, tmp_path):
     result = cli("preview", use_reader(monkeypatch, [{"x": 1}], []))
     assert result.status == 2 and "(x)" in result.err

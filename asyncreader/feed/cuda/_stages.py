@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...base.errors import ConfigError, SampleError
-from ...data.context import Context, Mix, Sample, Transform
+from ...data.context import Collate, Context, Mix, Transform
 from ...memory import Lease
 from ...ops.internal import split_tail
 from .._cuda_options import Cuda, as_cuda
@@ -26,7 +26,6 @@ from ._pack import SPILLED, FindEntryPoints, PlanImage, pack, refuse_decoding
 logger = logging.getLogger("asyncreader")
 
 Fields: TypeAlias = dict[str, Any]
-Collate: TypeAlias = Callable[[list[Sample]], Mapping[str, Any]]
 
 
 def open_stage(
