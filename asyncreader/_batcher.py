@@ -1,4 +1,4 @@
-"""The front door for services."""
+"""`Batcher`, which is for services."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from ._front_door import FrontDoor
+from ._engine_owner import EngineOwner
 from ._options import DefaultSeconds, Options
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
@@ -25,7 +25,7 @@ _PENDING_BATCHES = 4
 _TIMEOUT = DefaultSeconds(60)
 
 
-class Batcher(FrontDoor[Service]):
+class Batcher(EngineOwner[Service]):
     """Gathers single records into batches for `model`. docs/services.md describes every option.
 
     Enter it with `async with` or `with`, then `await submit(record)` from any task.

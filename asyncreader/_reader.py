@@ -1,4 +1,4 @@
-"""The front door for training and evaluation."""
+"""`Reader`, which is for training and evaluation."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from ._batching import Batching, Buckets
+from ._engine_owner import EngineOwner
 from ._epoch import Delivered, Epoch
 from ._formed_state import dump_forming, own_forming
-from ._front_door import FrontDoor
 from ._options import DefaultSeconds, Options, callables
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
@@ -45,7 +45,7 @@ from .sources.internal import MAX_FILE_BYTES, Source, StreamSource
 _TIMEOUT = DefaultSeconds(600)
 
 
-class Reader(FrontDoor[Passes]):
+class Reader(EngineOwner[Passes]):
     """Streams batches of transformed records. docs/reader.md describes every option.
 
     Enter it with `async with` or `with`, then iterate it, or `epoch(n)`, with `async for` or

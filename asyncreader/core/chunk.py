@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.values import Sealed
+from ..data.values import CopiedValue
 from ..order import Planned
 from .chunk_state import TRANSITIONS, ChunkState
 from .columns import Buffers, Column, Columns, Numbers, Places, select
@@ -67,7 +67,7 @@ class OpenStep:
     first: int = 0  # How many rows the pass had before it.
     # By row: a list of requests, or a stream's `Records`. A sequence is indexed instead.
     records: list[Any] | NDArray[Any] | None = None
-    settings: Sealed | None = None
+    settings: CopiedValue | None = None
     kind: Hashable = None  # Equal for steps whose samples may share a batch.
     hold: Hold | None = None  # For `buffers`, if the step becomes one batch.
     buffers: Buffers = field(default_factory=dict)

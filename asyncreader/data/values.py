@@ -49,14 +49,14 @@ def owned_record(record: Any) -> Any:
 
 
 @dataclass(slots=True)
-class Sealed:
+class CopiedValue:
     """A value of which each attempt opens its own copy, so that the original stays as it is."""
 
     content: Any
     pickled: bool
 
     @classmethod
-    def of(cls, value: Any, pickled: bool) -> Sealed:
+    def of(cls, value: Any, pickled: bool) -> CopiedValue:
         return cls(dumps(value) if pickled else owned(value), pickled)
 
     def open(self) -> Any:

@@ -12,7 +12,7 @@ from ..base.errors import ConfigError, explain
 from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.grouping import Group
 from ..data.batch import Batch
-from ..data.values import Sealed, dumps
+from ..data.values import CopiedValue, dumps
 from ..order import Cursor, Order, Planned, draw
 from ..sources.internal import StreamSource
 from ._outbox import Outbox
@@ -100,5 +100,5 @@ class SequencePlan(PassPlan):
                     reason = f"A step's settings cannot be sent to a worker: {explain(error)}"
                     raise ConfigError(reason) from error
                 step.kind = object()
-            step.settings = Sealed(step.kind if pickles else plan.settings, pickles)
+            step.settings = CopiedValue(step.kind if pickles else plan.settings, pickles)
         return step

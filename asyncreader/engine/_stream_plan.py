@@ -12,7 +12,7 @@ from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.grouping import Group
 from ..data.batch import Batch
 from ..order import Cursor
-from ..sources.internal import Bookmark, Record, StreamSource
+from ..sources.internal import Record, StreamProgress, StreamSource
 from ._plan import PassPlan, PassRequest, PlannedSteps
 from .reading.stream import OpenStream, StreamKeeper
 
@@ -33,7 +33,7 @@ class StreamPlan(PassPlan):
         # A stream has no other sample to choose, so the next ones fill the batch.
         self.refills = options.on_error == "replace"
         self.as_they_come = (options.by_arrival or self.refills) and options.world_size == 1
-        mark: Bookmark = request.start.stream
+        mark: StreamProgress = request.start.stream
         self._first_position, self._lost_before = request.start.position, mark.lost
         self._extends = self.refills and not (mark.at and mark.at.version_2_draws is not None)
         self._settled = self._lost = self._lost_in_a_row = self._delivered = 0  # Rows.
@@ -93,10 +93,10 @@ class StreamPlan(PassPlan):
             return None
         number = self._number_at(position)
         if number == self._number_at(self._cursor.position):  # The step was padding alone.
-            mark: Bookmark = self._cursor.stream
-            mark = Bookmark(mark.at, mark.run, mark.delivered, mark.live)
+            mark: StreamProgress = self._cursor.stream
+            mark = StreamProgress(mark.at, mark.run, mark.delivered, mark.live)
         else:
-            mark = self._stream.bookmark(number)
+            mark = self._stream.progress(number)
         if self._extends:
             mark.lost = self._lost_before + position - self._first_position - self._delivered
         if self._order.parts > 1 and (filler := self._latest_good()):
@@ -120,7 +120,7 @@ class StreamPlan(PassPlan):
     def next_start(self) -> Cursor:
         cursor = self._cursor
         if self._order.epoch_size is None:
-            cursor = Cursor(stream=Bookmark(self._stream.at_end))
+            cursor = Cursor(stream=StreamProgress(self._stream.at_end))
         return self._source.following(self._request.epoch + 1, cursor)
 
     def _number_at(self, position: int) -> int:
@@ -149,6 +149,6 @@ class StreamPlan(PassPlan):
         return max(end, position)
 
     def _forget_delivered(self) -> None:
-        mark: Bookmark | None = self._request.delivered().stream
+        mark: StreamProgress | None = self._request.delivered().stream
         if mark is not None and mark.live is not None and mark.live[0] is self._stream.token:
             self._stream.forget_before(mark.live[1])

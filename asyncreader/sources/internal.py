@@ -8,14 +8,13 @@ from .lists.images import EXTENSIONS, Images
 from .streams.access import Abandoned, StreamAccess
 from .streams.positions import StreamPosition
 from .streams.records import Record, Records, joined, name_of, parsed, worker_bytes
-from .streams.state import Bookmark, StreamSource
+from .streams.state import StreamProgress, StreamSource
 from .streams.tree import StreamSnapshot, StreamTree
 
 __all__ = [
     "EXTENSIONS",
     "MAX_FILE_BYTES",
     "Abandoned",
-    "Bookmark",
     "Images",
     "PlainRecord",
     "Record",
@@ -23,6 +22,7 @@ __all__ = [
     "Source",
     "StreamAccess",
     "StreamPosition",
+    "StreamProgress",
     "StreamSnapshot",
     "StreamSource",
     "StreamTree",

@@ -14,7 +14,7 @@ from ..core.chunk_state import ChunkState
 from ..core.columns import Buffers, Column, Columns, Forms, Numbers, Space, has_large, join, select
 from ..core.failure import Failure
 from ..data.context import Context
-from ..data.values import Sealed
+from ..data.values import CopiedValue
 from ..memory import Memory
 from ..storage.urls import redact
 
@@ -24,7 +24,7 @@ Span: TypeAlias = tuple[int, int]
 
 @dataclass(slots=True)
 class Inputs:
-    """Some rows as they were read. A record's value is plain, a `Span`, `Stored` or `Sealed`.
+    """Some rows as they were read. A record's value is plain, a `Span`, `Stored` or `CopiedValue`.
 
     A shard's record may come as it was cut, for the worker to parse.
     """
@@ -57,7 +57,7 @@ LateRead: TypeAlias = list[tuple[list[int], Inputs | list[Failure]]]
 @dataclass(slots=True)
 class ChunkInput:
     epoch: int
-    settings: Sealed | None
+    settings: CopiedValue | None
     key_epoch: int
     segment: int
     attempt: int
@@ -151,7 +151,7 @@ class FinishJob:
     """Stack or collate a batch's chunks, and mix."""
 
     epoch: int
-    settings: Sealed | None
+    settings: CopiedValue | None
     position: int  # These two are of its first sample.
     index: int
     chunks: list[tuple[int, Columns]]  # With their numbers of rows.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..base.errors import SampleError, explain
 from ..core.columns import Stored
 from ..data.context import Sample
-from ..data.values import Sealed
+from ..data.values import CopiedValue
 from ..memory import Memory
 from ..sources import Read
 from ..sources.internal import PlainRecord, Unparsed, parsed
@@ -23,7 +23,7 @@ _Room: TypeAlias = Callable[[int], tuple[int, NDArray[np.uint8]]]
 
 _INLINE_BYTES = 4096  # Smaller values are cheaper to pickle than to find room for.
 _AS_THEY_ARE = frozenset({int, float, bool, str, type(None)})
-_PACKED = frozenset({tuple, Stored, Sealed, Unparsed})  # A tuple is the span of some bytes.
+_PACKED = frozenset({tuple, Stored, CopiedValue, Unparsed})  # A tuple is the span of some bytes.
 _BYTES = bytes, bytearray, memoryview
 _FORBIDDEN = (
     'this Batcher reads no path, URL or sources.Read. Put the bytes in "data", or pass '
@@ -85,7 +85,7 @@ class RecordPacker:
             np.ndarray(value.shape, value.dtype, into)[...] = value
             return Stored(offset, value.shape, value.dtype)
         try:
-            return Sealed.of(value, self.pickles)
+            return CopiedValue.of(value, self.pickles)
         except Exception as error:
             reason = f"its field {name!r} cannot be sent to a worker: {explain(error)}"
             raise SampleError(reason) from error
@@ -125,4 +125,4 @@ def _unpack_value(value: Any, memory: Memory) -> Any:
         return value.view(memory).copy()
     if type(value) is Unparsed:
         return value.parse()
-    return value.open() if type(value) is Sealed else value
+    return value.open() if type(value) is CopiedValue else value

@@ -18,11 +18,11 @@ from ...core.retries import pause_after
 from ...core.stalls import Stall
 from ...sources.internal import (
     Abandoned,
-    Bookmark,
     Record,
     Records,
     StreamAccess,
     StreamPosition,
+    StreamProgress,
     StreamSnapshot,
     StreamSource,
     StreamTree,
@@ -64,7 +64,7 @@ class OpenStream:
         self._made = self._wanted = 0
         self._least_run = 0
         self._changed = Notifier()
-        self.token = object()  # A bookmark must not keep the stream itself.
+        self.token = object()  # A cursor must not keep the stream itself.
         self.limit: int | None = None  # It takes no more than these before they are asked for.
         self.has_ended = False
         self.error: Exception | None = None
@@ -90,11 +90,13 @@ class OpenStream:
                 parts.insert(0, run.records[max(0, first - run.first) : first + most - run.first])
         return joined(parts)
 
-    def bookmark(self, count: int) -> Bookmark:
+    def progress(self, count: int) -> StreamProgress:
         """After that many records, of which the last has not been forgotten."""
         for run in self._runs.copy():
             if run.first < count <= run.stop:
-                return Bookmark(run.after, run.records, count - run.first, (self.token, count))
+                return StreamProgress(
+                    run.after, run.records, count - run.first, (self.token, count)
+                )
         raise IndexError(count)
 
     def forget_before(self, count: int) -> None:
@@ -181,7 +183,7 @@ class StreamKeeper:
         self,
         source: StreamSource,
         epoch: int,
-        start: Bookmark,
+        start: StreamProgress,
         loop: Loop | None,
         as_they_come: bool,
     ) -> tuple[OpenStream, int]:

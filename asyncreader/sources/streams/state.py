@@ -27,7 +27,7 @@ _ALL_STATES = "Save a state on each rank, and give each new rank the list of the
 
 
 @dataclass(slots=True)
-class Bookmark:
+class StreamProgress:
     """What a cursor has of a stream. It is made for each batch, so its position is put off."""
 
     at: StreamPosition | StreamSnapshot | None  # None if the stream has no positions.
@@ -56,7 +56,7 @@ class _SavedPart(NamedTuple):
     cursor: Cursor
     part: int
     parts: int
-    bookmark: Bookmark
+    progress: StreamProgress
     position: StreamPosition
 
 
@@ -90,11 +90,11 @@ class StreamSource:
 
     def following(self, epoch: int, cursor: Cursor) -> Cursor:
         """The start of that epoch, once the one before it has got to `cursor`."""
-        mark: Bookmark = cursor.stream
+        mark: StreamProgress = cursor.stream
         if self.order.epoch_size and (mark.at is None or mark.at.version_2_draws is None):
             at = mark.at._replace(filler=None) if isinstance(mark.at, StreamPosition) else mark.at
-            return Cursor(stream=Bookmark(at, mark.run, mark.delivered, mark.live))
-        return Cursor(stream=Bookmark(self.afresh(epoch, mark.at and mark.at.members)))
+            return Cursor(stream=StreamProgress(at, mark.run, mark.delivered, mark.live))
+        return Cursor(stream=StreamProgress(self.afresh(epoch, mark.at and mark.at.members)))
 
     def afresh(self, epoch: int, members: Sequence[Any] | None = None) -> StreamPosition:
         """That round's start. Users' streams go on from where `members` has them."""
@@ -110,7 +110,7 @@ class StreamSource:
             )
 
     def dump(self, epoch: int, cursor: Cursor) -> dict[str, Any]:
-        mark: Bookmark = self._placed(epoch, cursor).stream
+        mark: StreamProgress = self._placed(epoch, cursor).stream
         stream = {
             "sources": [member.identity() for member in self.shape.members],
             "ranks": self.order.parts,
@@ -133,14 +133,14 @@ class StreamSource:
             )
         first, by_part = parts[0], {part.part: part for part in parts}
         if first.parts == self.order.parts and self.order.part in by_part:
-            mark = by_part[self.order.part].bookmark
+            mark = by_part[self.order.part].progress
         elif len(by_part) == first.parts:
-            mark = Bookmark(self._dealt([by_part[part] for part in sorted(by_part)]))
+            mark = StreamProgress(self._dealt([by_part[part] for part in sorted(by_part)]))
         elif len(parts) > 1:
             missing = sorted(set(range(first.parts)).difference(by_part))
             raise ConfigError(f"{first.parts} ranks saved states, and the list lacks {missing}.")
         else:
-            mark = Bookmark(self._from_another_rank(first))
+            mark = StreamProgress(self._from_another_rank(first))
         return first.epoch, first.cursor._replace(stream=mark)
 
     def _placed(self, epoch: int, cursor: Cursor) -> Cursor:
@@ -150,7 +150,7 @@ class StreamSource:
         # Once a pass has begun, another thread may be iterating them.
         asked = [] if self._has_begun or self.why_no_state else self._with_own_states()
         rests = {n: self.shape.leaves[n].first_rest(epoch, round_.seed) for n in asked}
-        return Cursor(stream=Bookmark(self.shape.start(round_, rests)))
+        return Cursor(stream=StreamProgress(self.shape.start(round_, rests)))
 
     def _with_own_states(self) -> list[int]:
         return [number for number, leaf in self.shape.active.items() if leaf.has_own_state]
@@ -163,14 +163,14 @@ class StreamSource:
             if state["version"] < 3:
                 position = self._from_version_2(saved, epoch, cursor.position)
                 cursor = cursor._replace(position=min(cursor.position, size or cursor.position))
-                return _SavedPart(epoch, cursor, part, parts, Bookmark(position), position)
+                return _SavedPart(epoch, cursor, part, parts, StreamProgress(position), position)
             for member, its in zip(self.shape.members, saved["sources"], strict=False):
                 member.check(its)
             if len(saved["sources"]) != len(self.shape.members):
                 raise ConfigError("The state was saved with a stream of other sources.")
             position = from_json(saved["position"], self.afresh(0))
             self.shape.check(position)
-            mark = Bookmark(position, lost=int(saved["lost"]))
+            mark = StreamProgress(position, lost=int(saved["lost"]))
             mark.filler_index = position.filler and int(saved["filler_index"])
             if not 0 <= cursor.position - mark.lost <= (size or cursor.position):
                 raise ValueError

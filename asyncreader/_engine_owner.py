@@ -21,7 +21,7 @@ from .sources.internal import Source
 T = TypeVar("T")
 
 
-class FrontDoor(Openable[T]):
+class EngineOwner(Openable[T]):
     def __init__(
         self, source: Source, options: Options, workers: int | None, pool: Pool | None
     ) -> None:
