@@ -11,6 +11,7 @@ from .data.async_step import Async
 from .data.batch import Batch
 from .data.context import Context
 from .data.failures import Failures
+from .data.settled import Settled
 from .data.stats import StageStats, Stats
 from .order import Sampler, Step, WeightedSampler
 from .pool import Pool
@@ -31,6 +32,7 @@ __all__ = [
     "ReaderError",
     "SampleError",
     "Sampler",
+    "Settled",
     "StageStats",
     "Stats",
     "Step",

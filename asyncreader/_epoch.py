@@ -12,7 +12,7 @@ from .aio.threads import Loop
 from .base.errors import ReaderError, SampleError
 from .data.batch import Batch
 from .data.failures import KEPT, Failures
-from .engine import Meter, Outbox
+from .engine import Ledger, Meter, Outbox
 from .order import Cursor
 
 
@@ -25,6 +25,7 @@ class Delivered:
     begun: bool = False  # A pass has been started from here, so the next is another epoch.
     failures: Failures = field(default_factory=Failures)
     meter: Meter = field(default_factory=Meter)
+    ledger: Ledger | None = None
 
 
 class Epoch:
@@ -75,18 +76,23 @@ class Epoch:
         iter(self)
         if self._source_loop is not None and Loop.current() == self._source_loop:
             raise ReaderError("This pass's async code runs on this loop: go on with `async for`.")
-        asked_at = time.monotonic()
+        asked_at = self._come_back()
         while (batch := self._take(asked_at, StopIteration)) is None:
             self._outbox.wait()
         return batch
 
     async def __anext__(self) -> Batch:
         aiter(self)
-        asked_at = time.monotonic()
+        asked_at = self._come_back()
         while True:
             await self._outbox.await_one()
             if (batch := self._take(asked_at, StopAsyncIteration)) is not None:
                 return batch
+
+    def _come_back(self) -> float:
+        if self._delivered.ledger is not None and self._outbox.current:
+            self._delivered.ledger.come_back()
+        return time.monotonic()
 
     def _take(self, asked_at: float, stop: type[Exception]) -> Batch | None:
         if (delivery := self._outbox.take()) is None:
@@ -94,14 +100,22 @@ class Epoch:
         delivered = self._delivered
         if not self._ended:
             delivered.failures._add(delivery.failures, len(delivery.rejected))
+        if delivered.ledger is not None and not self._ended:
+            delivered.ledger.hand_over(delivery.tickets)
+            if delivery.batch is None:
+                self._come_back()
         if delivery.last:
-            if delivery.error is None and not self._ended and self._outbox.current:
+            if delivery.was_drained and delivery.error is None and self._outbox.current:
+                delivered.begun = False  # The next pass goes on with this epoch.
+            elif delivery.error is None and not self._ended and self._outbox.current:
                 delivered.epoch, delivered.cursor, delivered.begun = (
                     delivered.epoch + 1,
                     delivery.after or Cursor(),
                     False,
                 )
             self._ended = True
+            if delivered.ledger is not None and delivered.ledger.error is delivery.error:
+                delivered.ledger.error = None  # Or leaving the block would raise it again.
             raise stop() if delivery.error is None else delivery.error
         if delivery.after is not None:
             delivered.cursor = delivery.after

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
+
+import anyio
 
 from ._batching import Batching, Buckets
 from ._engine_owner import EngineOwner
@@ -16,11 +19,13 @@ from .aio.threads import Loop
 from .base.checks import byte_count, whole
 from .base.errors import ConfigError, ReaderError
 from .base.launcher import launcher_rank
+from .data.async_step import is_async
 from .data.context import Collate, Mix, Transform
 from .data.failures import Failures
+from .data.settled import Settled
 from .data.several import yields
 from .data.stats import Stats
-from .engine import Outbox, Passes, PassRequest, open_passes
+from .engine import Ledger, Outbox, Passes, PassRequest, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
 from .ops.internal import decoded_fields, split_head
@@ -43,6 +48,7 @@ from .sources import Storage
 from .sources.internal import MAX_FILE_BYTES, Source, StreamSource
 
 _TIMEOUT = DefaultSeconds(600)
+_TELLING_SECONDS = 60.0
 
 
 class Reader(EngineOwner[Passes]):
@@ -81,6 +87,8 @@ class Reader(EngineOwner[Passes]):
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_errors: float | None = None,
         sample_timeout: float | None = _TIMEOUT,
+        key: str | None = None,
+        on_settled: Callable[[list[Settled]], Any] | None = None,
         cache: int | str | None = None,
         fuse: bool = True,
         device: Any = None,
@@ -164,8 +172,8 @@ class Reader(EngineOwner[Passes]):
         _check_together(source, options, epoch_size)
         self._plan = self._order or StreamSource(source.given, options, epoch_size)
         super().__init__(source, options, workers, pool)
-        self._delivered = Delivered()
-        self._outbox: Outbox | None = None
+        self._delivered = Delivered(ledger=_ledger(self._plan, key, on_settled))
+        self._request: PassRequest | None = None
 
     @property
     def source(self) -> Any:
@@ -217,16 +225,25 @@ class Reader(EngineOwner[Passes]):
         self._abandon("This pass was abandoned when another was started.")
         delivered.cursor = self._start_of(number)
         delivered.epoch, delivered.begun = number, True
-        self._outbox = outbox = Outbox()
-        request = PassRequest(
-            self._plan, number, delivered.cursor, outbox, lambda: delivered.cursor
+        outbox, ledger = Outbox(), delivered.ledger
+        request = self._request = PassRequest(
+            self._plan, number, delivered.cursor, outbox, lambda: delivered.cursor, ledger=ledger
         )
 
         def start(loop: Loop | None) -> None:
             request.loop = loop
+            if ledger is not None:
+                ledger.loop, ledger.on_error = (
+                    loop,
+                    lambda: outbox.abandon(ledger.error or ReaderError()),
+                )
             passes.start(request)
 
-        if self._source.may_be_async or self._options.has_async_steps:
+        if (
+            self._source.may_be_async
+            or self._options.has_async_steps
+            or (ledger and is_async(ledger.on_settled))
+        ):
             return Epoch(self, delivered, outbox, start, self._entered_on)
         start(None)
         return Epoch(self, delivered, outbox, None, None)
@@ -244,6 +261,45 @@ class Reader(EngineOwner[Passes]):
         if plan.order.epoch_size and epoch == delivered.epoch + 1 and delivered.cursor.stream:
             cursor = plan.following(epoch, delivered.cursor)
         return plan.begin(epoch, cursor)
+
+    def drain(self) -> None:
+        """Take no more records: the pass ends after those in hand. For any thread or handler."""
+        if self._options.world_size > 1 and self._options.keep_step:
+            raise ReaderError("Ranks that drain would fall out of step. Pass keep_step=False.")
+        if self._request is not None:
+            self._request.drain()
+
+    def __exit__(self, *raised: object) -> None:
+        try:
+            if ledger := self._ledger_to_wait_for(raised):
+                # Plain code blocks its own thread's loop, which may be the one that is needed.
+                is_blocked = ledger.loop is not None and ledger.loop == Loop.current()
+                ledger.changed.wait(lambda: is_blocked or ledger.has_told_all, _TELLING_SECONDS)
+        finally:
+            super().__exit__(*raised)
+        self._raise_untold(raised)
+
+    async def __aexit__(self, *raised: object) -> None:
+        try:
+            if ledger := self._ledger_to_wait_for(raised):
+                with anyio.move_on_after(_TELLING_SECONDS):
+                    await ledger.changed.until(lambda: ledger.has_told_all)
+        finally:
+            await super().__aexit__(*raised)
+        self._raise_untold(raised)
+
+    def _ledger_to_wait_for(self, raised: tuple[object, ...]) -> Ledger | None:
+        """A consumer that leaves without an error has finished with its last batch."""
+        if (ledger := self._delivered.ledger) is None or any(raised[:1]) or self._inside is None:
+            return None
+        ledger.come_back()
+        return ledger
+
+    def _raise_untold(self, raised: tuple[object, ...]) -> None:
+        if (ledger := self._delivered.ledger) and (error := ledger.error):
+            ledger.error = None
+            if not any(raised[:1]):
+                raise error
 
     def stats(self) -> Stats:
         return self._delivered.meter.snapshot()
@@ -289,12 +345,25 @@ class Reader(EngineOwner[Passes]):
         return self._plan
 
     def _abandon(self, why: str) -> None:
-        if self._outbox is not None:
-            self._outbox.abandon(ReaderError(why))
+        if (ledger := self._delivered.ledger) is not None:
+            ledger.come_back()
+        if self._request is not None:
+            self._request.outbox.abandon(ReaderError(why))
 
     def _open(self) -> Lifetime[Passes]:
         self._entered_on: Loop | None = Loop.current()
-        return self._open_engine(self._delivered.meter, open_passes)
+        return self._open_engine(
+            self._delivered.meter, functools.partial(open_passes, self._delivered.ledger)
+        )
+
+
+def _ledger(plan: Order | StreamSource, key: str | None, on_settled: Any) -> Ledger | None:
+    if on_settled is not None and not callable(on_settled):
+        raise ConfigError(f"on_settled must be a function of a list, not {on_settled!r}.")
+    if key is not None and (on_settled is None or not isinstance(key, str)):
+        raise ConfigError("key names the field by which on_settled knows a record: give both.")
+    may_lose = isinstance(plan, StreamSource) and plan.is_one_shot and plan.leaves_to_account
+    return Ledger(key, on_settled) if on_settled is not None or may_lose else None
 
 
 def _place(rank: int | None, world_size: int | None, shard: bool | None) -> tuple[int, int]:

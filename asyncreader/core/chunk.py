@@ -73,6 +73,7 @@ class OpenStep:
     buffers: Buffers = field(default_factory=dict)
     loop: Any = None  # The caller's, for async steps.
     draws_epoch: int | None = None  # If that is not `epoch`.
+    tickets: dict[int, int] = field(default_factory=dict)  # In the ledger, by row.
     is_formed: bool = False  # Its rows are a batch that was formed after the steps.
     withdrawn: bool = False  # Nobody waits for it any more.
 

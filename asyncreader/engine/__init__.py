@@ -1,6 +1,7 @@
 """The pipeline: a file for each stage, and what the stages share."""
 
 from ._engine import Engine, open_engine
+from ._ledger import Ledger
 from ._outbox import Delivery, Outbox
 from ._passes import Passes, open_passes
 from ._plan import PassRequest
@@ -10,6 +11,7 @@ from ._stats import Meter
 __all__ = [
     "Delivery",
     "Engine",
+    "Ledger",
     "Meter",
     "Outbox",
     "PassRequest",

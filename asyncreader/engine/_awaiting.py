@@ -216,12 +216,12 @@ class AsyncSteps:
             )
 
     async def _runner(self, chunk: Chunk) -> LoopCalls:
-        key = chunk.step.loop or await self._loop_of_their_own(), chunk.segment
+        key = chunk.step.loop or await self.loop_of_their_own(), chunk.segment
         if key not in self._calls:
             self._calls[key] = LoopCalls(key[0], self._steps[chunk.segment].concurrency)
         return self._calls[key]
 
-    async def _loop_of_their_own(self) -> Loop:
+    async def loop_of_their_own(self) -> Loop:
         """For plain code. Not the engine's, which a step that blocks would hold up."""
 
         def start() -> Loop:

@@ -25,6 +25,7 @@ from ..core.limits import Losses
 from ..data.context import Sample
 from ..data.several import SEVERAL
 from ..order import Cursor, FormingPlace, Planned
+from ._accounts import PassAccounts
 from ._engine import Engine
 from ._mix import Assembly
 from ._outbox import Delivery
@@ -50,6 +51,7 @@ class FormStage:
         plan: PassPlan,
         holds: Holds,
         losses: Losses,
+        accounts: PassAccounts,
         give_credit: Callable[[int], None],
     ) -> None:
         self._engine, self._request, self._plan, self._holds = engine, request, plan, holds
@@ -61,6 +63,8 @@ class FormStage:
         self._barren_rows = self._waiting = 0
         self._known_lost = set(start.lost)
         self._unreported: list[Loss] = []
+        self._accounts = accounts
+        self._tickets = deque[tuple[int, int]]()  # Each with the number after its last sample.
         self._changed = Notifier()
         options, mark = self._options, FormingMark(*start.mark)
         key = "buckets", options.seed, start.first_epoch, options.rank
@@ -124,6 +128,8 @@ class FormStage:
                 if self._samples >= self._start.mark[0]:
                     self._former.add(index, each)
                 self._samples += 1
+            if row in step.tickets:
+                self._tickets.append((self._samples, step.tickets[row]))
         after = self._plan.cursor_after(group, None)
         self._steps.append(_EnteredStep(self._samples, after or entered.before, []))
         for chunk in group:
@@ -191,7 +197,10 @@ class FormStage:
 
     def _delivery(self, **more: Any) -> Delivery:
         losses, self._unreported = self._unreported, []
-        return Delivery.of(losses, self._resources.error_for, **more)
+        tickets = []
+        while self._tickets and self._tickets[0][0] <= self._former.mark.sample:
+            tickets.append(self._tickets.popleft()[1])
+        return Delivery.of(losses, self._resources.error_for, tickets=tickets, **more)
 
     def _cursor(self) -> Cursor:
         mark, steps = self._former.mark, self._steps

@@ -29,6 +29,8 @@ class Delivery:
     rows: int = 0  # The credits that taking it frees.
     error: BaseException | None = None
     last: bool = False
+    tickets: Sequence[int] = ()  # Of the records that are wholly delivered with it.
+    was_drained: bool = False  # The pass ends, but its epoch does not.
 
     @classmethod
     def of(

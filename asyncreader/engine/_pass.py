@@ -16,7 +16,8 @@ from ..core.grouping import ByArrival, ByStep, Grouper, losses_in
 from ..core.limits import FirstReads, Losses
 from ..data.batch import Batch
 from ..order import Planned
-from ..sources.internal import StreamSource
+from ..sources.internal import Drained, StreamSource
+from ._accounts import PassAccounts
 from ._batch import BatchStage
 from ._engine import Engine
 from ._forming import FormStage
@@ -50,7 +51,7 @@ class Pass:
         else:
             size, seed = engine.resources.source.size or 0, options.seed
             self._steps = SequencePlan(request, order, self._holds, size, seed, session.pickles)
-        self._keeper = keeper
+        self._keeper, self._accounts = keeper, PassAccounts(request, engine.resources)
         self._pads = options.world_size > 1 and options.keep_step and not options.forms_batches
         self._whole_steps = not (options.by_arrival or self._steps.refills)
         self._drops_padding = options.forms_batches or not options.keep_step
@@ -61,21 +62,21 @@ class Pass:
         engine, changed, outbox = self._engine, self._changed, self._request.outbox
         forming = None
         if self._options.forms_batches:
-            parts = self._steps, self._holds, self._losses, self._give_credit
+            parts = self._steps, self._holds, self._losses, self._accounts, self._give_credit
             forming = FormStage(engine, self._request, *parts)
         on_taken = self._give_credit if forming is None else forming.taken
         outbox.on_taken = functools.partial(Loop().post, on_taken)
         work = WorkStage(engine.producers, engine.transformer, changed, self._admits)
         work.whole_steps = self._whole_steps
         work.first_reads = None if self._options.on_error == "raise" else FirstReads()
-        batch = BatchStage(self._grouper(), changed, self._steps.settled)
+        batch = BatchStage(self._grouper(), changed, self._settled)
         try:
             with self._resources.meter.busy("pass"):
                 stages = self._plan, engine.producers.stage, work, batch
                 if forming is None:
                     ending = await run_stages(*stages, engine.mix, last=self._deliver)
                 else:
-                    last = functools.partial(forming.run, has_failed=lambda: bool(self._plan_error))
+                    last = functools.partial(forming.run, has_failed=self._plan_has_failed)
                     ending = await run_stages(*stages, last=last)
                     self._any_batch = forming.any_batch
         except Exception as error:
@@ -90,8 +91,11 @@ class Pass:
                 await self._keeper.close()
         if forming is not None and forming.is_done():
             self._plan_error = None  # It lies beyond the epoch.
-        ending.error = ending.error or self._plan_error or self._error_if_empty()
-        if ending.error is None:
+        if isinstance(self._plan_error, Drained):
+            ending.was_drained = True
+        else:
+            ending.error = ending.error or self._plan_error or self._error_if_empty()
+        if ending.error is None and not ending.was_drained:
             ending.after = (forming or self._steps).next_start()
         outbox.put(ending)
 
@@ -111,11 +115,20 @@ class Pass:
                     step.draws_epoch, step.epoch = step.epoch, self._request.epoch
                     step.first = self._credits.issue(rows := len(step.plan.indices))
                     step.loop = self._request.loop
+                    await self._accounts.planned(step)
                     step.hold = self._holds.add(rows) if self._whole_steps else None
                     await put(outlet, step.chunk())
                     await self._changed.until(functools.partial(has_credit, step.plan.capacity))
         except Exception as error:  # Of the sampler or the source. It waits for its turn.
             self._plan_error = error
+
+    def _plan_has_failed(self) -> bool:
+        return not isinstance(self._plan_error, Drained | None)
+
+    def _settled(self, chunk: Chunk) -> bool:
+        """A loss is told at once, though its batch may be far off."""
+        self._accounts.lost(chunk)
+        return self._steps.settled(chunk)
 
     def _grouper(self) -> Grouper:
         if self._whole_steps:
@@ -149,6 +162,7 @@ class Pass:
     async def _deliver_one(self, assembly: Assembly) -> Delivery | None:
         chunks, error_for = assembly.chunks, self._resources.error_for
         rows, losses = sum(map(len, chunks)), [loss for _, loss in losses_in(chunks)]
+        tickets = self._accounts.tickets_in(chunks)
         if error := self._losses.add(rows, losses) or assembly.error:
             return Delivery.of(losses, error_for, error=error, last=True)
         batch = assembly.take_batch()
@@ -157,7 +171,7 @@ class Pass:
             batch = await self._filler(min(chunks, key=lambda chunk: chunk.start))
         self._any_batch |= batch is not None
         self._request.outbox.put(
-            Delivery.of(losses, error_for, batch=batch, after=after, rows=rows)
+            Delivery.of(losses, error_for, batch=batch, after=after, rows=rows, tickets=tickets)
         )
         return None
 

@@ -11,7 +11,9 @@ import anyio
 
 from ..aio.threads import Notifier
 from ..base.errors import ReaderError
+from ..sources.internal import StreamSource
 from ._engine import Engine
+from ._ledger import Ledger, close_ledger, keep_ledger
 from ._pass import Pass
 from ._plan import PassRequest
 from .reading.stream import StreamKeeper, keep_streams
@@ -42,9 +44,14 @@ class Passes:
                         tasks.start_soon(Pass(self.engine, self._requests[0], self._keeper).run)
                         await outbox.await_abandoned()
                         tasks.cancel_scope.cancel()
-                self._requests.popleft()
+                self._give_up(self._requests.popleft())
         finally:
             self._close()
+
+    def _give_up(self, request: PassRequest) -> None:
+        if request.ledger is not None:
+            goes_on = isinstance(request.order, StreamSource) and request.order.order.epoch_size
+            request.ledger.give_up(keeps_pulled=bool(goes_on))
 
     def _close(self) -> None:
         self._closed = True
@@ -56,13 +63,21 @@ class Passes:
 
 
 @contextlib.asynccontextmanager
-async def open_passes(opening: AbstractAsyncContextManager[Engine]) -> AsyncIterator[Passes]:
-    async with (
-        opening as engine,
-        keep_streams(engine.producers) as keeper,
-        anyio.create_task_group() as tasks,
-    ):
-        passes = Passes(engine, keeper)
+async def open_passes(
+    ledger: Ledger | None, opening: AbstractAsyncContextManager[Engine]
+) -> AsyncIterator[Passes]:
+    async with contextlib.AsyncExitStack() as stack:
+        engine = await stack.enter_async_context(opening)
+        if ledger is not None:  # It is closed after the stream, which may be pulling till then.
+            telling, scope = anyio.create_task_group(), anyio.CancelScope(shield=True)
+            await stack.enter_async_context(telling)
+            telling.start_soon(keep_ledger, ledger, engine.producers.async_steps, scope)
+            stack.callback(close_ledger, ledger, scope)
+        keeper = await stack.enter_async_context(keep_streams(engine.producers, ledger))
+        tasks, passes = (
+            await stack.enter_async_context(anyio.create_task_group()),
+            Passes(engine, keeper),
+        )
         tasks.start_soon(passes.serve)
         try:
             yield passes

@@ -14,7 +14,8 @@ from ..core.grouping import Group
 from ..data.batch import Batch
 from ..data.values import CopiedValue, dumps
 from ..order import Cursor, Order, Planned, draw
-from ..sources.internal import StreamSource
+from ..sources.internal import Drained, StreamSource
+from ._ledger import Ledger
 from ._outbox import Outbox
 
 PlannedSteps: TypeAlias = AsyncGenerator[OpenStep, None]
@@ -30,6 +31,14 @@ class PassRequest:
     outbox: Outbox
     delivered: Callable[[], Cursor]  # Where the consumer is now.
     loop: Loop | None = None  # For an async source, and async steps.
+    ledger: Ledger | None = None
+    is_draining: bool = False
+    on_drain: Callable[[], object] = bool
+
+    def drain(self) -> None:
+        """From any thread."""
+        self.is_draining = True
+        self.on_drain()
 
     @property
     def order_epoch(self) -> int:
@@ -79,6 +88,8 @@ class SequencePlan(PassPlan):
         blocks = self._order.blocks(self._request.order_epoch, self._request.start)
         while (block := await in_thread(next_block, blocks)) is not None:
             for step in block:
+                if self._request.is_draining:
+                    raise Drained
                 yield step
 
     def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:

@@ -51,6 +51,9 @@ class StreamPlan(PassPlan):
         # It would keep the records of a shuffle buffer for the whole pass.
         request.start = request.start._replace(stream=None)
         stream = self._stream
+        request.on_drain = stream.drain
+        if request.is_draining:
+            stream.drain()
         while most := min(order.run, await self._end_beyond(position) - position):
             self._forget_delivered()
             wanted = order.records_for(int(most))

@@ -5,7 +5,7 @@ from ._source import Source, path_of
 from .lists.compact import Strings
 from .lists.image_folder import Walker
 from .lists.images import EXTENSIONS, Images
-from .streams.access import Abandoned, StreamAccess
+from .streams.access import Abandoned, Drained, StreamAccess
 from .streams.positions import StreamPosition
 from .streams.records import Record, Records, joined, name_of, parsed, worker_bytes
 from .streams.state import StreamProgress, StreamSource
@@ -15,6 +15,7 @@ __all__ = [
     "EXTENSIONS",
     "MAX_FILE_BYTES",
     "Abandoned",
+    "Drained",
     "Images",
     "PlainRecord",
     "Record",

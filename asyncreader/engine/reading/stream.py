@@ -18,6 +18,7 @@ from ...core.retries import pause_after
 from ...core.stalls import Stall
 from ...sources.internal import (
     Abandoned,
+    Drained,
     Record,
     Records,
     StreamAccess,
@@ -31,9 +32,10 @@ from ...sources.internal import (
 )
 from ...storage.options import Storage
 from ...storage.remote import Remote
+from .._ledger import Ledger
 from .stage import Producers
 
-_CLOSE_SECONDS = 0.4
+_CLOSE_SECONDS, _DRAIN_SECONDS = 0.4, 1.0
 _RUNS_IN_A_BUFFER = 8
 _MOST_RUN, _RUN_BYTES, _LOOKED_AT = 8192, 2 << 20, 64
 
@@ -77,7 +79,7 @@ class OpenStream:
         self.access.changed.notify()
         if not (self.has_ended or self._made >= first + least):
             with self._meter.busy("source"), self._watchdog.watch(self._look) as watch:
-                await self._changed.until(lambda: self.has_ended or self._made >= first + least)
+                await self._until(lambda: self.has_ended or self._made >= first + least)
             if watch.cancelled_caught:
                 reason, shard = self._watchdog.failure.reason, self.access.reading
                 self.error, self.has_ended = SampleError(reason, path=shard, stage="read"), True
@@ -89,6 +91,21 @@ class OpenStream:
             if run.first < first + most:
                 parts.insert(0, run.records[max(0, first - run.first) : first + most - run.first])
         return joined(parts)
+
+    def drain(self) -> None:
+        """From any thread."""
+        self.access.is_draining = True
+        self.access.changed.notify()
+        self._changed.notify()
+
+    async def _until(self, is_ready: Callable[[], bool]) -> None:
+        await self._changed.until(lambda: is_ready() or self.access.is_draining)
+        while not is_ready():
+            with anyio.move_on_after(_DRAIN_SECONDS):
+                await self._changed.until(is_ready)
+            if not is_ready() and self.access.is_in_users_call:
+                self.error, self.has_ended = Drained(), True
+                self.access.abandon()
 
     def progress(self, count: int) -> StreamProgress:
         """After that many records, of which the last has not been forgotten."""
@@ -175,7 +192,8 @@ class _EngineConnections:
 class StreamKeeper:
     """An open reader's stream, if it has one. With `epoch_size`, that outlasts a pass."""
 
-    def __init__(self, connections: _EngineConnections) -> None:
+    def __init__(self, connections: _EngineConnections, ledger: Ledger | None) -> None:
+        self._ledger = ledger
         self._connections, self._changed = connections, Notifier()
         self._open: tuple[OpenStream, OwnThread] | None = None
 
@@ -191,9 +209,13 @@ class StreamKeeper:
         if self._open is not None and start.live is not None:
             stream, (token, count) = self._open[0], start.live
             has_moved = stream.access.loop != loop and source.shape.may_keep_waiting
-            if stream.token is token and not (stream.has_ended or has_moved):
+            if stream.token is token and not (
+                stream.has_ended or has_moved or stream.access.is_draining
+            ):
                 return stream, count
         await self.close()
+        if self._ledger is not None:
+            self._ledger.give_up()
         source.check_unused()
         reads = self._connections.reads
         options = reads.resources.options
@@ -211,6 +233,8 @@ class StreamKeeper:
             pause_after,
             changed=self._changed,
         )
+        if self._ledger is not None and source.leaves_to_account:
+            access.on_pulled = self._ledger.pulled
         stream = OpenStream(source, start.position() or source.afresh(epoch), access, reads)
         self._open = stream, await open_thread("source")
         self._open[1].post(stream.take_all)
@@ -225,9 +249,9 @@ class StreamKeeper:
 
 
 @contextlib.asynccontextmanager
-async def keep_streams(reads: Producers) -> AsyncIterator[StreamKeeper]:
+async def keep_streams(reads: Producers, ledger: Ledger | None) -> AsyncIterator[StreamKeeper]:
     async with anyio.from_thread.BlockingPortal() as portal:
-        keeper = StreamKeeper(_EngineConnections(portal, reads))
+        keeper = StreamKeeper(_EngineConnections(portal, reads), ledger)
         try:
             yield keeper
         finally:

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio.from_thread
 
@@ -27,6 +27,10 @@ _servers_that_answered: set[str] = set()
 
 class Abandoned(BaseException):
     """Nobody waits for the record. Not an Exception, so that no handler on its way retries."""
+
+
+class Drained(Exception):
+    """No more records are to be taken. Like any error, it lets those in hand go first."""
 
 
 class Connections(Protocol):
@@ -50,6 +54,11 @@ class StreamAccess:
     pause_after: Callable[[OSError, int], float | None] = lambda error, tries: None
     """The seconds to wait before a local read is tried again, if it is to be."""
 
+    on_pulled: Callable[[Any], object] = bool
+    """Is shown each record of a leaf that cannot give it again."""
+
+    is_draining: bool = False
+    is_in_users_call: bool = False  # Which nothing can interrupt.
     reading: str | None = None  # The shard whose bytes the thread waits for.
     reads: int = 0
     is_abandoned: bool = False

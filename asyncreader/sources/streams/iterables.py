@@ -32,7 +32,7 @@ class IterationNote(NamedTuple):
 class IterableLeaf(Leaf):
     """Every rank iterates all of it, and keeps its share."""
 
-    may_keep_waiting = True
+    may_keep_waiting = drains_itself = True
 
     def __init__(self, source: Any) -> None:
         self.source = source
@@ -115,8 +115,9 @@ class IterableLeaf(Leaf):
         is_unsure = tracks and self.has_own_state and note.state is None
         before = self._state_if_any() if is_unsure else note.state
         iterable, holder = self._open(shard, note, loads, access)
+        on_pulled = bool if self.why_no_state() is None else access.on_pulled
         state = functools.partial(state_of, holder) if tracks else lambda: None
-        with contextlib.closing(open_puller(iterable, state, access)) as puller:
+        with contextlib.closing(open_puller(iterable, state, access, on_pulled)) as puller:
             while True:
                 watches = tracks and self.has_own_state and note.begins and place.number == first
                 pulled = puller.pull(1 if watches else demand())

@@ -47,6 +47,7 @@ class Leaf(StreamMember):
     interleave = 1
     is_async = False
     may_keep_waiting = False  # For a record that does not exist yet.
+    drains_itself = False  # It may have pulled records ahead, which it gives first.
     has_own_state = False  # Each round begins where the last one left it.
 
     def prepare(self, storage: Storage | None) -> None:

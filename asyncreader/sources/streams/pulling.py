@@ -16,8 +16,10 @@ from ...base.errors import ConfigError, as_exception, explain
 from ...data.context import Sample
 from ...data.values import owned_record
 from .._protocol import PlainRecord
-from .access import Abandoned, StreamAccess
+from .access import Abandoned, Drained, StreamAccess
 from .positions import Unsaved
+
+_OnPulled = Callable[[Sample], object]
 
 
 class Pulled(NamedTuple):
@@ -46,14 +48,17 @@ def taken_over(record: Any) -> Sample:
 
 
 def open_puller(
-    iterable: Any, state: Callable[[], Any], access: StreamAccess
+    iterable: Any, state: Callable[[], Any], access: StreamAccess, on_pulled: _OnPulled = bool
 ) -> BlockingPuller | AsyncPuller:
     is_async = hasattr(iterable, "__aiter__")
-    return (AsyncPuller if is_async else BlockingPuller)(iterable, state, access)
+    return (AsyncPuller if is_async else BlockingPuller)(iterable, state, access, on_pulled)
 
 
 class BlockingPuller:
-    def __init__(self, iterable: Any, state: Callable[[], Any], access: StreamAccess) -> None:
+    def __init__(
+        self, iterable: Any, state: Callable[[], Any], access: StreamAccess, on_pulled: _OnPulled
+    ) -> None:
+        self._on_pulled = on_pulled
         self._iterator, self._state, self._access = iter(iterable), state, access
 
     def pull(self, count: int) -> Pulled:
@@ -61,13 +66,19 @@ class BlockingPuller:
         try:
             for _ in range(1 if self._access.prompt else count):
                 self._access.raise_if_abandoned()
+                if self._access.is_draining:
+                    return Pulled(records, self._state(), error=Drained())
+                self._access.is_in_users_call = True
                 records.append(taken_over(next(self._iterator)))
+                self._on_pulled(records[-1])
         except StopIteration:
             return Pulled(records, self._state(), has_ended=True)
         except (Abandoned, KeyboardInterrupt):
             raise
         except BaseException as error:
             return Pulled(records, None, error=as_exception(error, "The source"))
+        finally:
+            self._access.is_in_users_call = False
         return Pulled(records, self._state())
 
     def close(self) -> None:
@@ -77,7 +88,10 @@ class BlockingPuller:
 class AsyncPuller:
     """One task makes all the calls, so that a generator may keep a cancel scope open."""
 
-    def __init__(self, iterable: Any, state: Callable[[], Any], access: StreamAccess) -> None:
+    def __init__(
+        self, iterable: Any, state: Callable[[], Any], access: StreamAccess, on_pulled: _OnPulled
+    ) -> None:
+        self._on_pulled = on_pulled
         self._state, self._access = state, access
         self._call: LoopCall[None] = LoopCall(access.loop, "The source")
         self._arrived: deque[tuple[Sample, Any]] = deque()
@@ -90,7 +104,10 @@ class AsyncPuller:
         access, least = self._access, 1 if self._access.prompt else count
         self._allowed = max(self._allowed, self._taken + count)
         access.changed.notify()
-        access.wait(lambda: len(self._arrived) >= least or self._end)
+        access.wait(lambda: len(self._arrived) >= least or self._end or access.is_draining)
+        if access.is_draining and not self._end:
+            self.close()  # So that no record arrives after the last is taken.
+            self._end = Pulled([], None, error=Drained())
         end = self._end  # Read first: all records have arrived before it is set.
         arrived = [self._arrived.popleft() for _ in range(len(self._arrived))]
         self._taken += len(arrived)
@@ -115,6 +132,7 @@ class AsyncPuller:
             while not self._is_closing:
                 await changed.until(lambda: self._pulled < self._allowed)
                 record = taken_over(await anext(iterator))
+                self._on_pulled(record)
                 self._pulled += 1
                 is_awaited = self._access.prompt or self._pulled == self._allowed
                 self._arrived.append((record, self._state() if is_awaited else None))

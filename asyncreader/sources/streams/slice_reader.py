@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .access import StreamAccess
+from .access import Drained, StreamAccess
 from .members import Leaf
 from .positions import DataChanged
 from .records import (
@@ -39,7 +39,7 @@ class SliceReader:
     ) -> None:
         self._number, self._leaf, self._wanted = number, leaf, wanted
         self._blocks = leaf.blocks(wanted, access, lambda: min(self._demand, most_demand))
-        self._demand = 1
+        self._access, self._demand = access, 1
         self._reached = wanted.place.number
         self._check = wanted.check if wanted.only is None else None  # Until it has been compared.
         self._records = NO_RECORDS
@@ -98,6 +98,8 @@ class SliceReader:
 
     def _next_block(self) -> RecordBlock | None:
         wanted, block = self._wanted, None
+        if self._access.is_draining and not self._leaf.drains_itself:
+            raise Drained
         if wanted.end is None or self._reached < wanted.end:
             try:
                 block = next(self._blocks)

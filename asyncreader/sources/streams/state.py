@@ -78,6 +78,12 @@ class StreamSource:
         self.why_no_state = next(filter(None, (leaf.why_no_state() for leaf in leaves)), None)
         if not options.ordered:
             self.why_no_state = "with ordered=False, timing forms its batches."
+        # With several ranks, most of what a leaf gives is another's.
+        spent = (number for number, leaf in shape.active.items() if leaf.why_no_state())
+        self.leaves_to_account = set(spent) if ranks == 1 else set()
+        self.is_one_shot = any(
+            isinstance(leaf, IterableLeaf) and leaf.is_one_shot for leaf in leaves
+        )
         self._has_begun = False
 
     def setup_at(self, position: StreamPosition) -> StreamSetup:

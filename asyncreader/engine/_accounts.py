@@ -1,0 +1,65 @@
+"""One pass's entries in the ledger."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from ..aio.threads import in_thread
+from ..core.chunk import Chunk, OpenStep
+from ..sources.internal import StreamSource, parsed
+from ._ledger import Ledger
+from ._plan import PassRequest
+from ._resources import Resources
+
+
+class PassAccounts:
+    """Does nothing for a reader that has no ledger."""
+
+    def __init__(self, request: PassRequest, resources: Resources) -> None:
+        self._ledger: Ledger | None = request.ledger
+        self._resources = resources
+        source = request.order
+        self._pulled = source.leaves_to_account if isinstance(source, StreamSource) else set()
+
+    async def planned(self, step: OpenStep) -> None:
+        """Padding is another rank's to account for."""
+        if (ledger := self._ledger) is None:
+            return
+        rows = (~step.plan.padding).nonzero()[0].tolist()
+        pulled: list[Any] = [None] * len(rows)
+        if self._pulled:
+            records = map(step.record, rows)
+            pulled = [one if origin.leaf in self._pulled else None for origin, _, one in records]
+        if ledger.key is None:
+            keys = step.plan.indices[rows].tolist()
+        elif all(one is not None for one in pulled):
+            keys = [one.get(ledger.key) for one in pulled]
+        else:
+            keys = await in_thread(lambda: [self._key_of(step, row, ledger.key) for row in rows])
+        step.tickets = dict(zip(rows, ledger.planned(keys, pulled), strict=True))
+
+    def lost(self, chunk: Chunk) -> None:
+        """The samples first planned in its rows, if they are lost."""
+        if self._ledger is not None and chunk.losses:
+            for row, loss in zip(chunk.rows.tolist(), chunk.losses, strict=True):
+                if loss is not None and row in chunk.step.tickets:
+                    error = None if loss.failure.rejected else self._resources.error_for(loss)
+                    self._ledger.lost(chunk.step.tickets.pop(row), error)
+
+    def tickets_in(self, chunks: Sequence[Chunk]) -> list[int]:
+        """Of the good rows, once any that were lost late are settled."""
+        if self._ledger is None:
+            return []
+        for chunk in chunks:
+            self.lost(chunk)
+        rows = ((chunk.step.tickets, row) for chunk in chunks for row in chunk.rows.tolist())
+        return [tickets[row] for tickets, row in rows if row in tickets]
+
+    def _key_of(self, step: OpenStep, row: int, key: Any) -> Any:
+        with contextlib.suppress(Exception):  # It fails in its own turn.
+            if step.is_of_stream:
+                return parsed(step.record(row)).get(key)
+            return self._resources.source.record(int(step.plan.indices[row])).get(key)
+        return None

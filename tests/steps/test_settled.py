@@ -1,0 +1,175 @@
+"""Each record that was taken is accounted for, and a pass can be drained."""
+
+import asyncio
+import itertools
+import queue
+import threading
+
+import pytest
+
+import asyncreader as ar
+from asyncreader.sources import ShuffleBuffer
+from tests.engine.support import await_for, indices_of, records, wait_for
+from tests.streams.shards import labels, on_disk
+
+
+class Messages:
+    def __init__(self):
+        self.taken, self.settled = [], []
+
+    def endless(self):
+        for n in itertools.count():
+            self.taken.append(n)
+            yield {"n": n}
+
+    def options(self, **more):
+        return {"key": "n", "on_settled": self.settled.extend, "on_error": "skip", **more}
+
+    def keys(self, outcome):
+        return sorted(each.key for each in self.settled if each.outcome == outcome)
+
+
+def spoil(sample, ctx):
+    return None if sample["n"] % 7 == 3 else sample if sample["n"] % 7 != 5 else 1 / 0
+
+
+def twice(sample, ctx):
+    yield from [sample, sample]
+
+
+def numbers(batches):
+    return [n for batch in batches for n in batch["n"].tolist()]
+
+
+@pytest.mark.parametrize("buffer", [1, 30])
+@pytest.mark.parametrize(
+    "more",
+    [{}, {"max_wait": 9}, {"ordered": False}, {"on_error": "replace"}, {"epoch_size": 10}],
+    ids=str,
+)
+def test_each_record_is_settled_once_however_the_loop_is_left(threads, buffer, more):
+    messages = Messages()
+    stream, options = ShuffleBuffer(messages.endless(), buffer), messages.options(**more)
+    with ar.Reader(stream, spoil, batch_size=4, pool=threads, **options) as reader:
+        passes = 3 if "epoch_size" in more else 1
+        seen = [n for _ in range(passes) for n in numbers(itertools.islice(reader, 2))]
+    assert sorted(each.key for each in messages.settled) == messages.taken
+    assert messages.keys("delivered") == sorted(seen) and messages.keys("unused")
+    assert {n % 7 for n in messages.keys("rejected")} <= {3}
+    assert all((each.outcome == "failed") == bool(each.error) for each in messages.settled)
+
+
+def test_a_batch_is_delivered_only_when_the_consumer_comes_back(threads):
+    messages = Messages()
+    reader = ar.Reader(messages.endless(), batch_size=2, pool=threads, **messages.options())
+    with pytest.raises(KeyError), reader:
+        next(batches := iter(reader))
+        next(batches)
+        wait_for(lambda: messages.settled)
+        raise KeyError
+    assert messages.keys("delivered") == [0, 1]
+    assert messages.keys("unused") == messages.taken[2:]
+
+
+def test_a_record_with_several_samples_is_delivered_with_its_last(threads):
+    messages = Messages()
+    with ar.Reader(
+        messages.endless(), twice, batch_size=5, pool=threads, **messages.options()
+    ) as r:
+        assert numbers([next(iter(r))]) == [0, 0, 1, 1, 2]
+    assert (messages.keys("delivered"), messages.keys("unused")) == ([0, 1], messages.taken[2:])
+
+
+def test_sequences_and_shards_are_accounted_for_by_each_rank(tmp_path, threads):
+    shards = on_disk(tmp_path, "jsonl", [4, 5])
+    for make, key in [(shards, "label"), (lambda: records(9), "n"), (lambda: records(9), None)]:
+        messages = Messages()
+        for rank in range(2):
+            options = messages.options(key=key, rank=rank, world_size=2, pool=threads)
+            with ar.Reader(make(), batch_size=2, **options) as reader:
+                list(reader)
+        assert [each.outcome for each in messages.settled] == ["delivered"] * 9
+        assert messages.keys("delivered") == list(range(9))
+
+
+@pytest.mark.anyio
+async def test_a_failure_is_told_in_a_lull_on_the_callers_loop_and_drain_ends_the_wait(threads):
+    waiting, told = asyncio.Queue(), []
+
+    async def arrivals():
+        while True:
+            yield await waiting.get()
+
+    async def settle(settled):
+        told.extend((key, outcome, threading.current_thread()) for key, outcome, _ in settled)
+
+    options = {"key": "n", "on_settled": settle, "on_error": "skip", "max_wait": 99}
+    async with ar.Reader(arrivals(), spoil, batch_size=8, pool=threads, **options) as reader:
+        batches = aiter(reader)
+        for n in (4, 5):
+            waiting.put_nowait({"n": n})
+        await await_for(lambda: told)
+        reader.drain()
+        assert numbers([batch async for batch in batches]) == [4]
+    here = threading.current_thread()
+    assert told == [(5, "failed", here), (4, "delivered", here)]
+
+
+@pytest.mark.parametrize("steps", [(), twice])
+def test_drain_delivers_all_that_was_taken(threads, steps, caplog):
+    messages, seen = Messages(), []
+    with ar.Reader(
+        ShuffleBuffer(messages.endless(), 30), steps, batch_size=4, pool=threads
+    ) as reader:
+        for batch in reader:
+            seen += numbers([batch])
+            reader.drain()
+    assert sorted(set(seen)) == messages.taken and not caplog.text
+
+
+@pytest.mark.parametrize("kind", ["sequence", "shards"])
+def test_after_a_drain_the_epoch_goes_on_from_the_state(tmp_path, threads, kind):
+    shards, listed = on_disk(tmp_path, "tar", [100] * 6), [{"label": n} for n in range(600)]
+
+    def reader():
+        source = listed if kind == "sequence" else ShuffleBuffer(shards(), 20)
+        return ar.Reader(source, batch_size=7, pool=threads)
+
+    with reader() as first:
+        seen = labels([next(batches := iter(first))])
+        first.drain()
+        seen += labels(batches)
+        state, rest = first.state_dict(), labels(first)
+    assert rest and sorted(seen + rest) == list(range(600))
+    with reader() as again:
+        again.load_state_dict(state)
+        assert labels(again) == rest
+
+
+def test_drain_does_not_wait_for_a_source_that_blocks(threads):
+    waiting, messages = queue.Queue(), Messages()
+    for n in range(3):
+        waiting.put({"n": n})
+    with ar.Reader(iter(waiting.get, None), batch_size=2, pool=threads, **messages.options()) as r:
+        next(batches := iter(r))
+        wait_for(waiting.empty)
+        r.drain()
+        list(batches)
+    waiting.put(None)
+    assert sorted(each.key for each in messages.settled) == [0, 1, 2]
+
+
+def test_without_on_settled_the_log_counts_what_a_break_loses(threads, caplog):
+    messages = Messages()
+    with ar.Reader(messages.endless(), batch_size=4, pool=threads) as reader:
+        next(iter(reader))
+        wait_for(lambda: len(messages.taken) > 8)
+    assert f"{len(messages.taken) - 4} records were taken from the source" in caplog.text
+
+
+@pytest.mark.parametrize("count", [4, 10**6])
+def test_an_error_in_on_settled_reaches_the_consumer(threads, count):
+    source = ({"n": n} for n in range(count))
+    reader = ar.Reader(source, batch_size=4, pool=threads, on_settled=lambda settled: 1 / 0)
+    with pytest.raises(ZeroDivisionError), reader:
+        indices_of(reader)
