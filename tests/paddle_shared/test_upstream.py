@@ -19,15 +19,29 @@ from functools import partial
 import numpy as np
 from PIL import ImageOps
 
+OF_MODULE = np.random.default_rng()
+
 class Noise:
+    of_class = random.Random()
     def __init__(self):
         self.inner = [{"own": np.random.default_rng(), "plain": random.Random()}]
     def __call__(self, image):
         own, plain = self.inner[0].values()
         draws = [random, np.random, own, plain, np.random.default_rng()]
+        draws[2:4] = [Both(own, OF_MODULE), Both(plain, self.of_class)]
         image = image.astype(float)
         image[0, :5, 0] = [each.random() for each in draws]
         return image
+
+class Both:
+    def __init__(self, *generators):
+        self.random = lambda: sum(each.random() for each in generators)
+
+class Framed:
+    def __init__(self, **others):
+        self.inner = Border(**others)
+    def __call__(self, image):
+        return self.inner(image)
 
 class Border:
     def __init__(self, width, **others):
@@ -78,6 +92,10 @@ class Turned:
             logging.getLogger("ppcls").error(error)
             return self.__getitem__(np.random.randint(len(self)))
 
+class DistributedBatchSampler:
+    def __init__(self, dataset, batch_size, shuffle=False, drop_last=False): ...
+    def __iter__(self): ...
+
 class Pairs:
     def __init__(self, dataset, batch_size):
         self.order, self.rows = list(range(len(dataset.labels))), batch_size
@@ -88,6 +106,11 @@ class Pairs:
         return (self.order[at : at + self.rows] for at in range(0, len(self.order), self.rows))
 """
 IMAUG = """
+class IaaAugment:
+    def __init__(self, augmenter_args):
+        eval(augmenter_args[0]["type"].replace("Fliplr", "1"))
+    def __call__(self, data): ...
+
 class DecodeImage:
     def __init__(self, img_mode="RGB", **kwargs):
         self.value = kwargs.get("constant")
@@ -99,7 +122,8 @@ class DecodeImage:
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     files = {"ppcls/data/preprocess": OPERATORS, "ppcls/data/__init__": DATA}
-    for name, text in (files | {"ppocr/data/imaug": IMAUG}).items():
+    files |= {"ppocr/data/imaug": IMAUG, "ppocr/data/collate_fn": ""}
+    for name, text in files.items():
         (path := tmp_path / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
@@ -164,6 +188,24 @@ def test_a_parameter_is_obeyed_or_named(config, caplog):
         column(config({"CropImage": {"size": 2, "cornre": True}}))
     ar.from_config(config({"Border": {"width": "1", "colour": 3}}), "train")
     assert "Border.colour has no effect" in caplog.text
+
+
+def test_a_key_that_is_handed_on_is_not_said_to_have_no_effect(config, caplog):
+    ar.from_config(config({"Framed": {"width": "1", "colour": 3}}), "train")
+    assert "Framed.colour has no effect" in caplog.text and "width" not in caplog.text
+
+
+def test_a_key_that_upstream_would_refuse_is_refused(config):
+    sampler = {"name": "DistributedBatchSampler", "batch_size": 2, "shufle": True}
+    with pytest.raises(ar.ConfigError, match=r"shufle: unknown key\. Did you mean 'shuffle'"):
+        ar.from_config(config(sampler=sampler), "train")
+
+
+def test_the_reason_for_upstreams_operator_is_told(caplog):
+    ocr.create_operators([{"IaaAugment": {"augmenter_args": [{"type": "Fliplr", "arg": {}}]}}])
+    assert "Did you mean 'args'? So PaddleOCR's IaaAugment runs in place of ours" in caplog.text
+    with pytest.raises(ar.ConfigError, match=r"Flipl is not supported\. Supported: Fliplr"):
+        ocr.create_operators([{"IaaAugment": {"augmenter_args": [{"type": "Flipl"}]}}])
 
 
 def test_an_ocr_operator_stays_ours_unless_upstream_reads_the_key(caplog):

@@ -21,7 +21,7 @@ from .._shared import (
     trainer_seed,
     with_equal_rows,
 )
-from .._shared.upstream import Upstream, UpstreamDataset, UpstreamSampler
+from .._shared.upstream import Upstream, UpstreamDataset
 from ._errors import ModeException, SampleNumException
 from ._mixes import MixBuilder
 from ._samplers import MultiScaleSampler, RASampler
@@ -65,20 +65,16 @@ def current_reader(
     name, kind = dataset.string("name"), sampler.string("name", None)
     scaled = name == "MultiScaleDataset", kind == "MultiScaleSampler"
     if any(scaled) and not (all(scaled) and our_dataset and our_sampler):
-        reason = (
-            "MultiScaleDataset and MultiScaleSampler only work together, with the keys we know."
-        )
+        reason = "MultiScaleDataset and MultiScaleSampler only work together, with known keys."
         raise sampler.error(reason, "name")
     upstream.without_effect(section.section("loader"), ("num_workers", "use_shared_memory"))
 
     source = _source(dataset) if our_dataset else _upstream_source(dataset, upstream)
     given = dict(options)
     if not our_sampler and given.get("sampler") is None:
-        chosen = {key: given.pop(key) for key in _BATCHING if key in given}
         epochs = loaders.get("epochs", config.section("Global", required=False).get("epochs"))
-        given["sampler"] = _upstream_sampler(
-            read.overridden(sampler, **chosen), source, epochs, upstream
-        )
+        chosen = read.overridden(sampler, **{key: given.pop(key, None) for key in _BATCHING})
+        given["sampler"] = upstream.sampler(chosen, source, total_epochs=epochs)
     elif kind is None:
         upstream.without_effect(sampler, _BATCHING)
     merged = _options(config, section, kind, our_sampler, given, mode.endswith("Train"), mix)
@@ -190,17 +186,8 @@ def _upstream_source(dataset: Section, upstream: Upstream) -> UpstreamDataset:
         return [ImageChain(builder.build(read.overridden(dataset, **{key: entries}).sections(key)))]
 
     given = read.without(dataset, "name", "batch_transform_ops")
-    name = dataset.string("name")
-    return UpstreamDataset(
-        upstream.take("data set", name, given, create_operators=create_operators)
-    )
-
-
-def _upstream_sampler(given: Section, source: Any, epochs: Any, upstream: Upstream) -> Any:
-    name, given = given.string("name"), read.without(given, "name")
-    keywords = {**given, **upstream.wanted("sampler", name, total_epochs=epochs)}
-    dataset = getattr(source, "dataset", source)
-    return UpstreamSampler(upstream.take("sampler", name, given, dataset, keywords=keywords))
+    part = upstream.data_set(dataset.string("name"), given, create_operators=create_operators)
+    return UpstreamDataset(part)
 
 
 def _source(dataset: Section) -> Any:

@@ -37,16 +37,12 @@ class MixBuilder:
             self.table["OpSampler"] = self._sampler
 
     def build(self, entries: Iterable[Section]) -> list[Any]:
-        return build_all(entries, self._build)
+        def build(entry: Section) -> list[Any]:
+            if self._upstream is None:
+                return build_operators([entry], self.table, shared=self._shared)
+            return self._upstream.operators(entry, self.table, UpstreamMix, self._shared)
 
-    def _build(self, entry: Section) -> list[Any]:
-        if (upstream := self._upstream) is None:
-            return build_operators([entry], self.table, shared=self._shared)
-
-        def keywords(name: str, given: Section) -> dict[str, Any]:
-            return {**given, **upstream.wanted("operator", name, **self._shared)}
-
-        return upstream.operators(entry, self.table, UpstreamMix, keywords, shared=self._shared)
+        return build_all(entries, build)
 
     def _options(self, class_num: int | None) -> dict[str, Any]:
         if class_num is None and not self._legacy:

@@ -11,7 +11,7 @@ from asyncreader.config import Section, build_operators
 
 from .._shared import CropImage, read
 from .._shared.read import Count, Numbers, Size
-from .._shared.upstream import Part, Upstream, UpstreamMix
+from .._shared.upstream import Upstream, UpstreamMix
 from ._operators import CropAtRatio, EitherLayout, PCALighting, RandCropImage, ResizeShort
 from ._parameters import EITHER_FILTER, Chance, affine_filter, is_pillow, resampling, timm_options
 from ._upstream import AsArray, ImageFunction, KeepsPillow
@@ -85,7 +85,7 @@ class TransformBuilder:
 
         return read.build_all(entries, build)
 
-    def _adapt(self, part: Part) -> Any:
+    def _adapt(self, part: Any) -> Any:
         if "batch_op" in type(part.made).__module__:
             return UpstreamMix(part)
         self.any_type = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from asyncreader import Context
 
 from .._shared import DeterministicOp, Op, Sample
-from .._shared.upstream import Chain, Part, Project
+from .._shared.upstream import Adapter, Chain, Project
 
 PADDLECLAS = Project(
     "PaddleClas", "ppcls.data", {"operator": ".preprocess", "data set": "", "sampler": ""}
@@ -29,21 +30,16 @@ def _as_value(sample: Sample, image: Any) -> Any:
     return {**sample[_OTHERS], "img": image} if _OTHERS in sample else image
 
 
-class ImageFunction(Op):
+@dataclass(eq=False, repr=False)
+class ImageFunction(Adapter):
     """`pillow` says that PaddleClas's form of the operator before it gives a PIL image."""
 
-    uses_globals = True
-
-    def __init__(self, part: Part, *, pillow: bool) -> None:
-        self._part, self._pillow = part, pillow
-
-    def __repr__(self) -> str:
-        return repr(self._part)
+    pillow: bool
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:
         image = sample.pop("image") if "image" in sample else sample.pop("data")
-        given = _as_value(sample, Image.fromarray(image) if self._pillow else image)
-        result = self._part.run(given, ctx)
+        given = _as_value(sample, Image.fromarray(image) if self.pillow else image)
+        result = self.part.run(given, ctx)
         return None if result is None else sample | _as_sample(result)
 
 

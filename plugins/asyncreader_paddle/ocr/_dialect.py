@@ -12,15 +12,7 @@ from asyncreader import ConfigError, Reader, ops, sources
 from asyncreader.config import Section
 
 from .._shared import KeepKeys, PaddleReader, read, reader_options
-from .._shared.upstream import (
-    BuildEpoch,
-    Part,
-    Upstream,
-    UpstreamCollate,
-    UpstreamDataset,
-    UpstreamSampler,
-    as_upstreams,
-)
+from .._shared.upstream import BuildEpoch, Upstream, UpstreamDataset
 from ._common import DecodeImage
 from ._extras import DropExtras, FetchExtras
 from ._labels import LabelFiles, Open
@@ -93,8 +85,7 @@ def open_reader(
     options = {key: value for key, value in options.items() if key != "sampler" or value}
     implied = _batching(part, source, selection, options, upstream if train else None)
     if collate is not None:
-        as_item = functools.partial(as_upstreams, keys=keys) if keys or not ours else dict
-        implied["collate"] = UpstreamCollate(collate, as_item, keys or ())
+        implied["collate"] = collate(keys or (), listed=bool(keys) or not ours)
     workers = loader.integer("num_workers", None, minimum=0)
     merged = reader_options(
         options, train=train, sharded=train, seed=seed, workers=workers, **implied
@@ -109,15 +100,8 @@ def _parts(config: Section, mode: str, upstream: Upstream) -> list[Any]:
     """The collate function, whether the data set is ours, and the operators of each entry."""
     shared, part = config.section("Global", required=False), config.section(SECTIONS[mode])
     dataset, loader = part.section("dataset"), part.section("loader")
-
-    def collate() -> Part | None:
-        if (name := loader.string("collate_fn", None)) is None:
-            return None
-        upstream.find("collate function", name, loader, (), "collate_fn")
-        return upstream.take("collate function", name, read.without(loader, *loader))
-
     return read.together(
-        collate,
+        lambda: upstream.collate(loader),
         lambda: upstream.is_ours("data set", dataset, _DATASETS),
         *(
             functools.partial(build, each, shared, upstream)
@@ -135,9 +119,7 @@ def _upstream_source(config: Section, mode: str, keys: Any, upstream: Upstream) 
 
     arguments = {"Global": {}, **config}, SECTIONS[mode], logging.getLogger("ppocr"), BuildEpoch
     given, name = read.without(dataset, "name"), dataset.string("name")
-    part = upstream.take(
-        "data set", name, given, *arguments, keywords={}, create_operators=create_operators
-    )
+    part = upstream.data_set(name, given, *arguments, create_operators=create_operators)
     redraw = mode == "train" and getattr(part.made, "need_reset", False)
     return UpstreamDataset(part, keys or (), redraw=redraw)
 
@@ -171,9 +153,7 @@ def _batching(
         upstream.find("sampler", name, given, ["MultiScaleSampler"], "name")
         if selection.size < len(source):
             raise given.error(f"{name} would pass over ratio_list. Make all ratios 1.", "name")
-        given = read.without(read.overridden(given, batch_size=rows), "name")
-        dataset = getattr(source, "dataset", source)
-        return {"sampler": UpstreamSampler(upstream.take("sampler", name, given, dataset))}
+        return {"sampler": upstream.sampler(read.overridden(given, batch_size=rows), source)}
     return {"sampler": sampler, "batch_size": sampler.batch_size}
 
 

@@ -70,7 +70,4 @@ def build(entry: Section, shared: Mapping[str, Any], upstream: Upstream) -> list
         upstream.only("operator", name, without(given, *shared), keys.split())
         return make(Section(parameters))
 
-    table = dict.fromkeys(_OPERATORS, ours)
-    return upstream.operators(
-        entry, table, SampleFunction, lambda *_: {**given, **shared}, shared=shared
-    )
+    return upstream.operators(entry, dict.fromkeys(_OPERATORS, ours), SampleFunction, shared)

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncreader import Context, ops
+from asyncreader import Context
 
 from .._shared import KeepKeys, Sample
-from .._shared.upstream import Chain, Part, Project
+from .._shared.upstream import Adapter, Chain, Project
 
 PADDLEOCR = Project(
     "PaddleOCR",
     "ppocr.data",
     {"operator": ".imaug", "collate function": ".collate_fn", "data set": "", "sampler": ""},
+    lenient=True,
 )
 
 
-class SampleFunction(ops.Operator):
-    def __init__(self, part: Part) -> None:
-        self._part = part
-        if hasattr(part.made, "ext_data_num"):
-            self.ext_data_num = part.made.ext_data_num
-
-    def __repr__(self) -> str:
-        return repr(self._part)
+class SampleFunction(Adapter):
+    @property
+    def ext_data_num(self) -> Any:
+        return self.part.made.ext_data_num  # Where the part lacks it, so does this.
 
     def __call__(self, sample: Sample, ctx: Context) -> Any:
-        result = self._part.run({"epoch": ctx.settings.get("epoch", 0), **sample}, ctx)
+        result = self.part.run({"epoch": ctx.settings.get("epoch", 0), **sample}, ctx)
         return ctx.reject(f"{self!r} gave None") if result is None else result
 
 

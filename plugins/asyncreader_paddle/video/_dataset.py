@@ -60,8 +60,8 @@ class ClipDataset:
         self.layout: Callable[[Any], Any] = in_order
         if (built := parts(config, pipeline, upstream)) is None:
             chain = upstream_pipeline(pipeline, upstream) if pipeline else None
-            given, name = read.without(config, "format"), config.string("format")
-            part = upstream.take("data set", name, given, keywords={**given, "pipeline": chain})
+            given = read.without(config, "format")
+            part = upstream.data_set(config.string("format"), given, pipeline=chain)
             self.source, self.layout = UpstreamDataset(part), upstream.layout
             return
         kind, self.pipeline = config.string("format"), built

@@ -11,12 +11,12 @@ from asyncreader.config import Section, arithmetic
 
 from .._shared import CutmixOperator, DeterministicOp, MixupOperator, Sample
 from .._shared.read import Positive, build_all, typed
-from .._shared.upstream import Chain, Upstream, UpstreamMix
+from .._shared.upstream import Adapter, Chain, Upstream, UpstreamMix
 from . import _geometry
 from ._clip import Clip, ClipOperator
 from ._frames import DecodeSampler, FrameDecoder, Sampler, VideoDecoder
 from ._tensors import GetMatchMap, GetVideoLabel, Image2Array, LoadFeat, Normalization, PackOutput
-from ._upstream import RESULTS, ClipFunction, Registered, ResultsFunction
+from ._upstream import RESULTS, ClipFunction, Registered
 
 T = TypeVar("T")
 
@@ -125,8 +125,8 @@ class Pipeline(DeterministicOp):
 
 def upstream_pipeline(config: Section, upstream: Upstream) -> Chain:
     """For PaddleVideo's data sets, each of which has `results` of its own."""
-    built = build_all(entries_of(config), lambda e: upstream.operators(e, {}, ResultsFunction))
-    return Chain(op if isinstance(op, ResultsFunction) else Registered(op) for op in built)
+    built = build_all(entries_of(config), lambda e: upstream.operators(e, {}, Adapter))
+    return Chain(op if isinstance(op, Adapter) else Registered(op) for op in built)
 
 
 def entries_of(chain: Section) -> list[Section]:

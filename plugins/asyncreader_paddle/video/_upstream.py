@@ -10,7 +10,7 @@ from PIL import Image
 from asyncreader import Context
 
 from .._shared import Sample
-from .._shared.upstream import Part, Project
+from .._shared.upstream import Adapter, Project
 
 PADDLEVIDEO = Project(
     "PaddleVideo",
@@ -20,17 +20,7 @@ PADDLEVIDEO = Project(
 RESULTS = "results"  # What its operators have added, for later ones.
 
 
-class ResultsFunction:
-    """In a pipeline that is all PaddleVideo's."""
-
-    def __init__(self, part: Part) -> None:
-        self.part = part
-
-    def __call__(self, results: Sample, ctx: Context) -> Any:
-        return self.part.run(results, ctx)
-
-
-class ClipFunction(ResultsFunction):
+class ClipFunction(Adapter):
     """Among our operators. Until Image2Array, PaddleVideo's frames are PIL images."""
 
     def __call__(self, sample: Sample, ctx: Context) -> Sample | None:

@@ -1,26 +1,16 @@
 """Parts that we lack, taken from the user's copy of PaddleClas, PaddleOCR or PaddleVideo."""
 
-from ._adapters import (
-    Chain,
-    UpstreamCollate,
-    UpstreamDataset,
-    UpstreamMix,
-    UpstreamSampler,
-    as_upstreams,
-)
-from ._part import BuildEpoch, Part
+from ._adapters import Adapter, Chain, UpstreamDataset, UpstreamMix
+from ._part import BuildEpoch
 from ._project import Project
 from ._upstream import Upstream
 
 __all__ = [
+    "Adapter",
     "BuildEpoch",
     "Chain",
-    "Part",
     "Project",
     "Upstream",
-    "UpstreamCollate",
     "UpstreamDataset",
     "UpstreamMix",
-    "UpstreamSampler",
-    "as_upstreams",
 ]

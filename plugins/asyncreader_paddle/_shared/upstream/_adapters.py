@@ -7,8 +7,9 @@ import itertools
 import logging
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,19 @@ def as_upstreams(fields: Mapping[str, Any], keys: Sequence[str] | None = None) -
     return [fields[key] for key in (keys if keys and {*keys} <= {*fields} else fields)]
 
 
+@dataclass(eq=False)
+class Adapter:
+    """Runs a part. A subclass converts between our samples and what the part takes and gives."""
+
+    part: Part
+
+    def __repr__(self) -> str:
+        return repr(self.part)
+
+    def __call__(self, value: Any, ctx: ar.Context) -> Any:
+        return self.part.run(value, ctx)
+
+
 class Chain:
     """Our operators, for upstream's data set to call. A subclass converts its samples."""
 
@@ -92,7 +106,7 @@ class UpstreamDataset(ar.sources.Dataset):
     """
 
     def __init__(
-        self, part: Part, names: Sequence[str] | None = None, *, redraw: bool = False
+        self, part: Part, names: Sequence[str] | None = None, redraw: bool = False
     ) -> None:
         self.part, self._names, self._redraw, self._epoch = part, names, redraw, 0
 
@@ -180,31 +194,22 @@ class UpstreamSampler:
         return steps
 
 
-class UpstreamCollate:
-    """`as_item` gives a sample the form that upstream's data set would."""
+@dataclass(eq=False, repr=False)
+class UpstreamCollate(Adapter):
+    """`listed` says that upstream's data set would give lists, of the `keys` if there are any."""
 
-    def __init__(
-        self, part: Part, as_item: Callable[[Sample], Any], names: Sequence[str] = ()
-    ) -> None:
-        self._part, self._as_item, self._names = part, as_item, names
+    keys: Sequence[str]
+    listed: bool
 
-    def __repr__(self) -> str:
-        return repr(self._part)
-
-    def __call__(self, samples: list[Sample]) -> Sample:
-        return _named(self._part.made(list(map(self._as_item, samples))), self._names)
+    def __call__(self, samples: list[Sample]) -> Sample:  # type: ignore[override]
+        items = [as_upstreams(s, self.keys) if self.listed else dict(s) for s in samples]
+        return _named(self.part.made(items), self.keys)
 
 
-class UpstreamMix:
+class UpstreamMix(Adapter):
     """For a function from a list of (image, label) to a list of longer or equal tuples."""
 
-    def __init__(self, part: Part) -> None:
-        self._part = part
-
-    def __repr__(self) -> str:
-        return repr(self._part)
-
     def __call__(self, batch: Sample, ctx: ar.Context) -> Sample:
-        rows = self._part.run(list(zip(batch["image"], batch["label"], strict=True)), ctx)
+        rows = self.part.run(list(zip(batch["image"], batch["label"], strict=True)), ctx)
         columns = map(np.stack, zip(*rows, strict=True))
         return batch | dict(zip(("image", "label", "label_b", "lam"), columns, strict=False))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 import random
 import sys
@@ -23,6 +22,7 @@ from .._sampler import derived_seed
 from ._project import Project, replaced, turn
 
 _LONGEST_SEARCHED = 1000  # Longer lists hold samples, and not generators.
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _is_seeded = ContextVar("is_seeded", default=False)
 
 
@@ -80,7 +80,7 @@ class Part:
         arguments, keywords = load({"copy": self._arguments})["copy"]  # It may change them.
         with self.project.building(create_operators), self.seeded(derived_seed(self.seed, epoch)):
             self.made = kind(*(epoch if a is BuildEpoch else a for a in arguments), **keywords)
-        self._generators = _generators_in(self.made)
+        self._generators = [each for each in objects_in(self.made) if isinstance(each, _GENERATORS)]
 
     def run(self, value: Any, ctx: Context) -> Any:
         try:
@@ -111,39 +111,36 @@ class Part:
                 tensors.manual_seed(seed)
             self._seed_own()
             undo.callback(_is_seeded.reset, _is_seeded.set(True))
-            make = functools.partial(_default_rng, np.random.default_rng)
-            undo.enter_context(replaced(np.random, "default_rng", make))
+            undo.enter_context(replaced(np.random, "default_rng", _default_rng))
             yield
 
     def _seed_own(self) -> None:
         for each in self._generators:
             if isinstance(each, np.random.Generator):
-                each.bit_generator.state = type(each.bit_generator)(_fresh_seed()).state
+                each.bit_generator.state = type(each.bit_generator)(random.getrandbits(32)).state
             else:
-                each.seed(_fresh_seed())
+                each.seed(random.getrandbits(32))
 
 
-def _fresh_seed() -> int:
-    return random.getrandbits(32)
+def _default_rng(seed: Any = None, real: Any = np.random.default_rng) -> Any:
+    return real(random.getrandbits(32) if seed is None else seed)
 
 
-def _default_rng(real: Callable[[Any], Any], seed: Any = None) -> Any:
-    return real(_fresh_seed() if seed is None else seed)
+def objects_in(root: Any) -> Iterator[Any]:
+    """What it holds, at any depth, and the generators of its class and its module.
 
-
-def _generators_in(root: Any) -> list[Any]:
-    """Albumentations and imgaug keep theirs in each transform, seeded by the system."""
-    found, seen, waiting = [], set(), [root]
+    Albumentations and imgaug keep a generator in each transform, seeded by the system.
+    """
+    scopes = type(root), sys.modules[type(root).__module__]
+    waiting = [root, *(g for s in scopes for g in vars(s).values() if isinstance(g, _GENERATORS))]
+    seen = set()
     while waiting:
         each = waiting.pop()
         if id(each) in seen or isinstance(each, type | ModuleType | logging.Logger | Part):
             continue
         seen.add(id(each))
-        if isinstance(each, np.random.Generator | np.random.RandomState | random.Random):
-            found.append(each)
-        elif isinstance(each, dict | list | tuple):
-            if len(each) <= _LONGEST_SEARCHED:
-                waiting += each.values() if isinstance(each, dict) else each
-        else:
+        yield each
+        if not isinstance(each, dict | list | tuple):
             waiting += getattr(each, "__dict__", {}).values()
-    return found
+        elif len(each) <= _LONGEST_SEARCHED:
+            waiting += each.values() if isinstance(each, dict) else each

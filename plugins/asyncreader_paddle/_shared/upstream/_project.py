@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import re
 import signal
@@ -39,42 +40,34 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Project:
-    """`registries` has, for each kind of part, "module" or "module:Registry" within `package`."""
+    """`registries` has, for each kind of part, "module" or "module:Registry" within `package`.
+
+    In a `lenient` project, parts pass over the keys that they do not know.
+    """
 
     title: str
     package: str
     registries: Mapping[str, str]
+    lenient: bool = False
 
     def registry(self, kind: str) -> dict[str, type]:
         """The classes of that kind. What the module has imported for other uses is left out."""
         path, _, table = self.registries[kind].partition(":")
-        module = self._import(self.package + path)
-        names = vars(getattr(module, table))["_obj_map"] if table else vars(module)
-        return {name: each for name, each in names.items() if _is_part(each, kind)}
-
-    def _import(self, name: str) -> Any:
-        def install(number: int, handler: Any) -> Any:
-            return signal.getsignal(number) if kills_the_group(handler) else real(number, handler)
-
-        with turn:
-            real = signal.signal
-            with replaced(signal, "signal", install):
-                module = importlib.import_module(name)
+        with turn, replaced(signal, "signal", functools.partial(_install, signal.signal)):
+            module = importlib.import_module(self.package + path)
         if getattr(log := sys.modules.get("ppcls.utils.logger"), "_logger", True) is None:
             log.init_logger()  # type: ignore[union-attr]  # Its data sets log without asking.
-        return module
+        names = vars(getattr(module, table))["_obj_map"] if table else vars(module)
+        return {name: each for name, each in names.items() if _is_part(each, kind)}
 
     @contextlib.contextmanager
     def building(self, create_operators: Callable[..., Any]) -> Iterator[None]:
         """Constructors then get their operators from us, and cannot run a config as code."""
-        with turn, contextlib.ExitStack() as changes:
+        with turn, contextlib.ExitStack() as undo:
             for name, module in list(sys.modules.items()):
                 if f"{name}.".startswith(f"{self.package}."):
-                    changes.enter_context(replaced(module, "eval", self._value_of))
-                    if hasattr(module, "create_operators"):
-                        changes.enter_context(
-                            replaced(module, "create_operators", create_operators)
-                        )
+                    undo.enter_context(replaced(module, "eval", self._value_of))
+                    undo.enter_context(replaced(module, "create_operators", create_operators))
             yield
 
     def _value_of(self, text: Any) -> Any:
@@ -87,6 +80,10 @@ class Project:
         if match := _CONSTANT.fullmatch(text):
             return getattr(cv2 if match[1] == "cv2" else Image, match[2])
         return arithmetic(text) if (value := literal(text)) is text else value
+
+
+def _install(real: Callable[[int, Any], Any], number: int, handler: Any) -> Any:
+    return signal.getsignal(number) if kills_the_group(handler) else real(number, handler)
 
 
 def _is_part(each: Any, kind: str) -> bool:

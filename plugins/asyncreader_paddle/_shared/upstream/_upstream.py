@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import logging
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 from asyncreader import ConfigError
@@ -13,9 +15,9 @@ from asyncreader.config import Section, Unsupported, build_operators, read_entry
 from asyncreader.internal import explain
 
 from .._loader import collated
-from ..read import ADVICE
-from ._adapters import as_upstreams
-from ._part import Part
+from ..read import ADVICE, without
+from ._adapters import UpstreamCollate, UpstreamSampler, as_upstreams
+from ._part import Part, objects_in
 from ._project import Project
 
 _log = logging.getLogger("asyncreader")
@@ -56,52 +58,76 @@ class Upstream:
             problem = f"unknown {kind} {name[:100]!r}. Did you mean {near[0]!r}?"
         raise ConfigError(*where.error(problem, key).args, *lines)
 
-    def take(
+    def _take(
         self,
         kind: str,
         name: str,
         given: Section,
-        *arguments: Any,
-        keywords: Mapping[str, Any] | None = None,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
         create_operators: Callable[..., Any] | None = None,
     ) -> Part:
-        """Built of `arguments` and `keywords`, which by default are the keys that are `given`."""
-        reads = _words_of(self.project.registry(kind)[name])
-        call = arguments, dict(given) if keywords is None else keywords
+        """`given` has the config's keys for it."""
+        objections = self._objections.get(name, ())
         try:
+            call = arguments, dict(keywords)
             part = Part(self.project, kind, name, call, self._seed, create_operators)
         except ConfigError as error:
-            raise (error if create_operators else given.error(str(error))) from None
+            failure = error if create_operators else given.error(str(error))
+            raise ConfigError(*objections, *failure.args) from None
         except Exception as error:
             line = traceback.extract_tb(error.__traceback__)[-1].line
             cause = explain(error) if str(error) else f"{explain(error)} at `{line}`"
             failure = given.error(f"{self.project.title}'s {name} cannot be built: {cause}")
-            raise ConfigError(*self._objections.get(name, ()), *failure.args) from error
+            raise ConfigError(*objections, *failure.args) from error
         self.taken[name] = kind
-        self.without_effect(given, reads)
+        for line in objections:  # It may be a slip, which upstream's class would pass over.
+            self._warn(f"{line} So {part!r} runs in place of ours.")
+        # A part may hand its keys on to others of the project, which it then holds.
+        held = {*map(type, objects_in(part.made))}
+        package = self.project.package.partition(".")[0]
+        held = {type(part.made), *(each for each in held if each.__module__.startswith(package))}
+        self.without_effect(given, _words_of(*held))
         return part
 
-    def wanted(self, kind: str, name: str, **offered: Any) -> dict[str, Any]:
-        """Those of the values that upstream's class, which has been found, asks for."""
-        reads = _words_of(self.project.registry(kind)[name])
-        return {key: value for key, value in offered.items() if key in reads}
+    def _keywords(self, kind: str, name: str, given: Section, offered: Any) -> dict[str, Any]:
+        """The `given` keys, under those of the `offered` ones that upstream's class would get."""
+        reads = offered if self.project.lenient else _words_of(self.project.registry(kind)[name])
+        return {**given, **{key: value for key, value in offered.items() if key in reads}}
 
     def operators(
-        self,
-        entry: Section,
-        table: Mapping[str, Any],
-        adapt: Callable[[Part], Any],
-        keywords: Callable[[str, Section], Mapping[str, Any]] = lambda _, given: dict(given),
-        **options: Any,
+        self, entry: Section, table: Mapping[str, Any], adapt: Any, shared: Any = None
     ) -> list[Any]:
-        """Ours for that entry, or else upstream's."""
+        """Ours for that entry, or else upstream's, given to `adapt`."""
         try:
-            return build_operators([entry], table, **options)
+            return build_operators([entry], table, shared=shared)
         except Unsupported as error:
             objection = error
         name, given = read_entry(entry)
         self.find("operator", name, entry, objection if name in table else table)
-        return [adapt(self.take("operator", name, given, keywords=keywords(name, given)))]
+        keywords = self._keywords("operator", name, given, shared or {})
+        return [adapt(self._take("operator", name, given, (), keywords))]
+
+    def data_set(
+        self, name: str, given: Section, *arguments: Any, create_operators: Any = None, **more: Any
+    ) -> Part:
+        """It is built of the `arguments`, or else of the `given` keys and `more`."""
+        keywords = {} if arguments else {**given, **more}
+        return self._take("data set", name, given, arguments, keywords, create_operators)
+
+    def sampler(self, given: Section, source: Any, **offered: Any) -> UpstreamSampler:
+        name, given = given.string("name"), without(given, "name")
+        keywords = self._keywords("sampler", name, given, offered)
+        dataset = getattr(source, "dataset", source)
+        return UpstreamSampler(self._take("sampler", name, given, [dataset], keywords))
+
+    def collate(self, loader: Section) -> Callable[..., UpstreamCollate] | None:
+        """What makes it of its other fields."""
+        if (name := loader.string("collate_fn", None)) is None:
+            return None
+        self.find("collate function", name, loader, (), "collate_fn")
+        part = self._take("collate function", name, without(loader, *loader), (), {})
+        return functools.partial(UpstreamCollate, part)
 
     def is_ours(
         self, kind: str, given: Section, keys: Mapping[str, Collection[str]], key: str = "name"
@@ -126,15 +152,18 @@ class Upstream:
                 reads = _words_of(self.project.registry(kind)[name])
             except Exception:
                 raise error from None
-            if reads & (given.keys() - keys):
+            if not self.project.lenient or reads & (given.keys() - keys):
                 raise
             self.without_effect(given, keys)
 
     def without_effect(self, given: Section, used: Collection[str]) -> None:
-        for place in (given.where(key) for key in given if key not in used):
-            if place not in self._said:
-                self._said.add(place)
-                _log.warning("%s has no effect, here or in %s.", place, self.project.title)
+        for key in (key for key in given if key not in used):
+            self._warn(f"{given.where(key)} has no effect, here or in {self.project.title}.")
+
+    def _warn(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            _log.warning("%s", line)
 
     def announce(self, merged: dict[str, Any] | None = None, given: Collection[str] = ()) -> None:
         """Also gives the `merged` options a worker, in place of a config's 0: in the trainer's
@@ -153,13 +182,16 @@ class Upstream:
         return as_upstreams(batch, keys)
 
 
-def _words_of(kind: type) -> set[Any]:
-    """The parameters and the constants of a class's methods: all the keys that it can read."""
-    words: set[Any] = set()
-    for base in kind.__mro__:
-        for method in vars(base).values():
-            if code := getattr(getattr(method, "__wrapped__", method), "__code__", None):
-                words.update(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-                for constant in code.co_consts:
-                    words.update(constant if isinstance(constant, tuple) else [constant])
+def _words_of(*kinds: type) -> set[Any]:
+    """The classes' names, and their methods' parameters and constants: all that they can read."""
+    methods = [each for kind in kinds for base in kind.__mro__ for each in vars(base).values()]
+    waiting = [getattr(getattr(each, "__wrapped__", each), "__code__", None) for each in methods]
+    words: set[Any] = {kind.__name__ for kind in kinds}
+    while waiting:
+        if isinstance(each := waiting.pop(), CodeType):
+            waiting += each.co_consts, each.co_varnames[: each.co_argcount + each.co_kwonlyargcount]
+        elif isinstance(each, tuple | frozenset):
+            waiting += each
+        else:
+            words.add(each)
     return words
