@@ -111,7 +111,7 @@ def test_resuming_at_every_step_is_bit_for_bit(pool, sampler):
         return None if ctx.rng.random() < 0.2 else paint(sample, ctx)
 
     def make(**options):
-        options |= {"shuffle": True, "sampler": sampler, "on_error": "replace"}
+        options |= {"shuffle": sampler is None, "sampler": sampler, "on_error": "replace"}
         return ar.Reader(labelled(14), flaky, batch_size=4, mix=ops.Mixup(1.0), **options)
 
     def finish(reader, states):
