@@ -15,7 +15,7 @@ from tests.conformance.test_s3 import client, endpoint  # noqa: F401
 
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 # These need a device or a cluster, and run with the tests that have one.
 ELSEWHERE = ("docs/cuda.md", "docs/scale-out.md")
