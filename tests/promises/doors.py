@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import dataclasses
 
+import anyio
 import numpy as np
 
 import asyncreader as ar
@@ -100,6 +101,25 @@ class Reader(Block):
 
     def rows(self, batch):
         return Rows(batch["image"], batch["label"], batch.valid)
+
+
+class AwaitingReader(Reader):
+    def chain(self, step):
+        async def wait(sample, ctx):
+            await anyio.lowlevel.checkpoint()
+            return sample
+
+        return [ops.Decode(), wait, step]
+
+
+class YieldingReader(Reader):
+    """Its batches are formed after the steps."""
+
+    def chain(self, step):
+        def once(sample, ctx):
+            yield sample
+
+        return [ops.Decode(), once, step]
 
 
 class Batcher(Block):
@@ -224,6 +244,8 @@ class Video(Paddle):
 
 DOORS = {
     "reader": Reader,
+    "awaiting": AwaitingReader,
+    "yielding": YieldingReader,
     "batcher": Batcher,
     "clas": Clas,
     "clas_2020": Clas2020,

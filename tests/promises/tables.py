@@ -59,6 +59,7 @@ NOT_APPLICABLE = [
     Row("a service has no epochs, ranks or state", "a_seed_* a_state_* ranks_*", "batcher"),
     Row("a service tells the caller, and keeps no count", "a_rejected_* losses_are_*", "batcher"),
     Row("a cancelled call withdraws its record (tests/service)", "a_cancelled_wait_*", "batcher"),
+    Row("ranks need epoch_steps, which tests/steps gives them", "ranks_*", "yielding"),
     Row("these have no files", READS, sources="memory *stream"),
     Row(
         "a pipe is refused at once, so tests/engine/test_reads.py sticks a loose file's open()",
@@ -110,6 +111,17 @@ REPEATS = [
         f"reader batcher from_reader {PADDLE}",
         "files memory tar parquet_url jsonl* stream",
     ),
+    Row(
+        "steps come after the source, and tests/steps has them on streams",
+        doors="awaiting yielding",
+        sources=f"urls memory {STREAMS}",
+    ),
+    Row(
+        "a step has no part in starting or ending workers",
+        f"{OWN_PROCESS} a_sample_that_kills_* leaving_ends_as_much_* leaving_a_shared_*",
+        "awaiting yielding",
+    ),
+    Row("nor in replacing an actor", REPLACE_WORKERS, "awaiting yielding", pools="ray"),
     Row(ONLY_CONVERT, doors=CONVERTERS, sources="memory tar_url parquet* jsonl* stream"),
     Row(ONLY_CONVERT, "a_sample_that_* a_killed_* leaving_ends_as_much_*", CONVERTERS),
     Row(ONLY_CONVERT, doors=CONVERTERS, pools="ray"),
