@@ -52,10 +52,11 @@ class Tokenize(BuiltIn):
             found = f"has {type(text).__name__}" if self.field in sample else f"has {list(sample)}"
             raise SampleError(f"{self!r} needs text in {self.field!r}, but the sample {found}.")
         try:
-            ids = self._tokenizer.encode(text).ids
-        except (TypeError, UnicodeError):
+            text.encode()  # Some versions would replace it without a word.
+        except UnicodeError:
             reason = f"its {self.field!r} is not valid Unicode: it has half of a surrogate pair"
             raise SampleError(reason) from None
+        ids = self._tokenizer.encode(text).ids
         sample[self.to] = np.array([*ids, *self._end] if self._end else ids, np.int64)
         return sample
 
