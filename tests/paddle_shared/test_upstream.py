@@ -28,7 +28,8 @@ class Noise:
     def __call__(self, image):
         own, plain = self.inner[0].values()
         draws = [random, np.random, own, plain, np.random.default_rng()]
-        draws[2:4] = [Both(own, OF_MODULE), Both(plain, self.of_class)]
+        self.kept = getattr(self, "kept", None) or np.random.default_rng()
+        draws[2:4] = [Both(own, OF_MODULE, self.kept), Both(plain, self.of_class)]
         image = image.astype(float)
         image[0, :5, 0] = [each.random() for each in draws]
         return image
@@ -39,9 +40,8 @@ class Both:
 
 class Framed:
     def __init__(self, **others):
-        self.inner = Border(**others)
-    def __call__(self, image):
-        return self.inner(image)
+        self.chances = {Border(**others): 1}
+    def __call__(self, image): ...
 
 class Border:
     def __init__(self, width, **others):

@@ -111,7 +111,7 @@ class Part:
                 tensors.manual_seed(seed)
             self._seed_own()
             undo.callback(_is_seeded.reset, _is_seeded.set(True))
-            undo.enter_context(replaced(np.random, "default_rng", _default_rng))
+            undo.enter_context(replaced(np.random, "default_rng", self._default_rng))
             yield
 
     def _seed_own(self) -> None:
@@ -121,9 +121,11 @@ class Part:
             else:
                 each.seed(random.getrandbits(32))
 
-
-def _default_rng(seed: Any = None, real: Any = np.random.default_rng) -> Any:
-    return real(random.getrandbits(32) if seed is None else seed)
+    def _default_rng(self, seed: Any = None, real: Any = np.random.default_rng) -> Any:
+        """One that is made while the part runs may be kept, so it draws from the global one."""
+        if seed is None and self.made is not None:
+            seed = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        return real(random.getrandbits(32) if seed is None else seed)
 
 
 def objects_in(root: Any) -> Iterator[Any]:
@@ -143,4 +145,4 @@ def objects_in(root: Any) -> Iterator[Any]:
         if not isinstance(each, dict | list | tuple):
             waiting += getattr(each, "__dict__", {}).values()
         elif len(each) <= _LONGEST_SEARCHED:
-            waiting += each.values() if isinstance(each, dict) else each
+            waiting += [*each, *each.values()] if isinstance(each, dict) else each
