@@ -26,25 +26,25 @@ class Watchdog:
         self.failure = Failure(
             f"reading it was stuck for over {timeout or 0:g} s (sample_timeout)", "read"
         )
-        self._watched: dict[Look, tuple[Stall, anyio.CancelScope]] = {}
+        self._watched: dict[anyio.CancelScope, tuple[Look, Stall]] = {}
         self._changed = Notifier()
 
     @contextlib.contextmanager
     def watch(self, look: Look) -> Iterator[anyio.CancelScope]:
         """The scope is cancelled if the read times out."""
         with anyio.CancelScope() as scope:
-            self._watched[look] = Stall(time.monotonic()), scope
+            self._watched[scope] = look, Stall(time.monotonic())
             self._changed.notify()
             try:
                 yield scope
             finally:
-                del self._watched[look]
+                del self._watched[scope]
 
     async def run(self) -> None:
         while True:
             await self._changed.until(lambda: self._watched)
             await anyio.sleep(LOOK_SECONDS)
-            for look, (stall, scope) in self._watched.items():
+            for scope, (look, stall) in self._watched.items():
                 if scope.cancel_called or (name := look(stall, time.monotonic())) is None:
                     continue
                 if self.timeout is not None and stall.seconds > self.timeout:
