@@ -173,3 +173,16 @@ def test_the_portable_code_leaves_the_library_what_that_does_faster(monkeypatch)
     assert declined([ops.Decode(), ops.CenterCrop(150)], jpeg(image)) == ""
     for data in jpeg(image[:32, :32]), jpeg(image, progressive=True), saved(image, "PNG"):
         assert declined(whole, data) == ""
+
+
+@each_kernel
+@pytest.mark.parametrize("side", [300, 16_000])
+def test_a_webp_past_the_limit_is_refused_in_the_libraries_words(path, side):
+    data = bytearray(saved(noise(8, 8), "WEBP"))
+    data[26:30] = side.to_bytes(2, "little") * 2
+    chain = [ops.Decode(max_pixels=40_000)]
+    with using("libraries"):
+        expected = outcome(chain, bytes(data))
+    with using(path):
+        assert outcome(chain, bytes(data)) == expected
+    assert "the limit is 40,000" in expected

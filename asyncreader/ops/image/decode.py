@@ -117,7 +117,8 @@ class Decode(BuiltIn):
         if isinstance(header, str):
             return self._by_libraries(header, sample, ctx, run)
         height, width, has_metadata = header
-        check_pixels(height, width, self.max_pixels)
+        if height * width > self.max_pixels:  # They word the refusal, which is then the same.
+            return self._by_libraries("too large", sample, ctx, run)
         orientation = _orientation(data) if has_metadata else 1
         if "original" in sample:
             check_original(sample, (height, width), orientation, self.upright)
