@@ -83,7 +83,10 @@ def test_one(kind, device, fuzzed):
     ours = result("avx2", fused, data, seed)
     assert ours == result("portable", fused, data, seed) == result("avx512", fused, data, seed)
     if ours is not None:
-        assert ours == result("libraries", chain, data, seed)
+        theirs = result("libraries", chain, data, seed)
+        # Fused, a size is checked before decoding, so a damaged file may fail for either cause.
+        is_too_large = isinstance(ours, str) and "would turn" in ours
+        assert ours == theirs or (is_too_large and isinstance(theirs, str)), (ours, theirs)
         compared += 1
         if compared % 10_000 == 0:
             print(f"{compared} inputs were not declined, and equal the libraries'.", flush=True)
