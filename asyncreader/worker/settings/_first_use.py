@@ -56,6 +56,8 @@ class Writes(NamedTuple):
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
+    if code.co_name == "__annotate__":  # Python 3.14 stores a key for each annotated field there.
+        return
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
