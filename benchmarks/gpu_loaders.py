@@ -25,7 +25,7 @@ def ours(records, batch_size, workers, device, decode):
 
     where = "cpu" if device == "cpu" else feed.Cuda(decode=decode)
     options = {"batch_size": batch_size, "shuffle": True, "drop_last": True, "workers": workers}
-    with ar.Reader(records, recipe(), device=where, **options) as reader:
+    with ar.Reader(records, recipe(antialias=False), device=where, **options) as reader:
         yield (
             (torch.from_dlpack(batch["image"]), torch.from_dlpack(batch["label"]))
             for _ in itertools.count()

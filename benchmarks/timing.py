@@ -17,12 +17,12 @@ def rate(batch_sizes, seconds):
     return images / (time.perf_counter() - start)
 
 
-def recipe():
+def recipe(antialias=True):
     from asyncreader import ops
 
     return [
         ops.Decode(),
-        ops.RandomResizedCrop(224, antialias=False),
+        ops.RandomResizedCrop(224, antialias=antialias),
         ops.RandomFlip(),
         ops.Normalize(),
         ops.ToCHW(),
