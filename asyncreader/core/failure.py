@@ -22,6 +22,11 @@ class Failure(NamedTuple):
     rejected: bool = False  # A transform chose to leave it out.
     transient: bool = False  # Reading it again may work.
 
+    @property
+    def is_unreadable_file(self) -> bool:
+        """As when the root is wrong. A damaged record fails at the same stage, but was found."""
+        return self.stage == "read" and self.reason.startswith("cannot be read: ")
+
     @classmethod
     def of(cls, error: BaseException, stage: str) -> Failure:
         if stage == "read" and isinstance(error, OSError):

@@ -97,7 +97,7 @@ class Losses:
                 self._reasons[failure.reason] += 1
         else:
             self.failed += 1
-            self._unread += failure.stage == "read"
+            self._unread += failure.is_unreadable_file
         number = self.rejected if failure.rejected else self.failed
         if number <= LOGGED_OF_EACH:
             last = " Further ones are only counted." if number == LOGGED_OF_EACH else ""

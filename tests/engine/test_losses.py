@@ -69,3 +69,18 @@ def test_a_name_that_is_not_utf8_reaches_a_log_file(pool, photos, tmp_path):
         logging.getLogger("asyncreader").removeHandler(handler)
         handler.close()
     assert "Left out caf\\udce9.jpg (sample 1)" in (tmp_path / "log").read_text("utf-8")
+
+
+def test_a_pass_of_damaged_records_does_not_blame_the_root(pool, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"label": 1; "text": "a"}\n{"label": 2}\n')
+    rows = sources.JSONLines(tmp_path / "rows.jsonl")
+    reader = ar.Reader(rows, batch_size=2, epoch_size=1, on_error="skip", pool=pool)
+    with reader, pytest.raises(ar.ReaderError, match=r"No sample is left.*jsonl:1.*is not JSON"):
+        list(reader)
+
+
+def test_a_pass_of_missing_files_asks_about_the_root(pool, tmp_path):
+    gone = [{"path": str(tmp_path / f"{number}.jpg")} for number in range(3)]
+    reader = ar.Reader(gone, ops.Decode(), batch_size=2, on_error="skip", pool=pool)
+    with reader, pytest.raises(ar.ReaderError, match=r"first 3 samples .* Is the root right\?"):
+        list(reader)
