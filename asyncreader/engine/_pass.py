@@ -165,10 +165,10 @@ class Pass:
         tickets = self._accounts.tickets_in(chunks)
         if error := self._losses.add(rows, losses) or assembly.error:
             return Delivery.of(losses, error_for, error=error, last=True)
-        batch = assembly.take_batch()
-        after = self._steps.cursor_after(chunks, batch)
+        batch = own = assembly.take_batch()
         if self._pads and batch is None:
             batch = await self._filler(min(chunks, key=lambda chunk: chunk.start))
+        after = self._steps.cursor_after(chunks, own)
         self._any_batch |= batch is not None
         self._request.outbox.put(
             Delivery.of(losses, error_for, batch=batch, after=after, rows=rows, tickets=tickets)
@@ -194,6 +194,8 @@ class Pass:
                     ).take_batch()
                     if assembly.error is not None:
                         raise assembly.error
+                    if batch is not None:
+                        self._steps.keep_as_filler(chunk)
                 else:
                     chunk.release()
             if batch is not None:

@@ -64,6 +64,9 @@ class PassPlan(abc.ABC):
     async def fillers(self, empty: Chunk, start: int, stop: int) -> list[tuple[int, Any]]:
         """Some samples that may stand in for an empty step: indices, with a stream's records."""
 
+    def keep_as_filler(self, chunk: Chunk) -> None:  # noqa: B027 (a sequence needs none)
+        """Its first sample has worked. A stream cannot go back to look for one."""
+
     def settled(self, chunk: Chunk) -> bool:
         """Is shown each chunk that has become good or lost. Always true."""
         return True

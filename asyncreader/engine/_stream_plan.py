@@ -17,6 +17,7 @@ from ._plan import PassPlan, PassRequest, PlannedSteps
 from .reading.stream import OpenStream, StreamKeeper
 
 _MOST_LOST_IN_A_ROW = 100_000  # Or an epoch's worth. Its rounds may never give a record that works.
+_EARLIER_FILLERS = 32
 
 
 class StreamPlan(PassPlan):
@@ -40,6 +41,7 @@ class StreamPlan(PassPlan):
         self._changed = Notifier()
         self._fills = options.world_size > 1 and options.keep_step and not options.forms_batches
         self._last_good: tuple[int, Record] | None = None
+        self._may_look_back = bool(self._first_position) and not source.shape.may_keep_waiting
         self._stream: OpenStream
 
     async def steps(self) -> PlannedSteps:
@@ -83,8 +85,7 @@ class StreamPlan(PassPlan):
 
     def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:
         if self._fills and (good := [chunk for chunk in chunks if chunk.is_good]):
-            chunk = min(good, key=lambda chunk: chunk.start)
-            self._last_good = int(chunk.indices[0]), tuple(chunk.step.record(chunk.rows[0]))
+            self.keep_as_filler(min(good, key=lambda chunk: chunk.start))
         if not self.as_they_come:
             position = max(chunk.step.plan.after.position for chunk in chunks)  # type: ignore[union-attr]
         elif batch is None and self.refills:  # Earlier rows may still wait for their batch.
@@ -107,8 +108,11 @@ class StreamPlan(PassPlan):
         self._cursor = Cursor(position, stream=mark)
         return self._cursor
 
+    def keep_as_filler(self, chunk: Chunk) -> None:
+        self._last_good = int(chunk.indices[0]), tuple(chunk.step.record(chunk.rows[0]))
+
     async def fillers(self, empty: Chunk, start: int, stop: int) -> list[tuple[int, Any]]:
-        """The last record that worked, and then those from this step on."""
+        """The last record that worked, then those from this step on, then the epoch's first."""
         order, after = self._order, empty.step.plan.after
         assert after is not None
         known = list(filter(None, [self._latest_good()]))
@@ -118,7 +122,13 @@ class StreamPlan(PassPlan):
         records = await self._stream.read(self._number_at(position) + skip, count, count)
         first = position + order.part + skip * order.parts
         indices = range(first, first + len(records) * order.parts, order.parts)
-        return [*known[start:], *zip(indices, map(tuple, records), strict=True)]
+        found = [*known[start:], *zip(indices, map(tuple, records), strict=True)]
+        if found or not self._may_look_back:
+            return found
+        # A state that all ranks share names no record that worked, and the rest may all be bad.
+        self._may_look_back, epoch = False, self._request.order_epoch
+        records = await self._keeper.first_records(self._source, epoch, _EARLIER_FILLERS)
+        return list(enumerate(map(tuple, records)))
 
     def next_start(self) -> Cursor:
         cursor = self._cursor

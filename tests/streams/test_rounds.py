@@ -98,6 +98,25 @@ def test_ranks_with_no_good_record_at_hand_resume_with_the_same_filler(tmp_path)
         assert [row[:2] for row in rows(state)] == [row[:2] for row in whole[done:]]
 
 
+@pytest.mark.parametrize("bad", [{6}, {1, 4, 6}, {3, 4, 5, 6}])
+@pytest.mark.parametrize("rank", range(3))
+def test_ranks_keep_in_step_when_a_shared_stream_ends_in_bad_records(tmp_path, rank, bad):
+    shards = on_disk(tmp_path, "jsonl", [7])
+    reject = lambda sample, ctx: None if sample["label"] in bad else sample  # noqa: E731
+
+    def steps(state):
+        options = {"transforms": reject, "batch_size": 1, "world_size": 3, "rank": rank}
+        with reader_of(shards(), **options) as reader:
+            reader.load_state_dict(state or reader.state_dict())
+            return [(b["label"][b.valid].tolist(), reader.state_dict()) for b in reader]
+
+    whole = steps(None)
+    labels = [[n] if n < 7 and n not in bad else [] for n in range(rank, 9, 3)]
+    assert [step[0] for step in whole] == labels
+    for done, (_, state) in enumerate(whole, 1):
+        assert [step[0] for step in steps(state)] == labels[done:]
+
+
 def test_states_that_are_not_of_one_step_of_all_ranks_are_refused(tmp_path):
     shards, options = on_disk(tmp_path, "tar", [10] * 3), {"epoch_size": 30, "world_size": 3}
     states = [stop_after(1 + (r == 2), shards(), rank=r, **options)[1] for r in range(3)]

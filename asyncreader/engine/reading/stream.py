@@ -217,12 +217,28 @@ class StreamKeeper:
         if self._ledger is not None:
             self._ledger.give_up()
         source.check_unused()
-        reads = self._connections.reads
-        options = reads.resources.options
+        access = self._access(source, loop, as_they_come)
+        if self._ledger is not None and source.leaves_to_account:
+            access.on_pulled = self._ledger.pulled
+        self._open = await self._start(source, start.position() or source.afresh(epoch), access)
+        return self._open[0], 0
+
+    async def first_records(self, source: StreamSource, epoch: int, count: int) -> Records:
+        """Read anew, beside the open stream. So the source must have no stream of the user's."""
+        access = self._access(source, None, as_they_come=False)
+        stream, thread = await self._start(source, source.afresh(epoch), access)
+        try:
+            return await stream.read(0, count, count)
+        finally:
+            access.abandon()
+            await close_thread(thread, _CLOSE_SECONDS)
+
+    def _access(self, source: StreamSource, loop: Loop | None, as_they_come: bool) -> StreamAccess:
+        options = self._connections.reads.resources.options
         tracked = source.why_no_state is None
         # A position after each record is costly, so only `max_wait` is worth that.
         is_free = source.shape.may_keep_waiting and not tracked
-        access = StreamAccess(
+        return StreamAccess(
             self._connections,
             options.storage,
             loop,
@@ -233,12 +249,14 @@ class StreamKeeper:
             pause_after,
             changed=self._changed,
         )
-        if self._ledger is not None and source.leaves_to_account:
-            access.on_pulled = self._ledger.pulled
-        stream = OpenStream(source, start.position() or source.afresh(epoch), access, reads)
-        self._open = stream, await open_thread("source")
-        self._open[1].post(stream.take_all)
-        return stream, 0
+
+    async def _start(
+        self, source: StreamSource, at: StreamPosition, access: StreamAccess
+    ) -> tuple[OpenStream, OwnThread]:
+        stream = OpenStream(source, at, access, self._connections.reads)
+        thread = await open_thread("source")
+        thread.post(stream.take_all)
+        return stream, thread
 
     async def close(self) -> None:
         """A source that is stuck in a blocking call is closed when that returns."""
