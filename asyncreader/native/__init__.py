@@ -5,6 +5,7 @@ from ._files import NOT_A_FILE, TOO_LARGE, FileRun, ReadProgress
 from ._job import PACKED_BYTES, PLANAR_BYTES, Filter, Format, Geometry
 from ._kernel import DEVICE_FILTERS, DeviceNeeds, Kernel, Turn, kernel, why_absent
 from ._library import library
+from ._torch_filters import TORCH_FILTERS, resize_as_torch
 
 __all__ = [
     "C_FOLDER",
@@ -14,6 +15,7 @@ __all__ = [
     "PACKED_BYTES",
     "PLANAR_BYTES",
     "TOO_LARGE",
+    "TORCH_FILTERS",
     "DeviceNeeds",
     "FileRun",
     "Filter",
@@ -24,5 +26,6 @@ __all__ = [
     "Turn",
     "kernel",
     "library",
+    "resize_as_torch",
     "why_absent",
 ]

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ._job import Filter, Geometry
+from ._torch_filters import TORCH_FILTERS, resize_as_torch
 
 OrderRule: TypeAlias = Callable[[int, int, int, int], bool]
 """From the old height and width and the new ones, whether to resize down before across."""
@@ -64,6 +65,8 @@ def matching_order(
 
 def _theirs(image: NDArray[Any], size: tuple[int, int], filter: Filter) -> NDArray[Any]:
     name, antialias = filter
+    if name in TORCH_FILTERS:
+        return resize_as_torch(image, *size, name)
     if antialias:
         return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling[name.upper()]))
     return cv2.resize(image, size[::-1])

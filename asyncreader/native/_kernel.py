@@ -17,6 +17,7 @@ from ._job import PACKED_BYTES, Filter, Format, Geometry
 from ._library import TURNED_OFF, UNAVAILABLE, load
 from ._png import PNG_START, PngFile
 from ._raster import IRREGULAR_DATA, IRREGULAR_HEADER, TOO_LARGE, UNUSUAL_CODING, Colour
+from ._torch_filters import TORCH_FILTERS
 from ._webp import WEBP_START, WebpFile
 
 Turn: TypeAlias = tuple[bool, bool, bool]
@@ -38,9 +39,9 @@ _REASONS = (
     "no memory",
 )
 # `Filter` of resize.h.
-_PILLOWS = ("bilinear", "bicubic", "box", "hamming", "lanczos")
+_ANTIALIASING = ("bilinear", "bicubic", "box", "hamming", "lanczos", *TORCH_FILTERS)
 _FILTERS: dict[Filter | None, int] = {None: 0, ("bilinear", False): 1}
-_FILTERS |= {(name, True): number for number, name in enumerate(_PILLOWS, 2)}
+_FILTERS |= {(name, True): number for number, name in enumerate(_ANTIALIASING, 2)}
 _JOB = struct.Struct("<4q29i4x")  # `Job` of work.h.
 _WARP = struct.Struct("<6dq7i4x")  # `Warp` of warp.c.
 _NEEDS = struct.Struct("<4q")  # `Needs` of packed.h.

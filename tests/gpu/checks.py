@@ -76,6 +76,7 @@ CHAINS = {
     "chw first": [ops.ToCHW(), ops.Normalize(layout="chw")],
     "added channel": [ops.Normalize(zero_channel=True), ops.ToCHW()],
     "added channel, hwc": [ops.Normalize(zero_channel=True)],
+    "divided": [ops.Normalize(divide=True), ops.ToCHW()],
     "half": [ops.Normalize(dtype="float16"), ops.ToCHW()],
     "grey": [grey(), ops.Normalize(0.5, 0.2)],
     "grey, chw": [grey(), ops.Normalize(0.5, 0.2), ops.ToCHW()],

@@ -17,12 +17,14 @@ DEVICE_FILTERS = [
     {"antialias": True},
     {"antialias": True, "interpolation": "bicubic"},
 ]
-FILTERS = [*DEVICE_FILTERS, *({"interpolation": name} for name in ("box", "hamming", "lanczos"))]
+HOST_FILTERS = ("box", "hamming", "lanczos", "torch-bilinear", "torch-bicubic")
+FILTERS = [*DEVICE_FILTERS, *({"interpolation": name} for name in HOST_FILTERS)]
 ENDINGS = [
     [],
     [ops.ToCHW()],
     [ops.Normalize()],
     [ops.Normalize(), ops.ToCHW()],
+    [ops.Normalize(divide=True), ops.ToCHW()],
     [ops.ToCHW(), ops.Normalize(0.5, 0.3, scale=1, layout="chw", zero_channel=True)],
     [ops.Normalize(dtype="float16"), ops.ToCHW()],
     [ops.Normalize(dtype="float16", zero_channel=True)],

@@ -26,7 +26,7 @@ from . import cases
 from .support import PATHS, each_kernel, kernel_for, using
 
 CASES = int(os.environ.get("ASYNCREADER_CASES", 250))
-FILTERS = [*native.DEVICE_FILTERS, ("box", True), ("hamming", True), ("lanczos", True)]
+FILTERS = [*native.DEVICE_FILTERS, *((name, True) for name in cases.HOST_FILTERS)]
 
 
 def declined(chain, data, seed=0):

@@ -124,7 +124,8 @@ class DeviceEnding:
             channels=channels,
             out_channels=total,
             box=mixing.box,
-            scale=self.normalize.scale,
+            scale=self.normalize._factor,
+            divisor=self.normalize._divisor,
             own_weight=mixing.weight,
             partner_weight=1 - mixing.weight,
         )

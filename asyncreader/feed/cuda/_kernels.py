@@ -40,7 +40,7 @@ FINISH = _struct(
     ("pixels out stats pairs", "u8"),
     ("pixel_type value_type out_type planar rows height width channels out_channels", "i4"),
     ("box", "(6,)i4"),
-    ("scale own_weight partner_weight", "f4"),
+    ("scale divisor own_weight partner_weight", "f4"),
 )
 SOURCE = _struct(("image scratch", "u8"), ("entry_points between declined", "i4"))
 IMAGES = _struct(("sources out", "u8"), ("rows height width", "i4"))

@@ -56,7 +56,7 @@ struct Finish {
     int pixel_type, value_type, out_type, planar;
     int rows, height, width, channels, out_channels;  // Added channels are zero.
     int box[6];  // The channels, rows and columns that are mixed, each as start and stop.
-    float scale, own_weight, partner_weight;
+    float scale, divisor, own_weight, partner_weight;
 };
 
 // The steps and their order are those of Normalize, so float32 results have the same bits.
@@ -65,7 +65,7 @@ __device__ float normalised(const Finish &job, uint64_t pixel, int channel) {
     const float value = job.pixel_type == UINT8 ? (float)((const uint8_t *)job.pixels)[at]
                                                 : ((const float *)job.pixels)[at];
     const float mean = job.stats[2 * channel], deviation = job.stats[2 * channel + 1];
-    return rounded((value * job.scale - mean) / deviation, job.value_type);
+    return rounded((value * job.scale / job.divisor - mean) / deviation, job.value_type);
 }
 
 // As Mixup rounds it: halves go through NumPy, and the others through OpenCV, which fuses a step.

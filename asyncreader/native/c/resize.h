@@ -12,6 +12,8 @@ typedef enum {
     BOX,       // And its others.
     HAMMING,
     LANCZOS,
+    TORCH_TRIANGLE,  // torch's for bytes: Pillow's, with the weights rounded to 16 bits.
+    TORCH_CUBIC,
 } Filter;
 
 // Along one axis, output i is the sum of weights[i * each + t] * input[first[i] + t].

@@ -37,7 +37,8 @@ INLINE double hamming(double x) {
 
 // How far each of Pillow's filters reaches.
 static const double SUPPORTS[] = {
-    [TRIANGLE] = 1, [CUBIC] = 2, [BOX] = 0.5, [HAMMING] = 1, [LANCZOS] = 3};
+    [TRIANGLE] = 1, [CUBIC] = 2,          [BOX] = 0.5,      [HAMMING] = 1,
+    [LANCZOS] = 3,  [TORCH_TRIANGLE] = 1, [TORCH_CUBIC] = 2};
 
 // Pillow stretches its filter by as much as the image shrinks.
 typedef struct {
@@ -54,18 +55,49 @@ INLINE int input_count(Stretched s, int output) {
     return end - first_input(s, output);
 }
 
+// Fills `shares` for an output's inputs, and returns their sum.
+INLINE double weigh(double (*filter)(double), Stretched s, int output, double *shares) {
+    const double centre = (output + 0.5) * s.scale, shrink = 1 / s.stretch;
+    const int first = first_input(s, output), count = input_count(s, output);
+    double total = 0;
+    for (int t = 0; t < count; ++t)
+        total += shares[t] = filter((t + first - centre + 0.5) * shrink);
+    return total;
+}
+
 INLINE void filter_taps(Taps *taps, double (*filter)(double), Stretched s, int start,
                         double *shares) {
-    const double shrink = 1 / s.stretch;
     for (int i = 0; i < taps->outputs; ++i) {
-        const double centre = (start + i + 0.5) * s.scale;
-        const int first = taps->first[i] = first_input(s, start + i);
+        taps->first[i] = first_input(s, start + i);
         const int count = input_count(s, start + i);
-        double total = 0;
-        for (int t = 0; t < count; ++t)
-            total += shares[t] = filter((t + first - centre + 0.5) * shrink);
+        const double total = weigh(filter, s, start + i, shares);
         int *weights = taps->weights + (size_t)i * taps->each;
         for (int t = 0; t < count; ++t) weights[t] = total ? filter_weight(shares[t] / total) : 0;
+    }
+}
+
+// torch keeps as many bits as leave the largest weight of the whole axis within 16. Scaled up to
+// Pillow's bits, such weights give torch's results.
+INLINE void torch_taps(Taps *taps, double (*filter)(double), Stretched s, int new_size, int start,
+                       double *shares) {
+    double largest = 0;
+    for (int i = 0; i < new_size; ++i) {
+        const double total = weigh(filter, s, i, shares);
+        double most = 0;
+        for (int t = input_count(s, i); t--;) most = shares[t] > most ? shares[t] : most;
+        if (most / total > largest) largest = most / total;
+    }
+    int bits = FILTER_BITS;
+    while ((int)(largest * (1 << bits) + 0.5) >= 1 << 15) --bits;
+    for (int i = 0; i < taps->outputs; ++i) {
+        taps->first[i] = first_input(s, start + i);
+        const double total = weigh(filter, s, start + i, shares);
+        int *weights = taps->weights + (size_t)i * taps->each;
+        for (int t = input_count(s, start + i); t--;) {
+            const double share = shares[t] / total;
+            const int weight = (int)(share * (1 << bits) + (share < 0 ? -0.5 : 0.5));
+            weights[t] = weight * (1 << (FILTER_BITS - bits));
+        }
     }
 }
 
@@ -79,7 +111,8 @@ bool make_taps(Call *call, Taps *taps, Filter filter, bool vertical, int old_siz
         taps->each = larger(taps->each, round_up(input_count(stretched, start + i), 2));
 
     const size_t filled = round_up(count, 16);
-    double *shares = allocate(call, sizeof *shares * taps->each);
+    // Room for any output's, also outside the stretch that is asked for.
+    double *shares = allocate(call, sizeof *shares * ((size_t)(2 * stretched.reach) + 2));
     taps->first = allocate(call, sizeof(int) * filled * (1 + taps->each));
     if (!shares || !taps->first) return false;
     taps->weights = memset(taps->first + filled, 0, sizeof(int) * filled * taps->each);
@@ -89,6 +122,8 @@ bool make_taps(Call *call, Taps *taps, Filter filter, bool vertical, int old_siz
     if (filter == BOX) filter_taps(taps, box, stretched, start, shares);
     if (filter == HAMMING) filter_taps(taps, hamming, stretched, start, shares);
     if (filter == LANCZOS) filter_taps(taps, lanczos, stretched, start, shares);
+    if (filter == TORCH_TRIANGLE) torch_taps(taps, triangle, stretched, new_size, start, shares);
+    if (filter == TORCH_CUBIC) torch_taps(taps, cubic, stretched, new_size, start, shares);
 
     taps->start = larger(0, taps->first[0]);
     taps->inputs = smaller(old_size, taps->first[count - 1] + taps->each) - taps->start;

@@ -110,12 +110,18 @@ class Crop(ImageOperator):
 
 
 class CenterCrop(Crop):
-    """Keeps the middle. An odd margin is split as in torchvision: half of it, rounded to even."""
+    """Keeps the middle. Half an odd margin is rounded to "even", as in torchvision, or "down"."""
 
     deterministic = True
 
+    def __init__(self, size: SizeLike, *, rounding: str = "even") -> None:
+        super().__init__(size)
+        self.rounding = check.one_of("rounding", rounding, ("even", "down"))
+
     def box(self, height: int, width: int, ctx: Context) -> Box:
         rows, columns = current(self.size, ctx)
+        if self.rounding == "down":
+            return (height - rows) // 2, (width - columns) // 2, rows, columns
         return round((height - rows) / 2), round((width - columns) / 2), rows, columns
 
 

@@ -1,4 +1,4 @@
-"""Resizing, with Pillow's filters or OpenCV's. The native kernel has three of them too."""
+"""Resizing, with Pillow's filters, OpenCV's or torch's. The native kernel has most of them too."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ...base.arrays import Array
 from ...base.errors import SampleError
 from ...codecs.image.pillow import from_picture, to_picture
 from ...data.context import Context
-from ...native import PACKED_BYTES, Filter, Geometry
+from ...native import PACKED_BYTES, TORCH_FILTERS, Filter, Geometry, resize_as_torch
 from ..base.arguments import is_series, one_of, refuse
 from ..base.builtin import below, fill_values
 from .render import render
@@ -45,7 +45,7 @@ class Resampler:
         if not len(names):
             raise refuse("interpolation", "a filter's name, or several", interpolation)
         label = f"With antialias={antialias!r}, interpolation"
-        known = [*_PILLOW, "area"] if antialias else _OPENCV
+        known = [*_PILLOW, "area", *TORCH_FILTERS] if antialias else _OPENCV
         # "area" is OpenCV's alone, and averages every pixel by its nature.
         self.filters = [
             (one_of(label, name, known), bool(antialias) and name != "area") for name in names
@@ -64,6 +64,10 @@ def resize(image: Array, size: tuple[int, int], filter: Filter) -> Array:
     if resized is not None:
         return resized
     name, antialias = filter
+    if name in TORCH_FILTERS:
+        if image.dtype != np.uint8:
+            raise SampleError(f"interpolation={name!r} needs uint8, not {image.dtype}.")
+        return resize_as_torch(image, *size, name)
     return (_pillow if antialias else _opencv)(image, *size, name)
 
 

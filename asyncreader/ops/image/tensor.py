@@ -28,7 +28,8 @@ class Normalize(Stationary):
     """`(x * scale - mean) / std`, each step in float32. The defaults are ImageNet's.
 
     `layout` describes the input, "hwc" or "chw", and transposes nothing. `dtype` may be
-    "float16". `zero_channel` appends a channel of zeros.
+    "float16". `zero_channel` appends a channel of zeros. With `divide`, x is divided by
+    `1 / scale`, as in torchvision's `ToTensor`, which may round the last bit differently.
     """
 
     deterministic = True
@@ -42,6 +43,7 @@ class Normalize(Stationary):
         layout: str = "hwc",
         dtype: DTypeLike = "float32",
         zero_channel: bool = False,
+        divide: bool = False,
     ) -> None:
         self.mean = check.per_channel("mean", mean)
         self.std = check.per_channel("std", std)
@@ -49,7 +51,8 @@ class Normalize(Stationary):
             raise check.refuse("std", "other than 0", std)
         if len({len(self.mean), len(self.std)} - {1}) > 1:
             raise ConfigError(f"mean has {len(self.mean)} values, but std has {len(self.std)}.")
-        self.scale = check.number("scale", scale)
+        self.scale = (check.positive if divide else check.number)("scale", scale)
+        self._factor, self._divisor = (1.0, 1 / self.scale) if divide else (self.scale, 1.0)
         self.layout = check.one_of("layout", layout, ("hwc", "chw"))
         self.dtype = check.dtype(dtype, "float32", "float16")
         self.zero_channel = bool(zero_channel)
@@ -84,8 +87,9 @@ class Normalize(Stationary):
         if planar not in self._formats and {len(self.mean), len(self.std)} <= {1, 3}:
             mean, std = (channel_values(values, 3, self) for values in (self.mean, self.std))
             table = np.pad(self._table(3), ((0, int(self.zero_channel)), (0, 0)))
+            scale = self._factor if self._divisor == 1 else 0  # The kernel then uses the table.
             self._formats[planar] = Format(
-                planar=planar, table=table, scale=self.scale, mean=mean, std=std
+                planar=planar, table=table, scale=scale, mean=mean, std=std
             )
         return self._formats.get(planar)
 
@@ -116,7 +120,10 @@ class Normalize(Stationary):
 
     def _compute(self, values: Array, channel: int, channels: int) -> Array:
         result = values.astype(np.float32)
-        result *= np.float32(self.scale)
+        if self._divisor == 1:
+            result *= np.float32(self._factor)
+        else:
+            result /= np.float32(self._divisor)
         result -= np.float32(channel_values(self.mean, channels, self)[channel])
         result /= np.float32(channel_values(self.std, channels, self)[channel])
         return result
