@@ -28,23 +28,12 @@ def timm_model(name):
     import torch
 
     network = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
-    config = timm.data.resolve_model_data_config(network)
-    side = config["input_size"][-1]
-    scaled = int(side / config["crop_pct"])
-    size = {"size": scaled} if config["crop_mode"] == "squash" else {"short": scaled}
-    transforms = [
-        ops.Decode(upright=False, background=None),  # timm ignores orientation and alpha.
-        ops.Resize(**size, interpolation=config["interpolation"]),
-        ops.CenterCrop(side),
-        ops.Normalize(config["mean"], config["std"]),
-        ops.ToCHW(),
-    ]
 
     @torch.inference_mode()
     def predict(images):
         return network(torch.from_numpy(images)).numpy()
 
-    return predict, transforms
+    return predict, ops.for_model(network)
 
 
 def generated_records(count=200):

@@ -45,6 +45,8 @@ def test_importing_starts_nothing_and_loads_no_extra():
         "import sys, threading, asyncreader, asyncreader_paddle.clas, asyncreader_paddle.ocr, "
         "asyncreader_paddle.video, asyncreader_paddle.bmn, asyncreader_paddle.feeder\n"
         "extras = {'av', 'cuda', 'lmdb', 'obstore', 'paddle', 'ray', 'rich', 'torch', 'typer'}\n"
+        "extras |= {'huggingface_hub', 'timm', 'torchvision', 'transformers'}\n"
+        "asyncreader.ops.for_model({'input_size': (3, 8, 8), 'mean': [0], 'std': [1]})\n"
         "print(threading.active_count(), extras & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

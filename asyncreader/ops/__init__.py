@@ -23,6 +23,7 @@ from .clips.each_frame import EachFrame
 from .image.decode import Decode
 from .image.geometry import CenterCrop, Pad, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from .image.tensor import Normalize, ToCHW
+from .pretrained.lookup import for_model
 from .targets.detection import (
     Letterbox,
     RandomCropOrPad,
@@ -75,4 +76,5 @@ __all__ = [
     "Tokenize",
     "Video",
     "Views",
+    "for_model",
 ]

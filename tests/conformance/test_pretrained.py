@@ -32,7 +32,7 @@ def test_the_streaming_evaluation_matches_the_models_own_preprocessing(reference
     correct = int(re.search(rf"done: (\d+) of {len(lines)} correct, 0 skipped", output)[1])
     print(f"top-1 of {len(lines)}: {correct}, and {expected} with the model's own preprocessing")
     assert expected > 0.6 * len(lines)
-    assert abs(correct - expected) <= 1
+    assert correct == expected
 
 
 @pytest.mark.anyio

@@ -1,0 +1,1 @@
+"""The operators that a pretrained image model expects, from the settings of its library."""
