@@ -8,7 +8,8 @@ import pytest
 
 import asyncreader as ar
 from asyncreader import config, sources
-from asyncreader_paddle._shared import DistributedBatchSampler, PaddleLoader
+from asyncreader_paddle._shared.loader import PaddleLoader
+from asyncreader_paddle._shared.sampler import DistributedBatchSampler
 from tests.conformance import ROOT
 from tests.sources.test_image_list import touch
 

@@ -11,7 +11,7 @@ import pytest
 import asyncreader as ar
 from asyncreader.config import Section, load
 from asyncreader_paddle import video
-from asyncreader_paddle._shared import DistributedBatchSampler
+from asyncreader_paddle._shared.sampler import DistributedBatchSampler
 from asyncreader_paddle._shared.upstream import Upstream
 from asyncreader_paddle.video._frames import DecodeSampler, Sampler, VideoDecoder
 from asyncreader_paddle.video._geometry import MultiScaleCrop

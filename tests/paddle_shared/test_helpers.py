@@ -3,7 +3,8 @@ import warnings
 import pytest
 
 from asyncreader.config import Section
-from asyncreader_paddle._shared import literal, run_operators, with_literals
+from asyncreader_paddle._shared.operators import run_operators
+from asyncreader_paddle._shared.read import literal, with_literals
 
 
 def test_literals_are_read_outside_lists_only():

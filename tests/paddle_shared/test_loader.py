@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 import asyncreader as ar
-from asyncreader_paddle._shared import PaddleLoader, reader_options
+from asyncreader_paddle._shared.job import reader_options
+from asyncreader_paddle._shared.loader import PaddleLoader
 
 
 def make_loader(*transforms, workers=0, tensors=False, **options):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from asyncreader import Context
-from asyncreader_paddle._shared import CutmixOperator, FmixOperator, MixupOperator
+from asyncreader_paddle._shared.mixes import CutmixOperator, FmixOperator, MixupOperator
 
 
 @pytest.mark.parametrize("kind", [MixupOperator, CutmixOperator, FmixOperator])

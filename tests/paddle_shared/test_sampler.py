@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncreader import ConfigError, WeightedSampler
-from asyncreader_paddle._shared import DistributedBatchSampler, permutation, reader_options
+from asyncreader_paddle._shared.job import reader_options
+from asyncreader_paddle._shared.sampler import DistributedBatchSampler, permutation
 
 
 @pytest.mark.parametrize("size", [0, 23, 65_537, 300_001])

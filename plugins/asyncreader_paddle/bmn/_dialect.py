@@ -9,7 +9,7 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import KeepKeys
+from .._shared.operators import KeepKeys
 from .._shared.proposals.annotations import ProposalAnnotations
 from .._shared.proposals.features import DecodeFeature, usual_channels
 from .._shared.proposals.labels import LABELS, ProposalLabels

@@ -12,15 +12,15 @@ import asyncreader as ar
 from asyncreader import ops
 from asyncreader.config import Section
 
-from .._shared import (
+from .._shared import read
+from .._shared.job import (
     PaddleReader,
     TrainerSeededReader,
     rank_and_world_size,
-    read,
     reader_options,
     trainer_seed,
-    with_equal_rows,
 )
+from .._shared.trainer import with_equal_rows
 from .._shared.upstream import Upstream, UpstreamDataset
 from ._errors import ModeException, SampleNumException
 from ._mixes import MixBuilder

@@ -8,7 +8,7 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section
 
-from .._shared import with_literals
+from .._shared.read import with_literals
 from ._current import current_reader, infer_reader
 from ._legacy import SECTIONS, legacy_reader
 

@@ -11,7 +11,10 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import PaddleLoader, run_operators, trainer_variables, with_literals
+from .._shared.loader import PaddleLoader
+from .._shared.operators import run_operators
+from .._shared.read import with_literals
+from .._shared.trainer import trainer_variables
 from .._shared.upstream import Upstream, UpstreamDataset
 from ._current import current_reader
 from ._legacy import legacy_reader

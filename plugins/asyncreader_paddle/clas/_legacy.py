@@ -11,7 +11,7 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section
 
-from .._shared import environment_count, reader_options, trainer_seed
+from .._shared.job import environment_count, reader_options, trainer_seed
 from ._errors import ModeException, ShuffleSeedException
 from ._mixes import MixBuilder
 from ._samplers import ShardSampler

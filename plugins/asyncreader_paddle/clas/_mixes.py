@@ -8,7 +8,7 @@ from typing import Any
 from asyncreader import ConfigError, ops
 from asyncreader.config import Section, Unsupported, build_operators
 
-from .._shared import CutmixOperator, FmixOperator, MixupOperator
+from .._shared.mixes import CutmixOperator, FmixOperator, MixupOperator
 from .._shared.read import build_all, typed
 from .._shared.upstream import Upstream, UpstreamMix
 

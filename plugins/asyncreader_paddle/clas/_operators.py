@@ -9,7 +9,7 @@ import numpy as np
 
 from asyncreader import Context, SampleError, ops
 
-from .._shared import Box, CropImage, Op, Sample
+from .._shared.operators import Box, CropImage, Op, Sample
 
 _AXES = np.array(
     [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]]

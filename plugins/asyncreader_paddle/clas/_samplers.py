@@ -12,7 +12,9 @@ import numpy as np
 from asyncreader import Step
 from asyncreader.config import Section
 
-from .._shared import Array, CountedSteps, derived_seed, permutation, read
+from .._shared import read
+from .._shared.operators import Array
+from .._shared.sampler import CountedSteps, derived_seed, permutation
 from ._errors import SampleNumException
 
 _REPEATED_MULTIPLE = 256

@@ -26,7 +26,7 @@ from asyncreader.sources.listing import (
     whole_number,
 )
 
-from .._shared import Array
+from .._shared.operators import Array
 from ._errors import SampleNumException
 
 _IMAGE_START = re.compile(

@@ -9,7 +9,8 @@ from typing import Any
 from asyncreader import ConfigError, ops
 from asyncreader.config import Section, build_operators
 
-from .._shared import CropImage, read
+from .._shared import read
+from .._shared.operators import CropImage
 from .._shared.read import Count, Numbers, Size
 from .._shared.upstream import Upstream, UpstreamMix
 from ._operators import CropAtRatio, EitherLayout, PCALighting, RandCropImage, ResizeShort

@@ -11,7 +11,7 @@ from PIL import Image
 
 from asyncreader import Context
 
-from .._shared import DeterministicOp, Op, Sample
+from .._shared.operators import DeterministicOp, Op, Sample
 from .._shared.upstream import Adapter, Chain, Project
 
 PADDLECLAS = Project(

@@ -7,7 +7,7 @@ import numpy as np
 from asyncreader import Context, SampleError, ops
 from asyncreader.config import Section
 
-from .._shared import DeterministicOp, KeepKeys, Sample
+from .._shared.operators import DeterministicOp, KeepKeys, Sample
 from .._shared.read import series
 
 

@@ -11,7 +11,9 @@ from typing import Any
 from asyncreader import ConfigError, Reader, ops, sources
 from asyncreader.config import Section
 
-from .._shared import KeepKeys, PaddleReader, read, reader_options
+from .._shared import read
+from .._shared.job import PaddleReader, reader_options
+from .._shared.operators import KeepKeys
 from .._shared.upstream import BuildEpoch, Upstream, UpstreamDataset
 from ._common import DecodeImage
 from ._extras import DropExtras, FetchExtras

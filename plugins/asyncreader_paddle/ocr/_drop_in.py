@@ -11,7 +11,8 @@ from typing import Any
 from asyncreader import ConfigError
 from asyncreader.config import Section, load
 
-from .._shared import KeepKeys, PaddleLoader, run_operators
+from .._shared.loader import PaddleLoader
+from .._shared.operators import KeepKeys, run_operators
 from .._shared.read import build_all
 from .._shared.upstream import Upstream
 from ._common import Undecodable

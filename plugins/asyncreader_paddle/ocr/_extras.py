@@ -13,7 +13,7 @@ import numpy as np
 
 from asyncreader import Context, SampleError, ops
 
-from .._shared import Op, Sample
+from .._shared.operators import Op, Sample
 from ._common import DecodeImage
 from ._labels import Open
 from ._polygons import DetLabelEncode

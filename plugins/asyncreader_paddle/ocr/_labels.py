@@ -29,7 +29,7 @@ from asyncreader.sources.listing import (
     wrong_name,
 )
 
-from .._shared import Array, DeterministicOp, Sample
+from .._shared.operators import Array, DeterministicOp, Sample
 
 _PROBES = 64
 _LISTED = re.compile(r'\0"?\[')

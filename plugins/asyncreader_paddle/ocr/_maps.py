@@ -11,7 +11,7 @@ import numpy as np
 from asyncreader import ConfigError, Context
 from asyncreader.config import Section
 
-from .._shared import Array, Op, Sample
+from .._shared.operators import Array, Op, Sample
 from ._polygons import areas_and_perimeters
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from asyncreader import Context
 from asyncreader.config import Section
 
-from .._shared import Array, Op, Sample
+from .._shared.operators import Array, Op, Sample
 from ._polygons import meeting, padded
 
 _MOST_OBJECTS = 30

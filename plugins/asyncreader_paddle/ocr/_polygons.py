@@ -10,7 +10,7 @@ import numpy as np
 
 from asyncreader import Context, SampleError
 
-from .._shared import Array, DeterministicOp, Sample
+from .._shared.operators import Array, DeterministicOp, Sample
 
 _IGNORED = ("###", "*")
 _MOST_COORDINATE = 1_000_000  # Far past any image, and far short of overflow when drawn.

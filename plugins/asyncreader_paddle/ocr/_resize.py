@@ -10,7 +10,7 @@ import numpy as np
 from asyncreader import Context, SampleError, ops
 from asyncreader.config import Section
 
-from .._shared import Array, DeterministicOp, Op, Sample
+from .._shared.operators import Array, DeterministicOp, Op, Sample
 from .._shared.read import sizes
 
 _HALF = np.float32(0.5)

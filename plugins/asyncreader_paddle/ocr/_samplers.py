@@ -13,7 +13,9 @@ import numpy as np
 from asyncreader import Step
 from asyncreader.config import Section
 
-from .._shared import Array, CountedSteps, DistributedBatchSampler, derived_seed, permutation, read
+from .._shared import read
+from .._shared.operators import Array
+from .._shared.sampler import CountedSteps, DistributedBatchSampler, derived_seed, permutation
 
 _LINES, _ORDER, _SCALES, _BATCHES = range(4)
 

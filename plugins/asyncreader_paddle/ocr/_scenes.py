@@ -12,7 +12,7 @@ from numpy.random import Generator
 from asyncreader import Context
 from asyncreader.config import Section
 
-from .._shared import Array, Op, Sample
+from .._shared.operators import Array, Op, Sample
 from .._shared.read import chance, numbers, sizes
 from ._polygons import meeting
 from ._views import Flipped, Rotated, Scaled, View

@@ -11,7 +11,7 @@ from asyncreader import Context
 from asyncreader.config import Section
 from asyncreader.sources.listing import as_path, decode_pieces, excerpt, warn
 
-from .._shared import Array, DeterministicOp, Sample
+from .._shared.operators import Array, DeterministicOp, Sample
 from .._shared.read import series
 
 # For an alphabet's size: the id of its first entry, the start, the end and the padding.

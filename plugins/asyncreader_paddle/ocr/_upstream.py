@@ -6,7 +6,7 @@ from typing import Any
 
 from asyncreader import Context
 
-from .._shared import KeepKeys, Sample
+from .._shared.operators import KeepKeys, Sample
 from .._shared.upstream import Adapter, Chain, Project
 
 PADDLEOCR = Project(

@@ -11,7 +11,7 @@ import math
 import cv2
 import numpy as np
 
-from .._shared import Array
+from .._shared.operators import Array
 
 _PHASE_ERROR = 1 / 256  # In source pixels: at most a grey level, on the sharpest edge.
 

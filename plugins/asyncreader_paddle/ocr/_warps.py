@@ -10,7 +10,7 @@ import functools
 import cv2
 import numpy as np
 
-from .._shared import Array
+from .._shared.operators import Array
 
 _CELL = 100  # The transform is worked out on a grid this coarse, and interpolated.
 _INWARDS_X = np.array([1, -1, -1, 1])

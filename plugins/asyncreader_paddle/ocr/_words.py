@@ -8,7 +8,7 @@ import numpy as np
 from asyncreader import Context
 from asyncreader.config import Section
 
-from .._shared import Array, Op, Sample
+from .._shared.operators import Array, Op, Sample
 from .._shared.read import chance, sizes
 from . import _warps
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from asyncreader import Context, SampleError, ops
 
-from .._shared import Array, Box, CropImage, Sample
+from .._shared.operators import Array, Box, CropImage, Sample
 
 # The keys of a step's settings.
 STEP = "short_cycle_step"

@@ -9,7 +9,8 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section
 
-from .._shared import read, run_operators
+from .._shared import read
+from .._shared.operators import run_operators
 from .._shared.proposals.annotations import ProposalAnnotations
 from .._shared.proposals.features import usual_channels
 from .._shared.upstream import Upstream, UpstreamDataset

@@ -9,7 +9,9 @@ from typing import Any
 import asyncreader as ar
 from asyncreader.config import Section
 
-from .._shared import read, reader_options, with_literals
+from .._shared import read
+from .._shared.job import reader_options
+from .._shared.read import with_literals
 from .._shared.upstream import Upstream
 from ._dataset import ClipDataset, parts
 from ._multigrid import Multigrid

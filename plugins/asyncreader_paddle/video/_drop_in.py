@@ -11,17 +11,12 @@ import numpy as np
 import asyncreader as ar
 from asyncreader.config import Section, load
 
-from .._shared import (
-    PaddleLoader,
-    TrainerSeededReader,
-    reader_options,
-    run_operators,
-    trainer_variables,
-    with_equal_rows,
-    with_literals,
-)
+from .._shared.job import TrainerSeededReader, reader_options
+from .._shared.loader import PaddleLoader
+from .._shared.operators import run_operators
 from .._shared.proposals.annotations import segment_shares
-from .._shared.read import count, series
+from .._shared.read import count, series, with_literals
+from .._shared.trainer import trainer_variables, with_equal_rows
 from .._shared.upstream import Upstream
 from ._clip import STEP
 from ._dataset import ClipDataset, in_order

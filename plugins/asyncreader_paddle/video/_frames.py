@@ -12,7 +12,7 @@ import numpy as np
 from asyncreader import Context, ops
 from asyncreader.config import Section
 
-from .._shared import Array, Sample
+from .._shared.operators import Array, Sample
 from .._shared.read import Count, Positive
 from ._clip import FRAMES, STEP, Clip
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from asyncreader import ConfigError, Context, SampleError, ops
 
-from .._shared import Box, CropImage, Sample
+from .._shared.operators import Box, CropImage, Sample
 from .._shared.read import Count, Natural, Size, positive, series
 from ._clip import CROP, STEP, Clip, ClipOperator
 

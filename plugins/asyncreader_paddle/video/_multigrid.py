@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from asyncreader.config import Section, load
 
-from .._shared import CountedSteps, DistributedBatchSampler, permutation, with_literals
-from .._shared.read import natural, positive, series
+from .._shared.read import natural, positive, series, with_literals
+from .._shared.sampler import CountedSteps, DistributedBatchSampler, permutation
 from ._clip import CROP, FRAMES, STEP
 from ._pipeline import entries_of
 

@@ -9,7 +9,8 @@ import numpy as np
 from asyncreader import ConfigError, Context, SampleError, ops
 from asyncreader.config import Section, arithmetic
 
-from .._shared import CutmixOperator, DeterministicOp, MixupOperator, Sample
+from .._shared.mixes import CutmixOperator, MixupOperator
+from .._shared.operators import DeterministicOp, Sample
 from .._shared.read import Positive, build_all, typed
 from .._shared.upstream import Adapter, Chain, Upstream, UpstreamMix
 from . import _geometry

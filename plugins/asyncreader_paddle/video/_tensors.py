@@ -12,7 +12,7 @@ import numpy as np
 from asyncreader import ConfigError, Context, SampleError, ops
 from asyncreader.config import Section
 
-from .._shared import Sample
+from .._shared.operators import Sample
 from .._shared.proposals.features import DecodeFeature, feature_path
 from .._shared.proposals.labels import ProposalLabels
 from .._shared.read import Count, count, series

@@ -9,7 +9,7 @@ from PIL import Image
 
 from asyncreader import Context
 
-from .._shared import Sample
+from .._shared.operators import Sample
 from .._shared.upstream import Adapter, Project
 
 PADDLEVIDEO = Project(

@@ -12,7 +12,7 @@ import numpy as np
 
 from asyncreader import ConfigError, config
 
-from .._operators import Array
+from ..operators import Array
 from .features import feature_path
 
 _PROBES = 9

@@ -13,7 +13,7 @@ import numpy as np
 
 from asyncreader import Context, SampleError
 
-from .._operators import Array, DeterministicOp, Sample
+from ..operators import Array, DeterministicOp, Sample
 
 
 def feature_path(folder: str, video: str) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from asyncreader import Context
 
-from .._operators import Array, DeterministicOp, Sample
+from ..operators import Array, DeterministicOp, Sample
 
 LABELS = ("iou_map", "start", "end")
 

@@ -18,8 +18,8 @@ import asyncreader as ar
 from asyncreader.internal import explain
 from asyncreader.ops.internal import fuse
 
-from .._operators import Sample
-from .._sampler import CountedSteps, derived_seed
+from ..operators import Sample
+from ..sampler import CountedSteps, derived_seed
 from ._part import Part
 from ._project import replaced
 

@@ -18,7 +18,7 @@ from asyncreader import Context, SampleError
 from asyncreader.config import load
 from asyncreader.internal import explain
 
-from .._sampler import derived_seed
+from ..sampler import derived_seed
 from ._project import Project, replaced, turn
 
 _LONGEST_SEARCHED = 1000  # Longer lists hold samples, and not generators.

@@ -18,8 +18,8 @@ from PIL import Image
 
 from asyncreader.config import arithmetic
 
-from .._trainer import kills_the_group
 from ..read import literal
+from ..trainer import kills_the_group
 
 _CONSTANT = re.compile(r"(cv2|Image|Image\.Resampling)\.([A-Z][A-Z_\d]+)")
 

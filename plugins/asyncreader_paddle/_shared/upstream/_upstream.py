@@ -14,7 +14,7 @@ from asyncreader import ConfigError
 from asyncreader.config import Section, Unsupported, build_operators, read_entry
 from asyncreader.internal import explain
 
-from .._loader import collated
+from ..loader import collated
 from ..read import ADVICE, without
 from ._adapters import UpstreamCollate, UpstreamSampler, as_upstreams
 from ._part import Part, objects_in

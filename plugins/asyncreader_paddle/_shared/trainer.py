@@ -11,8 +11,8 @@ from typing import Any
 
 import asyncreader as ar
 
-from ._job import rank_and_world_size
-from ._sampler import CountedSteps
+from .job import rank_and_world_size
+from .sampler import CountedSteps
 
 PLANNED = "planned_indices"
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import asyncreader as ar
 
-from ._trainer import PLANNED, remove_group_handler
+from .trainer import PLANNED, remove_group_handler
 
 _log = logging.getLogger("asyncreader.samples")
 _trainer_logs: dict[int, Any] = {}  # Of each living loader.

@@ -11,7 +11,7 @@ import numpy as np
 
 import asyncreader as ar
 
-from ._operators import Array
+from .operators import Array
 
 
 def derived_seed(*parts: int) -> int:

@@ -12,8 +12,8 @@ import numpy as np
 from asyncreader import ConfigError, Epoch, Reader, WeightedSampler
 from asyncreader.config import Section
 
-from ._sampler import DistributedBatchSampler
 from .read import count
+from .sampler import DistributedBatchSampler
 
 
 def environment_count(name: str, default: int) -> int:
