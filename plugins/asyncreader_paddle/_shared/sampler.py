@@ -18,9 +18,10 @@ def derived_seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def permutation(size: int, seed: int) -> Array:
+def permutation(size: int, seed: int, shuffle: bool = True) -> Array:
     """NumPy has frozen this stream, so it is Paddle's order in every version."""
-    return np.random.RandomState(seed).permutation(size).astype(np.int64, copy=False)
+    order = np.random.RandomState(seed).permutation(size) if shuffle else np.arange(size)
+    return order.astype(np.int64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class DistributedBatchSampler:
 
         def make() -> Iterator[ar.Step]:
             total, whole = share * world_size, rounds * block * world_size
-            order = permutation(total, seed) if self.shuffle else np.arange(total)
+            order = permutation(total, seed, self.shuffle)
             blocks = order[:whole].reshape(-1, world_size, block)[:, rank]
             own = np.concatenate([blocks.ravel(), np.split(order[whole:], world_size)[rank]])
             padding = own >= size

@@ -54,35 +54,43 @@ def current_reader(
     """
     loaders = config.section("DataLoader") if "DataLoader" in config else config
     section, classes = _mode_section(loaders, mode), _class_count(config, loaders)
-    seeds = options.get("seed"), config.section("Global", required=False).integer("seed", None)
+    shared = config.section("Global", required=False)
+    seeds = options.get("seed"), shared.integer("seed", None, minimum=0)
     seed = next((seed for seed in seeds if seed is not None), trainer_seed() if drop_in else 0)
     upstream = Upstream(PADDLECLAS, seed)
     [(our_dataset, our_sampler, transforms, mix)] = read.together(
         lambda: _parts(section, classes, upstream),
         also=(functools.partial(_parts, s, classes, upstream) for s in _mode_sections(loaders)),
     )
-    dataset, sampler = section.section("dataset"), section.section("sampler")
-    name, kind = dataset.string("name"), sampler.string("name", None)
-    scaled = name == "MultiScaleDataset", kind == "MultiScaleSampler"
+    dataset, sampler, loader = map(section.section, ("dataset", "sampler", "loader"))
+    kind = sampler.string("name", None)
+    scaled = dataset["name"] == "MultiScaleDataset", kind == "MultiScaleSampler"
     if any(scaled) and not (all(scaled) and our_dataset and our_sampler):
         reason = "MultiScaleDataset and MultiScaleSampler only work together, with known keys."
         raise sampler.error(reason, "name")
-    upstream.without_effect(section.section("loader"), ("num_workers", "use_shared_memory"))
-
+    upstream.without_effect(loader, ("num_workers", "use_shared_memory"))
     source = _source(dataset) if our_dataset else _upstream_source(dataset, upstream)
-    given = dict(options)
-    if not our_sampler and given.get("sampler") is None:
-        epochs = loaders.get("epochs", config.section("Global", required=False).get("epochs"))
-        chosen = read.overridden(sampler, **{key: given.pop(key, None) for key in _BATCHING})
-        given["sampler"] = upstream.sampler(chosen, source, total_epochs=epochs)
-    elif kind is None:
+
+    given, workers = dict(options), loader.integer("num_workers", minimum=0)
+    implied = {"train": "Train" in mode, "mix": mix, "workers": workers, "seed": seeds[1] or 0}
+    if our_sampler or given.get("sampler") is None:
+        sampler = read.overridden(sampler, **{key: given.pop(key, None) for key in _BATCHING})
+    if kind is None:
         upstream.without_effect(sampler, _BATCHING)
-    merged = _options(config, section, kind, our_sampler, given, mode.endswith("Train"), mix)
+        merged = _unsharded(sampler, given, implied)
+    elif our_sampler:
+        merged = reader_options(given, **implied, **_batching(sampler, implied | given))
+    else:
+        if given.get("sampler") is None:
+            epochs = loaders.get("epochs", shared.get("epochs"))
+            given["sampler"] = upstream.sampler(sampler, source, total_epochs=epochs)
+        merged = reader_options(given, **implied)
     if drop_in:
         merged = with_equal_rows(merged, options)
     if our_dataset and mix and merged["mix"] is mix and classes is not None:
         _check_labels(source, classes)
     upstream.announce(merged, options)
+
     unseeded = drop_in and seeds == (None, None) and options.get("sampler") is None
     reader = (TrainerSeededReader if unseeded else PaddleReader)(source, transforms, **merged)
     with sampler.blame():
@@ -191,8 +199,7 @@ def _upstream_source(dataset: Section, upstream: Upstream) -> UpstreamDataset:
 
 
 def _source(dataset: Section) -> Any:
-    multi_label = "label_ratio" in _DATASETS[dataset.string("name")]
-    if multi_label:
+    if "label_ratio" in _DATASETS[dataset.string("name")]:
         path, root = dataset.string("cls_label_path"), dataset.string("image_root")
         with_ratio = dataset.boolean("label_ratio", False)
         with dataset.blame("cls_label_path"):
@@ -211,50 +218,33 @@ def _check_labels(source: Any, classes: int) -> None:
         )
 
 
-def _options(
-    config: Section,
-    section: Section,
-    kind: str | None,
-    ours: bool,
-    options: Mapping[str, Any],
-    train: bool,
-    mix: Any,
-) -> dict[str, Any]:
-    implied: dict[str, Any] = {"train": train, "mix": mix}
-    written, given = section.section("sampler"), dict(options)
-    implied["workers"] = section.section("loader").integer("num_workers", minimum=0)
-    implied["seed"] = config.section("Global", required=False).integer("seed", 0, minimum=0)
-    if not ours:
-        return reader_options(given, **implied)
-    chosen = {key: given.pop(key) for key in _BATCHING if key in given}
-    if kind == "MultiScaleSampler" and "batch_size" in chosen:
-        chosen["first_bs"] = chosen["batch_size"]
-    sampler = read.overridden(written, **chosen)
-    if kind is None:
-        # Unsharded ranks would otherwise all train on the same batches.
-        implied["seed"] += rank_and_world_size()[0]
-        rows = sampler.integer("batch_size", minimum=1)
-        merged = reader_options(given, sharded=False, batch_size=rows, **implied)
-        if given.get("sampler") is None:
-            merged |= {key: sampler.boolean(key) for key in ("shuffle", "drop_last")}
-            del merged["sampler"]
-        return merged
+def _unsharded(sampler: Section, given: dict[str, Any], implied: dict[str, Any]) -> dict[str, Any]:
+    """The reader's options for a sampler without a name."""
+    # The ranks would otherwise all train on the same batches.
+    implied = implied | {"seed": implied["seed"] + rank_and_world_size()[0]}
+    rows = read.count(sampler, "batch_size")
+    merged = reader_options(given, sharded=False, batch_size=rows, **implied)
+    if given.get("sampler") is None:
+        merged |= {key: sampler.boolean(key) for key in ("shuffle", "drop_last")}
+        del merged["sampler"]
+    return merged
+
+
+def _batching(sampler: Section, options: Mapping[str, Any]) -> dict[str, Any]:
+    """What one of our samplers implies. A "batch_size" beats "first_bs"."""
     place = {
         "world_size": sampler.integer("num_replicas", None, minimum=1),
         "rank": sampler.integer("rank", None, minimum=0),
     }
-    implied |= {key: value for key, value in place.items() if value is not None}
-    mixed = bool(given.get("mix", implied["mix"]))
-    seed = given.get("seed", implied["seed"])
-    return reader_options(given, **implied, **_batching(sampler, kind, mixed, seed))
-
-
-def _batching(sampler: Section, kind: str, mixed: bool, seed: int) -> dict[str, Any]:
-    rows = read.count(sampler, "first_bs" if kind == "MultiScaleSampler" else "batch_size")
-    if kind == "MultiScaleSampler":
-        return {"batch_size": rows, "sampler": MultiScaleSampler(sampler, rows, seed, mixed=mixed)}
+    scaled = sampler["name"] == "MultiScaleSampler"
+    key = "first_bs" if scaled and "batch_size" not in sampler else "batch_size"
+    rows = read.count(sampler, key)
+    implied = {"batch_size": rows} | {k: value for k, value in place.items() if value is not None}
+    if scaled:
+        seed, mixed = options["seed"], bool(options["mix"])
+        return {**implied, "sampler": MultiScaleSampler(sampler, rows, seed, mixed=mixed)}
     shuffle, drop_last = sampler.boolean("shuffle", False), sampler.boolean("drop_last", False)
-    if kind == "RASampler":
+    if sampler["name"] == "RASampler":
         repeats = sampler.integer("num_repeats", 3, minimum=1)
-        return {"batch_size": rows, "sampler": RASampler(rows, shuffle, drop_last, repeats)}
-    return {"batch_size": rows, "shuffle": shuffle, "drop_last": drop_last}
+        return {**implied, "sampler": RASampler(rows, shuffle, drop_last, repeats)}
+    return {**implied, "shuffle": shuffle, "drop_last": drop_last}

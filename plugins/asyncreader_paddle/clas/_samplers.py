@@ -62,12 +62,9 @@ class ShardSampler:
         return CountedSteps(count, make)
 
     def shard(self, size: int, epoch: int, seed: int, rank: int, world_size: int) -> Any:
-        first = (
-            seed
-            if self.fixed and seed < 1 << 32
-            else derived_seed(seed, 0 if self.fixed else epoch)
-        )
-        order = permutation(size, first) if self.shuffle else np.arange(size)
+        if not self.fixed or seed >= 1 << 32:
+            seed = derived_seed(seed, 0 if self.fixed else epoch)
+        order = permutation(size, seed, self.shuffle)
         return _share(order, rank, world_size, _count(size, world_size, self.train))
 
 
@@ -91,7 +88,7 @@ class RASampler:
             )
 
         def make() -> Iterator[Step]:
-            order = permutation(size, epoch) if self.shuffle else np.arange(size)
+            order = permutation(size, epoch, self.shuffle)
             for start in range(0, count * rows, rows):
                 places = np.arange(start, min(start + rows, samples)) * world_size + rank
                 yield Step(order[places // self.repeats])
@@ -132,17 +129,12 @@ class MultiScaleSampler:
         count = int(np.searchsorted(ends, samples)) + 1
 
         def make() -> Iterator[Step]:
-            order = (
-                permutation(size, derived_seed(seed, epoch, 1))
-                if self._shuffle
-                else np.arange(size)
-            )
+            order = permutation(size, derived_seed(seed, epoch, 1), self._shuffle)
             indices, padding = _share(order, rank, world_size, ends[count - 1])
             for draw, end in itertools.islice(zip(draws, ends, strict=True), count):
                 side, rows = self.shapes[draw]
                 part = slice(end - rows, end)
-                yield Step(
-                    indices[part], None if self._mixed else padding[part], {"size": (side, side)}
-                )
+                marked = None if self._mixed else padding[part]
+                yield Step(indices[part], marked, {"size": (side, side)})
 
         return CountedSteps(count, make)

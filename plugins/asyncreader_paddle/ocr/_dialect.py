@@ -204,14 +204,9 @@ def _label_files(dataset: Section, train: bool) -> tuple[LabelFiles, Selection]:
     return source, Selection(list(map(len, files)), counts, redrawn=train)
 
 
-def _chain(
-    groups: list[list[Any]],
-    dataset: Section,
-    source: LabelFiles | sources.LMDB,
-    selection: Selection,
-) -> list[Any]:
+def _chain(groups: list[Any], dataset: Section, source: Any, selection: Selection) -> list[Any]:
     listed = isinstance(source, LabelFiles)
-    opener = Open(chooses=isinstance(source, LabelFiles) and source.has_alternatives)
+    opener = Open(chooses=listed and source.has_alternatives)
     chain = [op for group in groups for op in group]
     if any(hasattr(op, "ext_data_num") for op in chain):
         count = dataset.integer("ext_op_transform_idx", 2 if listed else 1, minimum=0)

@@ -106,9 +106,7 @@ class MultiScaleSampler:
             left -= rows
 
         def order(count: int, purpose: int) -> Array:
-            if not self._training:
-                return np.arange(count)
-            return permutation(count, derived_seed(seed, epoch, purpose))
+            return permutation(count, derived_seed(seed, epoch, purpose), self._training)
 
         def make() -> Iterator[Step]:
             chosen = self._selection.indices(seed, epoch)
