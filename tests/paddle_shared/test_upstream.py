@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import asyncreader as ar
-from asyncreader_paddle import clas, ocr
+from asyncreader_paddle import clas, ocr, video
 from tests.clas.configs import SMALL, current, write_list
 from tests.ocr import inputs
 
@@ -117,18 +117,26 @@ class DecodeImage:
     def __call__(self, data):
         return {**data, "image": self.value}
 """
+REGISTRY = """
+from ppcls.data.preprocess import Reverse
+
+class PIPELINES:
+    _obj_map = {"Reverse": Reverse}
+"""
 
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     files = {"ppcls/data/preprocess": OPERATORS, "ppcls/data/__init__": DATA}
     files |= {"ppocr/data/imaug": IMAUG, "ppocr/data/collate_fn": ""}
+    files |= {"paddlevideo/loader/registry": REGISTRY}
     for name, text in files.items():
         (path := tmp_path / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in [name for name in sys.modules if name.startswith(("ppcls", "ppocr"))]:
+    packages = "ppcls", "ppocr", "paddlevideo"
+    for name in [name for name in sys.modules if name.startswith(packages)]:
         del sys.modules[name]
 
 
@@ -254,3 +262,24 @@ def test_a_sampler_resumes_and_keeps_ranks_in_step(config):
         assert [batch["label"].tolist() for batch in reader] == rest != first[1:]
     one, other = (column(values, "label", rank=rank, world_size=2).tolist() for rank in (0, 1))
     assert len(one) == len(other) == 10 and one != other
+
+
+def test_a_sampler_draws_in_the_callers_thread_with_shard(config, monkeypatch):
+    monkeypatch.setenv("PADDLE_TRAINER_ID", "1")
+    monkeypatch.setenv("PADDLE_TRAINERS_NUM", "2")
+    values, threads = config(sampler={"name": "Pairs", "batch_size": 2}), set()
+    expected = column(values, "label").tolist()
+    monkeypatch.setattr(
+        sys.modules["ppcls.data"].Pairs,
+        "set_epoch",
+        lambda self, epoch: threads.add(threading.current_thread()),
+        raising=False,
+    )
+    assert column(values, "label", shard=True).tolist() == expected
+    assert threads == {threading.current_thread()}
+
+
+def test_a_video_batch_pipeline_names_its_part(caplog):
+    mix = video.build_batch_pipeline({"name": "Reverse", "class_num": 9})
+    assert [label for _, label in mix([(np.zeros(2), 1), (np.zeros(2), 2)])] == [8, 7]
+    assert caplog.messages == ["These parts run as PaddleVideo's own code: Reverse (operator)."]

@@ -85,7 +85,8 @@ class PaddleReader(Reader):
     def epoch(self, number: int) -> Epoch:
         sampler, given = self._given.get("sampler"), self._given
         if draw := getattr(getattr(sampler, "sampler", sampler), "draw_epoch", None):
-            draw(number, given.get("seed", 0), given.get("rank") or 0)
+            rank = rank_and_world_size()[0] if given.get("shard") else 0
+            draw(number, given.get("seed", 0), given.get("rank", rank) or 0)
         return super().epoch(number)
 
 

@@ -10,6 +10,7 @@ import ast
 import functools
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
@@ -84,6 +85,16 @@ def overridden(given: Section, **values: Any) -> Section:
 def without(given: Section, *keys: str) -> Section:
     values = {key: value for key, value in given.items() if key not in keys}
     return Section(values, file=given.file, path=given.path)
+
+
+def path_in(folder: str, name: str) -> str:
+    """Either may be a URL. A signed folder's query belongs after the name."""
+    if "://" in name:
+        return name
+    if "://" not in folder:
+        return os.path.join(folder, name)
+    folder, mark, query = folder.partition("?")
+    return f"{folder.rstrip('/')}/{name.lstrip('/')}{mark}{query}"
 
 
 count: Getter[int] = functools.partial(Section.integer, minimum=1)

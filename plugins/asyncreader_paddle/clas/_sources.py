@@ -27,6 +27,7 @@ from asyncreader.sources.listing import (
 )
 
 from .._shared.operators import Array
+from .._shared.read import path_in
 from ._errors import SampleNumException
 
 _IMAGE_START = re.compile(
@@ -112,7 +113,8 @@ class MultiLabelList(_Records):
         for index, line in enumerate(lines if column.width == 1 else ()):
             if re.search(r"(\t *[01] *){2}\s*$", line):
                 raise lines.error(index, "the labels are separated by tabs. Use commas: 1,0,1.")
-        self._root, self._names, self._fingerprint = folder.name, listed.names, lines.fingerprint()
+        self._root = root if folder.remote else folder.name
+        self._names, self._fingerprint = listed.names, lines.fingerprint()
         self.locate: Callable[[int], str] = lambda index: f"{path}:{listed.numbers.get(index)}"
         choose_root([folder], listed.names, path, self.locate(0), check=True)
         self.labels = np.frombuffer(column.values, np.float32).reshape(-1, column.width)
@@ -124,7 +126,7 @@ class MultiLabelList(_Records):
     def _record(self, index: int) -> dict[str, Any]:
         name, row = self._names.get(index), self.labels[index]
         label = row.copy() if self._ratio is None else np.stack([row, self._ratio])
-        return {"path": name if "://" in name else os.path.join(self._root, name), "label": label}
+        return {"path": path_in(self._root, name), "label": label}
 
 
 class LooseImages(_Records):

@@ -30,6 +30,7 @@ from asyncreader.sources.listing import (
 )
 
 from .._shared.operators import Array, DeterministicOp, Sample
+from .._shared.read import path_in
 
 _PROBES = 64
 _LISTED = re.compile(r'\0"?\[')
@@ -136,10 +137,7 @@ class LabelFiles:
         if problem:
             raise SampleError(f"{problem}, but the line is {line[:100]!r}", stage="read")
         names = _alternatives(name) if name[0] == "[" else [name]
-        return list(map(self._path, names)), rest[0]
-
-    def _path(self, name: str) -> str:
-        return name if "://" in name else os.path.join(self._root, name.replace("\\", "/"))
+        return [path_in(self._root, each.replace("\\", "/")) for each in names], rest[0]
 
 
 def _extra(fields: list[str]) -> list[str]:

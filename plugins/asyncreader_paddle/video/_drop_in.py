@@ -88,7 +88,8 @@ def build_dataset(cfg: Sequence[Mapping[str, Any]]) -> ClipDataset:
 
 def build_batch_pipeline(cfg: Mapping[str, Any]) -> Callable[[Sequence[Any]], list[Any]]:
     """A function from a list of (clip, label) to one of (clip, label, partner's label, lam)."""
-    mix = build_mix(_section(cfg), Upstream(PADDLEVIDEO))
+    mix = build_mix(_section(cfg), upstream := Upstream(PADDLEVIDEO))
+    upstream.announce()
 
     def run(samples: Sequence[Any]) -> list[Any]:
         clips, labels = map(np.array, zip(*samples, strict=True))

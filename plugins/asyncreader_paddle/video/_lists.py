@@ -12,6 +12,7 @@ from asyncreader.config import Section
 from asyncreader.sources import Lines
 from asyncreader.sources.listing import Layout, ListFile, as_path
 
+from .._shared.read import path_in
 from ._frames import FRAME_PATTERN
 
 
@@ -45,12 +46,7 @@ class VideoList:
         return {"path": self._path(name), "label": self._numbers[-1][line]}
 
     def _path(self, name: str) -> str:
-        name += self._suffix
-        path = name if "://" in name else os.path.join(self._prefix, name)
-        if "://" in self._prefix and "://" not in name:
-            folder, mark, query = self._prefix.partition("?")
-            path = f"{folder.rstrip('/')}/{name.lstrip('/')}{mark}{query}"
-        return path
+        return path_in(self._prefix, name + self._suffix)
 
 
 class FrameList(VideoList):

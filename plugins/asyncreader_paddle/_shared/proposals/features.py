@@ -14,10 +14,11 @@ import numpy as np
 from asyncreader import Context, SampleError
 
 from ..operators import Array, DeterministicOp, Sample
+from ..read import path_in
 
 
 def feature_path(folder: str, video: str) -> str:
-    return os.path.join(folder, f"{video}.npy")
+    return path_in(folder, f"{video}.npy")
 
 
 def _read_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
