@@ -108,14 +108,11 @@ class UpstreamDataset(ar.sources.Dataset):
     def __init__(
         self, part: Part, names: Sequence[str] | None = None, redraw: bool = False
     ) -> None:
-        self.part, self._names, self._redraw, self._epoch = part, names, redraw, 0
+        self.part, self._names, self._redraw = part, names, redraw
 
     @property
     def dataset(self) -> Any:
         return self.part.made
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_epoch": 0}
 
     def locate(self, index: int) -> str | None:
         return None if self._redraw else self._entry(index)
@@ -139,9 +136,8 @@ class UpstreamDataset(ar.sources.Dataset):
             errors.extend(filter(None, [sys.exception()]))
             raise _Substitution
 
-        if self._redraw and ctx.epoch != self._epoch:
+        if self._redraw and ctx.epoch != self.part.epoch:
             self.part.build(ctx.epoch)
-            self._epoch = ctx.epoch
         dataset, item = self.dataset, None
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.part.seeded(ctx.rng.bit_generator.random_raw()))

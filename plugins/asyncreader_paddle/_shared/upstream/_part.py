@@ -81,6 +81,7 @@ class Part:
         with self.project.building(create_operators), self.seeded(derived_seed(self.seed, epoch)):
             self.made = kind(*(epoch if a is BuildEpoch else a for a in arguments), **keywords)
         self._generators = [each for each in objects_in(self.made) if isinstance(each, _GENERATORS)]
+        self.epoch = epoch
 
     def run(self, value: Any, ctx: Context) -> Any:
         try:
