@@ -138,7 +138,8 @@ class Kernel:
         if (file := _other_than_jpeg(data)) is None:
             outcome = self._decode(data, len(data), job, format.packed, _address(out))
             return _reason(outcome, geometry)
-        raster = file.declined or file.unpack(None if any(turn) else geometry.box, background)
+        box = None if any(turn) else geometry.narrowed().box
+        raster = file.declined or file.unpack(box, background)
         if isinstance(raster, str):
             return raster
         samples = raster.samples

@@ -96,6 +96,8 @@ class WebpFile:
         channels = 4 if config.input.has_alpha else 3
         samples = np.empty((self.height, self.width, channels), np.uint8)
         top, left, _, columns = box or (0, 0, self.height, self.width)
+        if channels == 4:  # Below skipped rows, libwebp undoes one of alpha's filters wrongly.
+            top = 0
         right = min(self.width, left + columns + _MARGIN)
         top, left = max(0, top - _MARGIN) & -2, max(0, left - _MARGIN) & -2
         config.use_cropping, config.top, config.left = 1, top, left

@@ -107,7 +107,8 @@ def regular_webp(pick, longest=150):
     image = picture(pick, longest)
     options = {"lossless": pick.random() < 0.3, "quality": pick.randint(0, 100), "method": 0}
     if pick.random() < 0.4:
-        image = np.dstack([image, image[::-1, :, 0]])
+        # libwebp decodes an alpha of up to 16 levels in a way of its own.
+        image = np.dstack([image, image[::-1, :, 0] & pick.choice([255, 0xE0])])
     if pick.random() < 0.3:
         options["exif"] = exif(pick.randint(1, 8))
     return saved(image, "WEBP", **options)

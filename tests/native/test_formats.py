@@ -123,6 +123,21 @@ def test_damage_below_the_crop_fails_the_file(name):
     assert isinstance(outcome(fuse([ops.Decode(), Corner(1)]), DECLINED[name][0]), str)
 
 
+@each_kernel
+@pytest.mark.parametrize("alpha_filter", range(4))
+def test_a_crop_of_a_webp_whose_alpha_has_few_levels_and_a_filter(path, alpha_filter):
+    alpha = noise(40, 40, 1)[..., 0] // 64 * np.uint8(85)
+    data = bytearray(saved(np.dstack([noise(40, 40), alpha]), "WEBP"))
+    at = data.index(b"ALPH") + 8
+    data[at] = data[at] & ~12 | alpha_filter << 2
+    chain = [ops.Decode(), ops.CenterCrop(9)]
+    with using("libraries"):
+        expected = outcome(chain, bytes(data))
+    with using(path):
+        assert outcome(fuse(chain), bytes(data)) == expected
+        assert declined(chain, bytes(data)) == ""
+
+
 def test_pngs_that_were_wrong_before_their_checksums_were_made():
     for seed in range(CASES):
         pick = random.Random(seed)
