@@ -36,6 +36,7 @@ def finish(kernels, pixels, out, stats, pairs, **options):
         "out_channels": channels,
         "box": [0] * 6,
         "scale": 1,
+        "divisor": 1,
         "own_weight": 1,
         "partner_weight": 0,
     }
