@@ -25,19 +25,22 @@ torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 transformers = pytest.importorskip("transformers")
 
-VERSION = int(transformers.__version__.partition(".")[0])
+VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
 # The suffix of each back end's classes, and how the Auto class is asked for it.
-BACK_ENDS = {
-    "pillow": ("Pil", {"backend": "pil"}) if VERSION > 4 else ("", {"use_fast": False}),
-    "torch": ("", {"backend": "torchvision"}) if VERSION > 4 else ("Fast", {"use_fast": True}),
-}
+BACK_ENDS = {"pillow": ("Pil", {"backend": "pil"}), "torch": ("", {"backend": "torchvision"})}
 # Pillow clips 16-bit grey to white, where we scale it. The strip takes the libraries seconds.
 LEFT_OUT = ("gray16.png", "basn0g16.png", "strip.jpg")
+if VERSION < (5,):
+    BACK_ENDS = {"pillow": ("", {"use_fast": False}), "torch": ("Fast", {"use_fast": True})}
+    LEFT_OUT += ("pixel.jpg",)  # Its one row is taken for a channel.
+if VERSION < (4, 57):
+    del BACK_ENDS["torch"]
 SIZES = [(64, 64), (301, 400), (403, 299), (257, 259), (9, 171), (500, 333)]
 FILES = [saved(noise(*size), "BMP") for size in SIZES]
 TURNED = [
     saved(noise(40, 60), format, exif=b"Exif\0\0" + exif(6)) for format in ("JPEG", "PNG", "WEBP")
 ]
+TURNED.append(saved(noise(40, 60), "TIFF", tiffinfo={0x0112: 6}, compression="tiff_lzw"))
 
 
 def opened(transform):
@@ -117,6 +120,14 @@ def test_a_name_a_folder_and_a_model_of_transformers(tmp_path):
     assert shown(pipeline) == shown(pipeline.image_processor)
 
 
+@pytest.mark.skipif(VERSION < (4, 48), reason="this transformers does not wrap timm")
+def test_a_timm_model_inside_transformers():
+    model = transformers.AutoModel.from_pretrained("timm/resnet18.a1_in1k")
+    processor = transformers.TimmWrapperImageProcessor(model.config.pretrained_cfg)
+    assert_same(processor, as_in_a_pipeline(processor), TURNED)
+    assert shown(model) == shown(processor)
+
+
 def test_a_timm_model_on_the_hub_needs_no_framework():
     code = (
         "import sys; from asyncreader import ops; ops.for_model('timm/resnet18.a1_in1k')\n"
@@ -162,21 +173,21 @@ def test_all_weights_of_torchvision_are_matched_or_refused_by_name():
 
 
 def processor_of(family, back_end, **options):
-    name = f"{family}ImageProcessor{BACK_ENDS[back_end][0]}"
-    if not hasattr(transformers, name) and VERSION == 4:
-        pytest.skip(f"this transformers has no {name}")
-    return getattr(transformers, name)(**options)
+    if back_end not in BACK_ENDS:
+        pytest.skip(f"this transformers has no {back_end} back end")
+    return getattr(transformers, f"{family}ImageProcessor{BACK_ENDS[back_end][0]}")(**options)
 
 
 SMALLER = {"size": {"shortest_edge": 71}, "crop_size": {"height": 64, "width": 60}}
 OBLONG = {"size": {"height": 70, "width": 91}, "crop_size": {"height": 63, "width": 64}}
+USABLE = {"MobileViT": SMALLER, "ChineseCLIP": OBLONG}  # Their defaults pad, or fail in version 4.
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        *((family, SMALLER if family == "MobileViT" else {}) for family in FAMILIES),
+        *((family, USABLE.get(family, {})) for family in FAMILIES),
         ("ConvNext", {"size": {"shortest_edge": 65}, "crop_pct": 0.9}),
         ("PoolFormer", OBLONG),
         ("DeiT", OBLONG),

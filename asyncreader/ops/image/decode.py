@@ -76,6 +76,7 @@ class Decode(BuiltIn):
 
     deterministic = True
     decodes_to = "image"
+    _turns_every_tiff = False
 
     def __init__(
         self,
@@ -182,14 +183,16 @@ class Encoded:
         self.header = header = _read_header(data, options.max_pixels)
         height, width = header.height, header.width
         check_pixels(height, width, options.max_pixels)
+        is_tiff = not isinstance(header, JpegHeader) and header.format == "TIFF"
+        upright = options.upright or (is_tiff and options._turns_every_tiff)
         if "original" in sample:
-            check_original(sample, (height, width), header.orientation, options.upright)
+            check_original(sample, (height, width), header.orientation, upright)
         self.partial = False
         if isinstance(header, JpegHeader):
             data = jpeg.check_complete(data, header)
             self.partial = header.components != 4 and not options.strict
         self.data = data
-        self.orientation = header.orientation if options.upright else 1
+        self.orientation = header.orientation if upright else 1
         self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
         self._bgr = options.order == "bgr"
         self._strict = options.strict

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,8 +75,16 @@ def for_timm_config(config: Mapping[str, Any]) -> list[Transform]:
     elif scaled[0] == scaled[1]:
         resize = Resize(short=scaled[0], interpolation=filter)
     else:
-        resize = ResizeToCover(scaled, interpolation=filter)
+        resize = ResizeToCover(scaled, interpolation=_filter_for_oblongs(filter))
     if mode != "border" and share <= 1:
         return around([resize, CenterCrop(size)], mean, std)
     fill = [round(255 * value) for value in mean] if mode == "border" else 0
     return around([resize, CenterCropAtMost(size), Pad(size, fill=fill)], mean, std)
+
+
+def _filter_for_oblongs(stated: str) -> str:
+    """Older versions of timm ignore the stated one there, so the version in use is asked."""
+    if (data := sys.modules.get("timm.data")) is None:
+        return stated
+    resize = data.create_transform((3, 32, 64), interpolation=stated).transforms[0]
+    return str(resize.interpolation.value)

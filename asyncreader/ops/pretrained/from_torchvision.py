@@ -16,12 +16,20 @@ PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 """In the order of Pillow's numbers."""
 
 
+class DecodeAsPillow(Decode):
+    """As `Image.open(file).convert("RGB")`: alpha is dropped, and only a TIFF is turned upright."""
+
+    _turns_every_tiff = True
+
+    def __init__(self) -> None:
+        super().__init__(upright=False, background=None)
+
+
 def around(geometry: list[Transform], mean: Sequence[float], std: Sequence[float]) -> list[Any]:
-    """`Image.open(file).convert("RGB")`, the geometry, `ToTensor` and `Normalize`."""
+    """Decoding, the geometry, and torchvision's `ToTensor` and `Normalize`."""
     if not {len(mean), len(std)} <= {1, 3}:
         raise ConfigError(f"for_model needs a mean and std for 3 channels, not {mean} and {std}.")
-    decode = Decode(upright=False, background=None)
-    return [decode, *geometry, Normalize(mean, std, divide=True), ToCHW()]
+    return [DecodeAsPillow(), *geometry, Normalize(mean, std, divide=True), ToCHW()]
 
 
 def for_preset(preset: Any) -> list[Transform]:

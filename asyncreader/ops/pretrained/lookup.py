@@ -13,6 +13,7 @@ from typing import Any
 
 from ...base.errors import ConfigError, explain
 from ...data.context import Transform
+from ..image.decode import Decode
 from .from_timm import for_timm_config
 from .from_torchvision import for_preset
 from .from_transformers import for_processor
@@ -41,11 +42,12 @@ def for_model(model: Any) -> list[Transform]:
     if _is(model, "timm", "PretrainedCfg"):
         return for_timm_config(model.to_dict())
     if _is(model, "transformers", "TimmWrapperImageProcessor"):
-        return for_timm_config(model.data_config)
+        return _in_transformers(model.data_config)
     if _is(model, "transformers", "ImageProcessingMixin"):
         return for_processor(model)
     if _is(model, "transformers", "PreTrainedModel"):
-        return for_model(_processor_of(model))
+        found = _processor_of(model)
+        return _in_transformers(found) if isinstance(found, Mapping) else for_model(found)
     if _is(model, "torch", "DataParallel") or _is(model, "torch", "DistributedDataParallel"):
         return for_model(model.module)
     # `torch.compile` keeps its model in the first. Pipelines and CLIP's processor have the last.
@@ -53,6 +55,11 @@ def for_model(model: Any) -> list[Transform]:
         if (inner := getattr(model, name, None)) is not None:
             return for_model(inner)
     raise ConfigError(_why_unknown(model))
+
+
+def _in_transformers(timm_config: Mapping[str, Any]) -> list[Transform]:
+    """A timm model that transformers wraps gets its images turned upright."""
+    return [Decode(background=None), *for_model(timm_config)[1:]]
 
 
 def _is(value: object, package: str, name: str = "") -> bool:
