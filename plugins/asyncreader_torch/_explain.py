@@ -35,7 +35,7 @@ _TORCHS = re.compile(
     r"<(?:method '(\w+)' of 'torch\.[\w.]*' objects|built-in method torch\.(?:\w+\.)*(\w+))>"
 )
 _ADVICE = {
-    "Pillow's decode": "The kernel decodes JPEG files in RGB or grey, and PNG files in RGB.",
+    "Pillow's decode": "The kernel decodes JPEG, PNG and WebP files. Call convert('RGB') first.",
     "Pillow's resize": "The kernel resizes RGB images, with no `box` or `reducing_gap`.",
     "Pillow's transform": "The kernel warps RGB images to the same size, bilinear or bicubic.",
     "torch's _upsample": "Crop and resize before ToImage or ToTensor, where the kernel does it.",

@@ -73,12 +73,18 @@ class BatchBuffers:
         self._take = take
         self._filled: dict[tuple[int, int], int] = {}  # Offsets, by address and size.
         self._lent: list[_LentBuffer | None] = []  # For a sample's first image, its second, ...
-        self._rows, self._row, self._images = rows, -1, 0
+        self._rows, self._row, self._images, self._is_in_turn = rows, -1, 0, False
 
     def begin_row(self, row: int) -> None:
-        self._row, self._images = row, 0
+        self._row, self._images, self._is_in_turn = row, 0, False
+
+    def begin_all_rows(self) -> None:
+        """For samples that one call makes. Each image is taken to be the next sample's."""
+        self._row, self._is_in_turn = -1, True
 
     def lend_row(self, nbytes: int) -> Bytes | None:
+        if self._is_in_turn:
+            self._row, self._images = self._row + 1, 0
         if not 0 <= self._row < self._rows:
             return None
         if self._images == len(self._lent):
@@ -87,9 +93,7 @@ class BatchBuffers:
         buffer, self._images = self._lent[self._images], self._images + 1
         if buffer is None or buffer.rows.shape[1] != nbytes or self._row in buffer.lent:
             return None
-        owner = np.frombuffer(
-            buffer.rows[self._row].data, np.uint8
-        )  # Views of it have it as their base.
+        owner = np.frombuffer(buffer.rows[self._row].data, np.uint8)  # The base of its views.
         buffer.lent[self._row] = weakref.ref(owner)
         return owner
 

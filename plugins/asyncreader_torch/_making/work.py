@@ -108,6 +108,8 @@ class MapWork(DatasetWork):
         if task.one_by_one:
             return self._one_by_one(task, result, context)
         context.begin(ALL_SAMPLES)
+        if context.buffers is not None:
+            context.buffers.begin_all_rows()
         try:
             samples, result.rows = self.dataset.__getitems__(task.keys), len(task.keys)
             return samples

@@ -21,15 +21,15 @@ from ._switch import (
     replaces,
 )
 
-_ENHANCERS = {"Brightness": "brightness", "Contrast": "contrast", "Color": "saturation"}
+ENHANCERS = {"Brightness": "brightness", "Contrast": "contrast", "Color": "saturation"}
 _SOURCE = "_deferred_source"  # An enhancer's image as it was given, and its own `__init__`.
 _MOST_FACTOR = 1000
 
 
 @checked_once
-def _enhances_as_pillow(name: str) -> bool:
+def enhances_as_pillow(name: str) -> bool:
     return agree(
-        lambda image, factor: native().jitter(image, [(_ENHANCERS[name], factor)]),
+        lambda image, factor: native().jitter(image, [(ENHANCERS[name], factor)]),
         lambda picture, factor: getattr(ImageEnhance, name)(picture).enhance(factor),
         *(0.1, 0.6, 0.9, 1.1, 1.3, 1.9),
     )
@@ -56,7 +56,7 @@ def _degenerate_of(enhancer: Any) -> Any:
 
 
 def _set_up(name: str, original: Any, self: Any, image: Any) -> Any:
-    is_known = type(self) is getattr(ImageEnhance, name) and _enhances_as_pillow(name)
+    is_known = type(self) is getattr(ImageEnhance, name) and enhances_as_pillow(name)
     # Brightness does not load its image yet, which changes a file's `info` or raises its error.
     if (
         not (is_known and is_rgb(image) and has_pixels(image))
@@ -82,7 +82,7 @@ def _replace_enhancer(name: str) -> None:
     REPLACEMENTS.append(on_demand)
 
 
-for _name in _ENHANCERS:
+for _name in ENHANCERS:
     _replace_enhancer(_name)
 
 
@@ -101,11 +101,15 @@ def _enhance(original: Any, self: Any, factor: Any) -> Any:
         info = original(plain, factor).info
     else:
         info = {}
-    return image_of(native().jitter(now.array(), [(_ENHANCERS[name], factor)]), info)
+    return image_of(native().jitter(now.array(), [(ENHANCERS[name], factor)]), info)
+
+
+def hue_shift(factor: float) -> int:
+    return int(factor * 255) % 256
 
 
 def _turned(image: Rgb, factor: float) -> Rgb:
-    return native().jitter(image, [("hue", int(factor * 255) % 256)])
+    return native().jitter(image, [("hue", hue_shift(factor))])
 
 
 @checked_once

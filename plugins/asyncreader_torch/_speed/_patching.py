@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from asyncreader.native import kernel
 
-from . import _colour, _crops, _files, _opencv, _tensors, _warps  # noqa: F401  # Each lists some.
+from . import _compose, _files, _folders, _opencv, _warps  # noqa: F401  # Each lists some.
 from ._pixels import decodes_as_pillow, has_filter
 from ._switch import REPLACEMENTS, is_stock, switch
 
@@ -79,6 +79,7 @@ def apply_for_good() -> None:
     """Call it before each batch, since a data set may import a library on first use."""
     if kernel() is None:
         return
+    switch.found_in_batch.clear()
     if switch.thread != threading.get_ident() or switch.dependants is not None:
         _in_use.acquire(blocking=False)  # A loader inside the data set finds them in place.
         switch.thread, switch.dependants = threading.get_ident(), None
@@ -102,6 +103,7 @@ class WhileLoading:
         if self._has_applied:
             try:
                 _find_patches()
+                switch.found_in_batch.clear()
                 switch.thread, switch.dependants, switch.was_used = threading.get_ident(), [], False
                 _apply(_patches)
             except BaseException:

@@ -6,20 +6,33 @@ Whatever asks for that makes them, so all that is not replaced here works as it 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image, JpegImagePlugin
+from PIL import Image
 
 from ._pixels import DeferredPixels, Rgb, has_filter, noise
-from ._switch import REPLACEMENTS, Replacement, depends_on_replacements, originals, replaces
+from ._switch import (
+    REPLACEMENTS,
+    Replacement,
+    are_stock,
+    depends_on_replacements,
+    for_this_batch,
+    originals,
+    replaces,
+)
+
+Corners: TypeAlias = tuple[int, int, int, int]
 
 _CORE = "_im" if "_im" in vars(Image.Image()) else "im"
-_PIXELS = "_deferred_pixels"
-_ONE_PIXEL = {mode: Image.new(mode, (1, 1)).im for mode in ("RGB", "L")}
+_PIXELS, _FILE = "_deferred_pixels", "_deferred_file"
+_ONE_PIXEL = {mode: Image.new(mode, (1, 1)).im for mode in ("RGB", "L", "RGBA", "LA", "P", "1")}
+_BLANK = Image.new("RGB", (1, 1))
 _FILTERS = {int(filter): filter.name.lower() for filter in Image.Resampling} | {None: "bicubic"}
 _FLIPS = {0: (False, True), 1: (True, False), 3: (True, True)}  # By `Image.Transpose`.
+_INTEGERS = frozenset({int, np.int64, np.int32})
 _LEAST_PIXELS = 64 * 64  # Taking fewer out of Pillow costs more than the kernel saves.
 _LONGEST_SIDE = 1 << 14
 
@@ -39,7 +52,12 @@ def _core_of(image: Any) -> Any:
             made = Image.fromarray(array)
             made = made if image.mode == "RGB" else made.getchannel(0)
         attributes.setdefault(_CORE, made.im)
+    elif (data := attributes.get(_FILE)) is not None and _CORE not in attributes:
+        with originals():
+            (made := type(image)(io.BytesIO(data))).load()
+        attributes.setdefault(_CORE, made.im)
     attributes.pop(_PIXELS, None)
+    attributes.pop(_FILE, None)
     try:
         return attributes[_CORE]
     except KeyError:
@@ -49,14 +67,20 @@ def _core_of(image: Any) -> Any:
 REPLACEMENTS.append(Replacement("PIL.Image", f"Image.{_CORE}", lambda _: _MadeOnDemand()))
 
 
-def _defer(image: Any, pixels: DeferredPixels) -> Any:
-    vars(image)[_PIXELS] = pixels
-    del vars(image)[_CORE]
+def _defer(image: Any, name: str, source: Any) -> Any:
+    attributes = vars(image)
+    attributes[name] = source
+    del attributes[_CORE]
     depends_on_replacements(image, _core_of)
     return image
 
 
-def _deferred(image: Any) -> DeferredPixels | None:
+def left_to_pillow(image: Any, data: bytes) -> None:
+    """For a file's image that counts as loaded. Pillow decodes it if its pixels are ever needed."""
+    _defer(image, _FILE, data)
+
+
+def deferred(image: Any) -> DeferredPixels | None:
     attributes = vars(image)
     return None if _CORE in attributes else attributes.get(_PIXELS)
 
@@ -73,12 +97,15 @@ def stand_in(image: Any) -> Any:
 
 def with_pixels(new: Any, pixels: DeferredPixels) -> Any:
     new._size = pixels.size
-    return _defer(new, pixels)
+    return _defer(new, _PIXELS, pixels)
 
 
 def is_rgb(image: Any) -> bool:
     """And of one of Pillow's own classes, whose methods are known."""
-    is_pillows = isinstance(image, Image.Image) and type(image).__module__.startswith("PIL.")
+    kind = type(image)
+    is_pillows = kind is Image.Image or (
+        kind.__module__.startswith("PIL.") and isinstance(image, Image.Image)
+    )
     return is_pillows and image.mode == "RGB" and image.palette is None
 
 
@@ -86,9 +113,9 @@ def pixels_of(image: Any, *, only_deferred: bool = False) -> DeferredPixels | No
     """An RGB image's, as they are now. It is loaded, as Pillow's operations would load it."""
     if not is_rgb(image):
         return None
-    if (pixels := _deferred(image)) is None:
+    if (pixels := deferred(image)) is None:
         image.load()
-        pixels = _deferred(image)
+        pixels = deferred(image)
     if pixels or only_deferred or not is_rgb(image):
         return pixels
     if image.width * image.height < _LEAST_PIXELS or max(image.size) > _LONGEST_SIDE:
@@ -120,10 +147,10 @@ class _PixelAccess:
 
 @replaces("PIL.Image", "Image.load")
 def load(_: Any, self: Any) -> Any:
-    return NotImplemented if _deferred(self) is None else _PixelAccess(self)
+    return NotImplemented if deferred(self) is None else _PixelAccess(self)
 
 
-def _derived(
+def derived(
     image: Any, change: Callable[[DeferredPixels], DeferredPixels], *, only_deferred: bool = True
 ) -> Any:
     pixels = pixels_of(image, only_deferred=only_deferred)
@@ -132,28 +159,17 @@ def _derived(
 
 @replaces("PIL.Image", "Image.copy")
 def _copy(_: Any, self: Any) -> Any:
-    return _derived(self, lambda pixels: pixels)
-
-
-@replaces("PIL.Image", "Image.convert")
-def _convert(original: Any, self: Any, mode: Any = None) -> Any:
-    if type(mode) is not str or mode != "RGB":
-        return NotImplemented
-    if self.mode != "L" or type(self) is not JpegImagePlugin.JpegImageFile:
-        return _derived(self, lambda pixels: pixels)
-    self.load()
-    pixels = _deferred(self)
-    return with_pixels(original(stand_in(self), mode), pixels) if pixels else NotImplemented
+    return derived(self, lambda pixels: pixels)
 
 
 def is_number(value: Any, most: float) -> bool:
     return isinstance(value, int | float) and abs(value) <= most
 
 
-def image_of(array: Rgb, info: dict[Any, Any]) -> Any:
-    image = with_pixels(Image.new("RGB", (1, 1)), DeferredPixels.of(array))
-    image.info = info
-    return image
+def image_of(pixels: DeferredPixels | Rgb, info: dict[Any, Any]) -> Any:
+    vars(image := object.__new__(Image.Image)).update(vars(_BLANK), info=info)
+    is_deferred = isinstance(pixels, DeferredPixels)
+    return with_pixels(image, pixels if is_deferred else DeferredPixels.of(pixels))  # type: ignore[arg-type]
 
 
 def agree(ours: Callable[[Rgb, Any], Any], theirs: Callable[[Any, Any], Any], *cases: Any) -> bool:
@@ -166,8 +182,16 @@ def agree(ours: Callable[[Rgb, Any], Any], theirs: Callable[[Any, Any], Any], *c
 def integers(values: Any, how_many: int) -> list[int] | None:
     if type(values) not in (tuple, list) or len(values) != how_many:
         return None
-    are_whole = all(type(value) is int or isinstance(value, np.integer) for value in values)
-    return [*map(int, values)] if are_whole else None
+    return [*map(int, values)] if _INTEGERS.issuperset(map(type, values)) else None
+
+
+def is_within_limit(width: int, height: int) -> bool:
+    """Or Pillow would warn of a decompression bomb."""
+    return Image.MAX_IMAGE_PIXELS is None or width * height <= Image.MAX_IMAGE_PIXELS
+
+
+def _can_resize(sides: Sequence[int], filter: str) -> bool:
+    return 0 < min(sides) <= max(sides) <= _LONGEST_SIDE and has_filter(filter)
 
 
 @replaces("PIL.Image", "Image.crop")
@@ -176,10 +200,9 @@ def _crop(_: Any, self: Any, box: Any = None) -> Any:
         return NotImplemented
     left, top, right, bottom = corners
     is_inside = 0 <= left < right <= self.width and 0 <= top < bottom <= self.height
-    most = Image.MAX_IMAGE_PIXELS
-    if not is_inside or (most is not None and (right - left) * (bottom - top) > most):
+    if not (is_inside and is_within_limit(right - left, bottom - top)):
         return NotImplemented
-    return _derived(self, lambda pixels: pixels.cropped(*corners))
+    return derived(self, lambda pixels: pixels.cropped(*corners))
 
 
 @replaces("PIL.Image", "Image.resize")
@@ -192,17 +215,35 @@ def _resize(
         return NotImplemented
     width, height = sides
     if (width, height) == self.size:
-        return _derived(self, lambda pixels: pixels)
-    if not (0 < min(sides) <= max(sides) <= _LONGEST_SIDE and has_filter(filter)):
+        return derived(self, lambda pixels: pixels)
+    if not _can_resize(sides, filter):
         return NotImplemented
-    return _derived(self, lambda pixels: pixels.resized(width, height, filter), only_deferred=False)
+    return derived(self, lambda pixels: pixels.resized(width, height, filter), only_deferred=False)
+
+
+def crop_and_resize(image: Any, corners: Corners, size: tuple[int, int], filter: Any) -> Any:
+    """As the two calls, for a box within an RGB image, but with no image between them."""
+    pixels, name = deferred(image), _FILTERS[filter]
+    width, height = corners[2] - corners[0], corners[3] - corners[1]
+    if (
+        pixels is None
+        or not (width and height and is_within_limit(width, height))
+        or not (_can_resize(size, name) and size != (width, height) and _crops_as_ever())
+    ):
+        return image.crop(corners).resize(size, filter)
+    return with_pixels(stand_in(image), pixels.cropped(*corners).resized(*size, name))
+
+
+@for_this_batch
+def _crops_as_ever() -> bool:
+    return are_stock(Image.Image, "crop resize")
 
 
 @replaces("PIL.Image", "Image.transpose")
 def _transpose(_: Any, self: Any, method: Any) -> Any:
     if not isinstance(method, int) or method not in _FLIPS:
         return NotImplemented
-    return _derived(self, lambda pixels: pixels.flipped(*_FLIPS[method]))
+    return derived(self, lambda pixels: pixels.flipped(*_FLIPS[method]))
 
 
 @replaces("PIL.Image", "Image.__array_interface__")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections import Counter
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ Rgb: TypeAlias = NDArray[np.uint8]
 UPRIGHT = False, False, False
 
 _counts = Counter[str]()
+_whole = functools.lru_cache(256)(Geometry.whole)
 
 
 def count(declined: str) -> None:
@@ -74,13 +76,12 @@ def has_filter(name: str) -> bool:
 
 
 class EncodedFile:
-    """One that Pillow is certain to decode without an error."""
-
     _latest_uses = [0]  # noqa: RUF012  # Of the file before. The next will have as many.
 
     def __init__(self, data: bytes, height: int, width: int) -> None:
         self._data, self._size = data, (height, width)
-        self._uses, self._whole = [0], list[Rgb]()
+        self._uses = [0]
+        self._whole: list[Rgb] = []
 
     def write(self, geometry: Geometry, format: Format, out: NDArray[Any]) -> Rgb | None:
         """Decodes just what is needed, or else gives the whole image, to be cut from."""
@@ -109,7 +110,12 @@ class DeferredPixels:
     @classmethod
     def of(cls, array: Rgb) -> DeferredPixels:
         """Nothing else may change the array from now on."""
-        return cls(array, Geometry.whole(*array.shape[:2]))
+        return cls(array, _whole(*array.shape[:2]))
+
+    @classmethod
+    def of_file(cls, data: bytes, height: int, width: int) -> DeferredPixels:
+        """Pillow must be certain to decode it without an error."""
+        return cls(EncodedFile(data, height, width), _whole(height, width))
 
     @property
     def size(self) -> tuple[int, int]:
@@ -117,31 +123,34 @@ class DeferredPixels:
         return self._geometry.window[3], self._geometry.window[2]
 
     def cropped(self, left: int, top: int, right: int, bottom: int) -> DeferredPixels:
-        old = self._geometry
-        first_row, first_column, height, width = old.window
-        first_row += height - bottom if old.flip_rows else top
-        first_column += width - right if old.flip_columns else left
+        box, size, filter, window, _, fill, flip_rows, flip_columns = self._geometry
+        first_row = window[0] + (window[2] - bottom if flip_rows else top)
+        first_column = window[1] + (window[3] - right if flip_columns else left)
         window = first_row, first_column, bottom - top, right - left
-        return DeferredPixels(self._source, old._replace(window=window, kept=window))
+        if filter is None:  # Then no more than that need be decoded.
+            box, size = (box[0] + first_row, box[1] + first_column, *window[2:]), window[2:]
+            window = (0, 0, *size)
+        new = Geometry(box, size, filter, window, window, fill, flip_rows, flip_columns)
+        return DeferredPixels(self._source, new)
 
     def resized(self, width: int, height: int, filter: str) -> DeferredPixels:
         if self._geometry.filter or self._geometry.flip_rows or self._geometry.flip_columns:
             self.array()
-        box, whole = self._geometry.narrowed().box, (0, 0, height, width)
+        box, whole = self._geometry.box, (0, 0, height, width)
         return DeferredPixels(self._source, Geometry(box, whole[2:], (filter, True), whole, whole))
 
     def flipped(self, rows: bool, columns: bool) -> DeferredPixels:
         old = self._geometry
-        new = old._replace(flip_rows=old.flip_rows ^ rows, flip_columns=old.flip_columns ^ columns)
+        new = Geometry(*old[:6], old.flip_rows ^ rows, old.flip_columns ^ columns)
         return DeferredPixels(self._source, new)
 
     def array(self) -> Rgb:
         """To be read only. From now on it is their source."""
         source, geometry = self._source, self._geometry
-        if not isinstance(source, EncodedFile) and geometry == Geometry.whole(*source.shape[:2]):
+        if not isinstance(source, EncodedFile) and geometry == _whole(*source.shape[:2]):
             return source
         array = self.fresh_array()
-        self._source, self._geometry = array, Geometry.whole(*array.shape[:2])
+        self._source, self._geometry = array, _whole(*array.shape[:2])
         return array
 
     def fresh_array(self) -> Rgb:
@@ -152,7 +161,7 @@ class DeferredPixels:
 
     def write(self, format: Format, out: NDArray[Any]) -> bool:
         """False if they are too large for the kernel."""
-        source, geometry = self._source, self._geometry.narrowed()
+        source, geometry = self._source, self._geometry
         whole = source.write(geometry, format, out) if isinstance(source, EncodedFile) else source
         return whole is None or native().transform(whole, geometry, format, out)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+LIBRARIES = "PIL", "torch", "torchvision", "timm", "open_clip", "asyncreader_torch"
+
 
 class _Switch:
     thread: int | None = None  # The one for which they act. Others get the originals.
@@ -19,13 +22,11 @@ class _Switch:
     # Objects that need the replacements, each with what makes it plain. None in a worker.
     dependants: list[tuple[weakref.ref[Any], Callable[[Any], object]]] | None = None
 
+    def __init__(self) -> None:
+        self.found_in_batch: dict[Any, Any] = {}
+
 
 switch = _Switch()
-
-
-def is_on() -> bool:
-    switch.was_used = True
-    return switch.thread == threading.get_ident()
 
 
 @contextlib.contextmanager
@@ -54,6 +55,18 @@ def checked_once(agrees: Callable[P, bool]) -> Callable[P, bool]:
     return check  # type: ignore[return-value]
 
 
+def for_this_batch(find: Callable[P, T]) -> Callable[P, T]:
+    """For a look at the libraries' functions, which the script may replace between batches."""
+
+    def cached(*arguments: Any) -> Any:
+        found, key = switch.found_in_batch, (find, arguments)
+        if key not in found:
+            found[key] = find(*arguments)  # type: ignore[call-arg]
+        return found[key]
+
+    return cached  # type: ignore[return-value]
+
+
 def depends_on_replacements(value: T, make_plain: Callable[[T], object]) -> None:
     if switch.dependants is not None:
         switch.dependants.append((weakref.ref(value), make_plain))
@@ -71,6 +84,15 @@ def is_stock(function: Any, *packages: str) -> bool:
     if hasattr(function, "__globals__"):
         return str(function.__globals__.get("__name__")).partition(".")[0] in packages
     return type(function) is type(len)
+
+
+def are_stock(owner: Any, names: str) -> bool:
+    """Those that it has. It may be a module's name, or the dotted name of a class in one."""
+    if isinstance(owner, str):
+        module, _, name = owner.rpartition(".")
+        owner = sys.modules.get(owner) or getattr(sys.modules.get(module), name, None)
+    functions = (getattr(owner, name, None) for name in names.split())
+    return all(one is None or is_stock(one, *LIBRARIES) for one in functions)
 
 
 class Replacement(NamedTuple):
@@ -93,12 +115,13 @@ def replaces(module: str, path: str) -> Callable[[Callable[..., T]], Callable[..
             if (function := _function_of(original)) is None:
                 return None  # This version of the library has none.
             names = frozenset(faster.__code__.co_varnames[1 : faster.__code__.co_argcount])
-            least = len(names) - len(faster.__defaults__ or ())
+            counts = range(len(names) - len(faster.__defaults__ or ()), len(names) + 1)
 
             @functools.wraps(function)
             def replacement(*arguments: Any, **options: Any) -> Any:
-                fits = least <= len(arguments) + len(options) <= len(names)
-                if is_on() and fits and names.issuperset(options):
+                switch.was_used = True
+                fits = len(arguments) + len(options) in counts and names.issuperset(options)
+                if fits and switch.thread == threading.get_ident():
                     result = faster(function, *arguments, **options)
                     if result is not NotImplemented:
                         return result

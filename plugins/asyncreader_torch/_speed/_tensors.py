@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,16 +18,16 @@ from asyncreader.native import Format
 
 from ._pillow import is_rgb, pixels_of
 from ._pixels import DeferredPixels, native
-from ._switch import is_stock, originals, replaces
+from ._switch import LIBRARIES, are_stock, for_this_batch, originals, replaces
 
 _FUNCTIONS = "torchvision.transforms.functional"
 # Transforms that make a tensor of an image, and those that then treat all its pixels alike.
-_FROM_IMAGE = {"ToTensor", "PILToTensor", "ToImage", "MaybeToTensor", "MaybePILToTensor"}
+FROM_IMAGE = {"ToTensor", "PILToTensor", "ToImage", "MaybeToTensor", "MaybePILToTensor"}
 _PIXELWISE = {"ConvertImageDtype", "ToDtype", "Normalize", "ToPureTensor"}
-_METHODS = "__call__", "forward", "transform", "_transform"
+_METHODS = "__call__", "forward", "transform", "_transform", "get_params", "make_params"
 _SETTINGS = "mean", "std", "inplace", "dtype", "scale"
-_USED_FUNCTIONS = "to_tensor", "pil_to_tensor", "convert_image_dtype", "normalize"
-_PACKAGES = "torch", "torchvision", "timm", "asyncreader_torch"
+_USED = "to_tensor pil_to_tensor convert_image_dtype normalize"
+_ARRAYS, _NUMBERS = (np.ndarray, torch.Tensor), frozenset({float, int, bool, np.float64})
 _BITS = {2: torch.int16, 4: torch.float32}
 _MOST_TABLES = 64
 
@@ -58,24 +57,25 @@ class PixelTable(NamedTuple):
         shape = (3, height, width) if is_planar else (height, width, 3)
         nbytes = 3 * height * width * self.format.dtype.itemsize
         if is_planar and _lenders and (memory := _lenders[-1](nbytes)) is not None:
-            tensor = torch.frombuffer(memory, dtype=self.dtype).view(shape)
+            tensor = torch.from_numpy(out := np.ndarray(shape, self.format.dtype, memory))
+            tensor = tensor if tensor.dtype is self.dtype else tensor.view(self.dtype)
         else:
             tensor = torch.empty(shape, dtype=self.dtype, device="cpu")
             # Not `numpy()`, after which a tensor cannot be resized.
             memory = (ctypes.c_ubyte * nbytes).from_address(tensor.data_ptr())
-        if not pixels.write(self.format, np.ndarray(shape, self.format.dtype, memory)):
+            out = np.ndarray(shape, self.format.dtype, memoryview(memory))
+        if not pixels.write(self.format, out):
             return NotImplemented
         tensor = tensor if is_planar else tensor.permute(2, 0, 1)
         return tensor if self.kind is None else tensor.as_subclass(self.kind)
 
 
-def _table(key: Any, transforms: Sequence[Any], functions: Sequence[Any]) -> PixelTable | None:
+def _table(key: Any, transforms: Sequence[Any]) -> PixelTable | None:
     key = key, torch.get_default_dtype()
     if key not in _tables:
         if len(_tables) >= _MOST_TABLES:
             return None
-        are_stock = all(one is None or is_stock(one, *_PACKAGES) for one in functions)
-        _tables[key] = _tabulate(transforms) if are_stock else None
+        _tables[key] = _tabulate(transforms)
     return _tables[key]
 
 
@@ -101,7 +101,7 @@ def _tabulate(transforms: Sequence[Any]) -> PixelTable | None:
 @replaces(_FUNCTIONS, "to_tensor")
 def _to_tensor(original: Any, pic: Any) -> Any:
     is_array = type(pic) is np.ndarray and native().takes(pic) and pic.strides[0] > 0
-    if not (is_array or is_rgb(pic)) or (table := _table(original, [original], ())) is None:
+    if not (is_array or is_rgb(pic)) or (table := _table(original, [original])) is None:
         return NotImplemented
     if is_array and not pic.flags.writeable:  # torch warns of it.
         return NotImplemented
@@ -109,66 +109,52 @@ def _to_tensor(original: Any, pic: Any) -> Any:
     return NotImplemented if pixels is None else table.tensor(pixels)
 
 
-def _settings(transform: Any) -> tuple[Any, ...] | None:
+def is_plain_step(step: Any) -> bool:
+    """Whether calling it runs its class's code, and no hook."""
+    own, shared = vars(step), torch.nn.modules.module
+    hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
+    has_hooks = hooks or shared._global_forward_hooks or shared._global_forward_pre_hooks
+    return not has_hooks and own.keys().isdisjoint(_METHODS)
+
+
+@for_this_batch
+def _is_stock_step(kind: Any) -> bool:
+    is_known = kind.__module__.partition(".")[0] in LIBRARIES
+    return is_known and are_stock(kind, " ".join(_METHODS)) and are_stock(_FUNCTIONS, _USED)
+
+
+def _settings(step: Any) -> tuple[Any, ...] | None:
     """All that its result depends on, or None if that is not known."""
-    kind, own = type(transform), vars(transform)
-    if kind.__module__.partition(".")[0] not in _PACKAGES or not own.keys().isdisjoint(_METHODS):
+    if not (_is_stock_step(type(step)) and is_plain_step(step)):
         return None
-    if own.get("_forward_hooks") or own.get("_forward_pre_hooks"):
-        return None
-    settings = []
-    for name in own.keys() & _SETTINGS:
-        value = own[name]
-        if isinstance(value, torch.Tensor | np.ndarray):
+    settings, own = [type(step)], vars(step)
+    for name in _SETTINGS:
+        if name not in own:
+            continue
+        value: Any = own[name]
+        if isinstance(value, _ARRAYS):
             value = None if getattr(value, "requires_grad", False) else value.tolist()
         if type(value) in (list, tuple):
-            if not all(isinstance(number, int | float) for number in value):
+            if not _NUMBERS.issuperset(map(type, value)):
                 return None  # It may have a value for each pixel.
             value = tuple(value)
-        elif not isinstance(value, int | float | torch.dtype):
+        elif type(value) not in _NUMBERS and type(value) is not torch.dtype:
             return None
-        settings.append((name, value))
-    return kind, frozenset(settings)
+        settings.append(value)
+    return tuple(settings)
 
 
-def _through_table(steps: Sequence[Any], first: int, image: Any) -> tuple[Any, int]:
+def through_table(steps: Sequence[Any], first: int, image: Any) -> tuple[Any, int]:
     """The result of the longest run of steps that has a table, and where that ends."""
-    hooks = torch.nn.modules.module
-    if not is_rgb(image) or hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
+    if not is_rgb(image) or (settings := _settings(steps[first])) is None:
         return NotImplemented, first
-    key = [_settings(steps[first])]
+    key = [settings]
     for step in steps[first + 1 :]:
         if type(step).__name__ not in _PIXELWISE or (settings := _settings(step)) is None:
             break
         key.append(settings)
-    run = steps[first : first + len(key)]
-    functions = [getattr(type(step), name, None) for step in run for name in _METHODS]
-    functions += [getattr(sys.modules[_FUNCTIONS], name) for name in _USED_FUNCTIONS]
-    table = None if key[0] is None else _table((*key, *functions), run, functions)
+    end = first + len(key)
+    table = _table(tuple(key), steps[first:end])
     if table is None or (pixels := pixels_of(image)) is None:
         return NotImplemented, first
-    return table.tensor(pixels), first + len(run)
-
-
-def _composed(steps: Any, value: Any) -> Any:
-    if type(steps) not in (list, tuple):
-        return NotImplemented
-    at = 0
-    while at < len(steps):
-        if type(steps[at]).__name__ in _FROM_IMAGE:
-            tensor, end = _through_table(steps, at, value)
-            if tensor is not NotImplemented:
-                value, at = tensor, end
-                continue
-        value, at = steps[at](value), at + 1
-    return value
-
-
-@replaces("torchvision.transforms.transforms", "Compose.__call__")
-def _compose(_: Any, self: Any, img: Any) -> Any:
-    return _composed(self.transforms, img)
-
-
-@replaces("torchvision.transforms.v2._container", "Compose.forward")
-def _compose_v2(_: Any, self: Any, inputs: Any) -> Any:
-    return _composed(self.transforms, inputs) if self.transforms else NotImplemented
+    return table.tensor(pixels), end

@@ -30,7 +30,7 @@ def write_photos(reference, folder):
     usual["trailing.jpg"] = encoded(photo) + b"more"
     odd["tiny.jpg"] = encoded(photo.resize((1, 3)))
     odd["tall.jpg"] = encoded(photo.resize((5, 700)))
-    odd["progressive.jpg"] = encoded(photo, progressive=True)
+    usual["progressive.jpg"] = encoded(photo, progressive=True)
     odd["cmyk.jpg"] = encoded(photo.convert("CMYK"))
     odd["two.jpg"] = encoded(photo, "MPO", save_all=True, append_images=[photo])
     odd["png.jpg"] = usual["plain.png"] = encoded(photo, "PNG")
@@ -38,13 +38,23 @@ def write_photos(reference, folder):
     odd["keyed.png"] = encoded(photo, "PNG", transparency=(1, 2, 3))
     odd["turned.png"] = encoded(photo, "PNG", exif=turned, icc_profile=profile)
     odd["deep.png"] = encoded(Image.fromarray(np.asarray(photo)[..., 0] * np.uint16(3)), "PNG")
-    for mode in ("L", "LA", "P", "RGBA", "1"):
-        odd[f"{mode}.png"] = encoded(photo.convert(mode), "PNG")
+    (veiled := photo.copy()).putalpha(photo.convert("L").point(lambda level: level // 64 * 85))
+    for mode in ("L", "LA", "RGBA", "1"):
+        usual[f"{mode}.png"] = encoded(veiled.convert(mode), "PNG", icc_profile=profile)
+    usual["P.png"] = encoded(photo.convert("P"), "PNG")
+    odd["few colours.png"] = encoded(photo.quantize(5), "PNG")
+    usual["veiled P.png"] = encoded(veiled.quantize(9), "PNG")
+    usual["keyed P.png"] = encoded(photo.convert("P"), "PNG", transparency=20)
+    odd["keyed L.png"] = encoded(photo.convert("L"), "PNG", transparency=20)
+    usual["lossy.webp"] = encoded(photo, "WEBP", exif=turned)
+    usual["alpha.webp"] = encoded(veiled, "WEBP")
+    odd["lossless.webp"] = encoded(veiled, "WEBP", lossless=True, method=0)
+    odd["moving.webp"] = encoded(photo, "WEBP", save_all=True, append_images=[photo.rotate(9)])
     for kind in ("WEBP", "BMP", "GIF", "TIFF"):
         odd[f"a.{kind.lower()}"] = encoded(photo, kind)
     odd["empty.jpg"] = b""
     odd["no end.jpg"] = usual["0.jpg"][:-2]
-    whole = usual | {name: odd[name] for name in ("progressive.jpg", "png.jpg", "a.webp")}
+    whole = usual | {name: odd[name] for name in ("lossless.webp", "a.webp")}
     for number in range(200):
         name = rng.choice(sorted(whole))
         odd[f"damaged {number} {name}"] = damaged(whole[name], rng)

@@ -17,6 +17,7 @@ import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps
 from timm.data import auto_augment, transforms_factory
 from torch.utils import data
+from torchvision import datasets
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -41,6 +42,11 @@ def loaded(path):
     return image
 
 
+def converted_but_kept(path):
+    converted = (image := Image.open(path)).convert("RGB")
+    return image if random.random() < 0.5 else Image.blend(converted, image.convert("RGB"), 0.5)
+
+
 def drafted(path):
     (image := Image.open(path)).draft("RGB", (30, 30))
     return image.convert("RGB")
@@ -59,7 +65,9 @@ def by_opencv(read):
 
 
 OPENERS = [
-    *[closed_after] * 4,
+    *[closed_after] * 3,
+    *[lambda path: datasets.folder.default_loader(str(path))] * 3,
+    converted_but_kept,
     Image.open,
     loaded,
     drafted,
@@ -146,6 +154,7 @@ def for_warp(filter):
 
 def torchvisions_step(rng, t):
     side, filter = rng.randint(20, 110), rng.choice([*v1.InterpolationMode][2:4])
+    any_filter = rng.choice([*v1.InterpolationMode])
     steps = [
         lambda: t.RandomResizedCrop(side, interpolation=filter, antialias=True),
         lambda: t.Resize(side, rng.choice([filter, v1.InterpolationMode.LANCZOS]), antialias=True),
@@ -154,12 +163,20 @@ def torchvisions_step(rng, t):
         t.RandomHorizontalFlip,
         t.RandomVerticalFlip,
         lambda: t.ColorJitter(0.4, 0.4, 0.4, rng.choice([0.1, 0.5])),
-        lambda: t.RandomGrayscale(0.3),
+        lambda: t.ColorJitter(*(rng.choice([0, 0, 0.5]) for _ in range(4))),
+        lambda: t.RandomGrayscale(0.5),
+        lambda: t.RandomApply([torchvisions_step(rng, t)], rng.choice([0, 0.5, 0.8, 1])),
+        lambda: t.RandomResizedCrop((side, 9), (0.001, 1.2), (0.2, 3), any_filter, antialias=True),
         lambda: t.RandomAffine(20, (0.1, 0.1), shear=9, interpolation=filter),
         lambda: t.RandAugment(interpolation=filter),
         t.TrivialAugmentWide,
     ]
     return rng.choice(steps)()
+
+
+def composed(rng):
+    t = rng.choice([v1, v2])
+    return t.Compose([torchvisions_step(rng, t) for _ in range(rng.randint(1, 3))])
 
 
 def ending(rng, side):
@@ -198,7 +215,8 @@ def timms(rng, side):
 def described(image):
     info = {key: repr(value) for key, value in image.info.items()}
     has_file = getattr(image, "fp", None) is not None
-    return repr((type(image), image.mode, image.size, image.format, info, has_file))
+    palette = image.palette and (image.palette.rawmode, bytes(image.palette.palette))
+    return repr((type(image), image.mode, image.size, image.format, info, has_file, palette))
 
 
 class Photos(data.Dataset):
@@ -212,11 +230,13 @@ class Photos(data.Dataset):
             pillows_step,
             pillows_step,
             lambda rng: torchvisions_step(rng, rng.choice([v1, v2])),
+            composed,
+            composed,
         ]
         kinds.append(lambda _: auto_augment.rand_augment_transform("rand-m9", {"interpolation": 3}))
         self.steps = [rng.choice(OPENERS)]
         self.steps += [
-            rng.choice(kinds[: rng.choice([3, 4])])(rng) for _ in range(rng.randint(0, 4))
+            rng.choice(kinds[: rng.choice([5, 6])])(rng) for _ in range(rng.randint(0, 4))
         ]
         side = rng.choice([8, 48, 70])
         self.endings = [ending(rng, side) for _ in range(rng.choice([1, 1, 1, 2, 3]))]
@@ -257,6 +277,11 @@ class Photos(data.Dataset):
         seen.append(re.sub("0x[0-9a-f]+", "", repr(error)))
 
 
+class AllAtOnce(data.Subset):
+    def __getitems__(self, keys):
+        return [self.dataset[key] for key in keys]
+
+
 class Streamed(data.IterableDataset):
     def __init__(self, photos):
         self.photos = photos
@@ -282,6 +307,7 @@ def outcome(kind, number, files):
     if rng.random() < 0.2:
         dataset = Streamed(dataset)
     else:
+        dataset = AllAtOnce(dataset, range(len(dataset))) if rng.random() < 0.2 else dataset
         options["shuffle"] = rng.random() < 0.7
     if rng.random() < 0.2:
         options["generator"] = torch.Generator().manual_seed(number)

@@ -56,6 +56,29 @@ def test_the_usual_recipe_never_has_pillow_make_an_image(root, t, workers, monke
         list(DataLoader(loader.dataset, num_workers=workers, speed_up=False))
 
 
+@pytest.mark.parametrize(
+    "name", ["RGB.png", "RGBA.png", "L.png", "LA.png", "P.png", "1.png", "RGB.webp", "RGBA.webp"]
+)
+@pytest.mark.filterwarnings("ignore:Palette images with Transparency")
+def test_other_formats_never_have_pillow_decode(root, tmp_path, name, monkeypatch):
+    photo = Image.open(next((root / "real").iterdir())).resize((90, 70)).convert("RGBA").rotate(9)
+    (tmp_path / "class").mkdir()
+    photo.convert(name.partition(".")[0]).save(tmp_path / "class" / name)
+    loader = both(datasets.ImageFolder(tmp_path, usual()))
+    monkeypatch.setattr(Image, "_getdecoder", None)
+    assert len(list(loader)) == 1
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+def test_the_usual_steps_make_no_tensors_for_their_draws(root, t):
+    steps = [usual(t).transforms[0], t.RandomApply([t.ColorJitter(0.4)]), t.RandomGrayscale(0.5)]
+    loader = both(datasets.ImageFolder(root, t.Compose([*steps, *usual(t).transforms[1:]])), 4)
+    with torch.autograd.profiler.profile() as profile:
+        list(loader)
+    called = {event.name for event in profile.function_events}
+    assert "aten::uniform_" in called and not called & {"aten::rand", "aten::randint", "aten::eq"}
+
+
 def test_opencvs_decoding_runs_in_the_kernel(root):
     loader = both(datasets.ImageFolder(root, loader=lambda path: cv2.imread(path)))
     assert loader.reader.stats().native_samples == PHOTOS
@@ -110,6 +133,11 @@ def test_loaders_on_several_threads_do_not_disturb_each_other(root):
     [
         (datasets.folder, "pil_loader", lambda _: Image.new("RGB", (80, 80), "white")),
         (Image.Image, "resize", lambda _, size, *__: Image.new("RGB", size, "red")),
+        (Image, "open", lambda _: Image.new("RGB", (80, 80), "white")),
+        (ImageEnhance.Contrast, "enhance", lambda self, _: self.image.rotate(90)),
+        (v1.functional, "hflip", lambda image: image.rotate(90)),
+        (v1.RandomResizedCrop, "get_params", staticmethod(lambda *_: (1, 2, 30, 40))),
+        (torch, "rand", lambda *_: torch.zeros(1)),
         (v1.functional, "to_tensor", lambda _: torch.rand(3, 64, 64)),
         (v1.functional, "normalize", lambda tensor, *_: tensor.flip(1)),
         (v1.Normalize, "forward", lambda _, tensor: tensor + torch.rand(())),
