@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import importlib
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..base.arrays import Array
 from ..base.errors import SampleError
+from .audio_files import check_file, check_length, without_id3
 
 # A fixed list, since FFmpeg also opens playlists, which name other files and servers.
 _FORMATS = "wav w64 flac mp3 ogg mov matroska aac aiff au caf asf amr wv ape nistsphere"
-_OPEN_OPTIONS = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "none"}
+_OPEN_OPTIONS = {
+    "format_whitelist": ",".join(_FORMATS.split()),
+    "protocol_whitelist": "none",
+    "max_probe_packets": "1",  # Or it searches a WAV file's samples for other formats, for 4 ms.
+}
 _MOST_VALUES = 1 << 28  # A gibibyte, or four and a half hours at 16 kHz.
-_SLACK_SECONDS = 0.25  # Lossy encoders pad, and count their padding in different ways.
+_BLOCK_SAMPLES = 1 << 15  # Converting each small frame would cost more than decoding it.
+_TAGS = b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN"
 
 
 def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]:
@@ -23,6 +30,7 @@ def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]
     av: Any = importlib.import_module("av")
     # Before version 19, PyAV refuses a file whose title is not UTF-8 unless told otherwise.
     lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    check_file(data := without_id3(data))
     try:
         with av.open(io.BytesIO(data), container_options=dict(_OPEN_OPTIONS), **lenient) as file:
             if not file.streams.audio:
@@ -31,49 +39,87 @@ def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]
             stream.codec_context.thread_count = 1
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
             rate = rate or stream.rate
-            sound = _samples(file, stream, av.AudioResampler("fltp", rate=rate), mono)
-            _check_length(data, file.format.name, stream, len(sound) / rate)
+            frames = _mp3_frames(av, file, stream) if file.format.name == "mp3" else None
+            sound = _joined(_runs(av, _blocks(av, frames or file.decode(stream)), rate, mono))
+            stated = float((stream.duration or 0) * stream.time_base)
+            check_length(data, file.format.name, len(sound) / rate, stated, stream.rate)
     except av.FFmpegError as error:
         reason = f"not a sound file of a supported format, or a damaged one: {error.strerror}"
         raise SampleError(reason) from None
-    except ValueError as error:  # PyAV's resampler takes one layout and one rate.
-        raise SampleError(f"its sound changes its format half-way: {error}") from None
-    return sound, rate
+    return (sound[:, 0] if mono else sound), rate
 
 
-def _samples(file: Any, stream: Any, resampler: Any, mono: bool) -> Array:
-    runs, count = [], 0
+def _mp3_frames(av: Any, file: Any, stream: Any) -> Iterator[Any]:
+    """What is no sound is harmless after the last frame, and so is a tag between joined files."""
+    damage = None
+    for packet in file.demux(stream):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError as error:
+            damage = damage if bytes(packet).startswith(_TAGS) else error
+            continue
+        if frames and damage:
+            raise damage
+        yield from frames
 
-    def keep(frame: Any) -> None:
-        nonlocal count
-        for resampled in resampler.resample(frame):
-            planes = resampled.to_ndarray()
-            if mono:
-                runs.append(planes[0] if len(planes) == 1 else planes.mean(0))
-            else:
-                runs.append(planes.T)
-            if (count := count + runs[-1].size) > _MOST_VALUES:
-                raise SampleError(f"its sound has over {_MOST_VALUES:,} values. Cut it into clips")
 
-    for frame in file.decode(stream):
-        keep(frame)
-    keep(None)
+def _blocks(av: Any, frames: Iterator[Any]) -> Iterator[Any]:
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        try:
+            queue.write(frame)
+        except ValueError:
+            raise SampleError("its sound changes its rate or its channels half-way") from None
+        if queue.samples >= _BLOCK_SAMPLES:
+            yield queue.read()
+    if queue.samples:
+        yield queue.read()
+
+
+def _runs(av: Any, blocks: Iterator[Any], rate: int, mono: bool) -> Iterator[Array]:
+    """(samples, channels). Channels are mixed first, so that only one is resampled."""
+    resampler = av.AudioResampler(rate=rate, threads=1)
+    for block in blocks:
+        run = _floats(block, mono)
+        if block.rate == rate:
+            yield run
+            continue
+        frame = av.AudioFrame.from_ndarray(
+            run.reshape(1, -1), "flt", "mono" if mono else block.layout
+        )
+        frame.rate = block.rate
+        yield from map(_values, resampler.resample(frame))
+    yield from map(_values, resampler.resample(None))
+
+
+def _values(frame: Any) -> Array:
+    """(samples, channels), in the frame's own type."""
+    values: Array = frame.to_ndarray()
+    return values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
+
+
+def _floats(frame: Any, mono: bool) -> Array:
+    values = _values(frame)
+    kind, full_scale = values.dtype.kind, 2.0 ** (8 * values.itemsize - 1)
+    if mono and (channels := values.shape[1]) > 1:
+        # Several times as fast as a mean over so short an axis.
+        floats = (values @ np.full((channels, 1), 1 / channels, np.float32)).astype(np.float32)
+    else:
+        floats = values.astype(np.float32, order="C", copy=False)
+    if kind == "u":
+        floats -= full_scale
+    if kind != "f":
+        floats *= 1 / full_scale
+    return floats
+
+
+def _joined(runs: Iterator[Array]) -> Array:
+    kept, count = [], 0
+    for run in runs:
+        kept.append(run)
+        if (count := count + run.size) > _MOST_VALUES:
+            raise SampleError(f"its sound has over {_MOST_VALUES:,} values. Cut it into clips")
     if not count:
         raise SampleError("its sound is empty, or the file is cut short")
-    return np.ascontiguousarray(np.concatenate(runs))
-
-
-def _check_length(data: bytes, kind: str, stream: Any, seconds: float) -> None:
-    """FFmpeg takes the end of a file that is cut short for the sound's, and skips damage."""
-    if data.startswith(b"RIFF"):
-        size = int.from_bytes(data[4:8], "little")
-        # A recorder that writes to a pipe states no size, or the largest.
-        is_short = len(data) < size < 0x7FFF0000
-    else:
-        is_exact = kind.partition(",")[0] in ("flac", "mov") or (
-            kind == "mp3" and any(tag in data[:4096] for tag in (b"Xing", b"Info"))
-        )
-        stated = float((stream.duration or 0) * stream.time_base) if is_exact else 0
-        is_short = seconds < stated - (0.002 if kind == "flac" else _SLACK_SECONDS)
-    if is_short:
-        raise SampleError(f"the file is cut short or damaged: only {seconds:.2f} s decode")
+    return np.concatenate(kept)

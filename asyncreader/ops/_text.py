@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import importlib
+import numbers
 import os
 from typing import Any
 
 import numpy as np
 
+from ..base.arrays import Array
 from ..base.errors import ConfigError, SampleError, explain
 from ..data.context import Context, Sample
 from .base.builtin import BuiltIn
@@ -27,6 +29,7 @@ class Tokenize(BuiltIn):
     def __init__(
         self, tokenizer: Any, field: str = "text", to: str = "ids", end: str | int | None = None
     ) -> None:
+        splits = getattr(tokenizer, "split_special_tokens", None)
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = _load(os.fspath(tokenizer))
         elif hasattr(tokenizer, "backend_tokenizer"):
@@ -35,14 +38,13 @@ class Tokenize(BuiltIn):
         elif type(tokenizer).__module__.partition(".")[0] != "tokenizers":
             raise ConfigError(
                 f"Tokenize takes a name, a file or a tokenizer of the tokenizers package, not "
-                f"{type(tokenizer).__name__}."
+                f"{type(tokenizer).__name__}. Call any other in a transform of your own."
             )
+        self._splits_special = bool(getattr(tokenizer, "encode_special_tokens", False) or splits)
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        self._is_compiled = not hasattr(self._tokenizer, "encode_batch_fast")  # From 1.0.
         self.field, self.to = field, to
-        last = self._tokenizer.token_to_id(end) if isinstance(end, str) else end
-        if end is not None and (not isinstance(last, int) or last < 0):
-            raise ConfigError(f"end must be one of the tokenizer's tokens or its id, not {end!r}.")
-        self._end = [] if last is None else [last]
+        self._end = None if end is None else np.array([self._id_of(end)], np.int64)
 
     def __repr__(self) -> str:
         return f"Tokenize(field={self.field!r}, to={self.to!r})"
@@ -52,13 +54,34 @@ class Tokenize(BuiltIn):
             found = f"has {type(text).__name__}" if self.field in sample else f"has {list(sample)}"
             raise SampleError(f"{self!r} needs text in {self.field!r}, but the sample {found}.")
         try:
-            text.encode()  # Some versions would replace it without a word.
+            if not text.isascii():
+                text.encode()  # Some versions would replace it without a word.
         except UnicodeError:
             reason = f"its {self.field!r} is not valid Unicode: it has half of a surrogate pair"
             raise SampleError(reason) from None
-        ids = self._tokenizer.encode(text).ids
-        sample[self.to] = np.array([*ids, *self._end] if self._end else ids, np.int64)
+        ids = self._ids_of(text)
+        sample[self.to] = ids if self._end is None else np.concatenate((ids, self._end))
         return sample
+
+    def _ids_of(self, text: str) -> Array:
+        tokenizer = self._tokenizer
+        if self._is_compiled:
+            encoding = tokenizer.encode(text, encode_special_tokens=self._splits_special)
+            return np.from_dlpack(encoding.ids_dlpack)
+        if self._splits_special:
+            tokenizer.encode_special_tokens = True  # Copying and pickling lose it.
+        # This finds no offsets, which saves a fifth. But it would start a thread for each core.
+        if os.environ.get("RAYON_NUM_THREADS") == "1":
+            return np.array(tokenizer.encode_batch_fast([text])[0].ids, np.int64)
+        return np.array(tokenizer.encode(text).ids, np.int64)
+
+    def _id_of(self, token: Any) -> int:
+        found = self._tokenizer.token_to_id(token) if isinstance(token, str) else token
+        if not isinstance(found, numbers.Integral) or int(found) < 0:
+            raise ConfigError(
+                f"end must be one of the tokenizer's tokens or its id, not {token!r}."
+            )
+        return int(found)
 
 
 def _load(name: str) -> Any:

@@ -23,7 +23,7 @@ from ..worker import BOOT, PAGE_BYTES, PROGRESS, WORD, Frame, JobError, withdraw
 from ._channel import Channel
 from ._worker import Listener, Worker
 
-_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 # Without these, glibc gives each image's memory back to the kernel and faults it in again.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(128 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 # Otherwise `hash("cat")`, and the order of a set of strings, would differ from worker to worker.

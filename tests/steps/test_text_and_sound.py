@@ -1,5 +1,7 @@
+import functools
 import io
 import json
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -18,6 +20,10 @@ CODECS = {
     "ogg": "libopus",
     "mp4": "aac",
     "webm": "libopus",
+    "aiff": "pcm_s16be",
+    "au": "pcm_s16be",
+    "caf": "pcm_s24le",
+    "w64": "pcm_u8",
 }
 
 
@@ -48,6 +54,20 @@ def test_a_tokenizer_that_is_given_is_used_as_it_is(vocabulary):
     assert step({"in": "b a a"}, ar.Context())["out"].tolist() == [2, 1, 9]
 
 
+def test_an_end_may_be_a_numpy_integer(vocabulary):
+    step = ops.Tokenize(vocabulary, end=np.int64(3))
+    assert step({"text": "b"}, ar.Context())["ids"].tolist() == [2, 3]
+
+
+def test_a_tokenizer_that_takes_special_tokens_for_text_does_so_in_a_worker(vocabulary, pool):
+    backend = tokenizers.Tokenizer.from_file(str(vocabulary))
+    backend.add_special_tokens(["<end>"])
+    for splits, expected in (False, [1, 3]), (True, [1, 0, 0, 0]):
+        given = SimpleNamespace(backend_tokenizer=backend, split_special_tokens=splits)
+        reader = ar.Reader([{"text": "a <end>"}], ops.Tokenize(given), batch_size=1, pool=pool)
+        assert epoch_of(reader)[0]["ids"].tolist() == [expected]
+
+
 def test_mistakes_with_a_tokenizer_are_found_at_once(vocabulary):
     for arguments, words in [
         ({"tokenizer": vocabulary, "end": "<eos>"}, "one of the tokenizer's tokens"),
@@ -58,6 +78,7 @@ def test_mistakes_with_a_tokenizer_are_found_at_once(vocabulary):
             ops.Tokenize(**arguments)
 
 
+@functools.cache
 def sound(kind, seconds=2):
     """440 Hz at an amplitude of 0.5 on the left, and silence on the right."""
     left = 0.5 * np.sin(2 * np.pi * 440 * np.arange(seconds * 48_000) / 48_000)
@@ -82,6 +103,50 @@ def test_channels_and_rate_may_be_kept():
     sample = ops.DecodeAudio(rate=None, mono=False)({"data": sound("flac")}, ar.Context())
     assert (sample["audio"].shape, sample["rate"]) == ((96_000, 2), 48_000)
     assert sample["audio"].max(0).tolist() == pytest.approx([0.5, 0], abs=1e-3)
+
+
+def decoded(data, **options):
+    return ops.DecodeAudio(**options)({"data": data}, ar.Context())["audio"]
+
+
+def id3(size):
+    return b"ID3\3\0\0" + bytes(size >> shift & 127 for shift in (21, 14, 7, 0)) + bytes(size)
+
+
+def test_channels_stay_apart_when_they_are_resampled():
+    assert decoded(sound("wav"), mono=False).max(0).tolist() == pytest.approx([0.5, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("kind", CODECS)
+def test_a_file_that_is_cut_short_fails(kind):
+    with pytest.raises(ar.SampleError, match=r"cut short|damaged"):
+        decoded(id3(9000) * (kind == "mp3") + sound(kind)[: len(sound(kind)) * 9 // 10])
+
+
+@pytest.mark.parametrize("kind", ["flac", "mp3", "ogg"])
+def test_a_file_with_a_hole_fails(kind):
+    middle = len(data := sound(kind)) * 3 // 4
+    with pytest.raises(ar.SampleError, match="damaged"):
+        decoded(data[:middle] + bytes(500) + data[middle + 500 :])
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg"])
+def test_tags_around_a_file_change_nothing(kind):
+    tagged = id3(9000) + sound(kind) + b"TAG" + b"\xe9t\xe9".ljust(125, b"\0")
+    assert np.array_equal(decoded(tagged), decoded(sound(kind)))
+
+
+def test_an_mp3_file_may_have_lyrics_or_padding_at_its_end_or_be_joined_to_another():
+    alone = decoded(data := sound("mp3"))
+    for end in b"LYRICSBEGINLYR00005hello000024LYRICS200", bytes(4000), data:
+        audio = decoded(data + end)
+        assert np.array_equal(audio[:30_000], alone[:30_000])
+        assert len(audio) == pytest.approx(len(alone) * (2 if end is data else 1), abs=1000)
+
+
+def test_a_big_endian_wav_file_is_not_decoded_as_noise():
+    with pytest.raises(ar.SampleError, match="big-endian"):
+        decoded(b"RIFX" + sound("wav")[4:])
 
 
 def test_a_damaged_file_fails_by_name(tmp_path, threads):

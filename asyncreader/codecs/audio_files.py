@@ -1,0 +1,93 @@
+"""Finds damage in sound files. FFmpeg skips it, and takes a cut file's end for the sound's."""
+
+from __future__ import annotations
+
+import re
+import zlib
+
+from ..base.errors import SampleError
+
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_OGG_HEADER_BYTES = 27
+_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_PIPED_BYTES = 0x7F000000  # A recorder that writes to a pipe states no size, or one over this.
+_MP3_FRAME_COUNT = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\7\x0f]|VBRI.{10})(.{4})", re.DOTALL)
+_MP3_PADDING_SAMPLES = 4096
+_MP4_PADDING_SECONDS = 0.25  # Encoders count their padding in different ways.
+
+
+def without_id3(data: bytes) -> bytes:
+    """Taggers put one in front of any format, and in front of each other's."""
+    at = 0
+    while len(header := data[at : at + 10]) == 10 and header.startswith(b"ID3"):
+        size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[:5:-1]))
+        has_footer = bool(header[5] & 0x10)
+        at += 10 + size + 10 * has_footer
+    return data[at:]
+
+
+def check_file(data: bytes) -> None:
+    if data.startswith(b"RIFX"):
+        raise SampleError("it is a big-endian WAV file, which FFmpeg would decode as noise")
+    if data.startswith(b"OggS"):
+        _check_ogg(data)
+    elif len(data) < (size := _stated_bytes(data)):
+        raise SampleError(f"the file is cut short: it has {len(data):,} of its {size:,} bytes")
+
+
+def check_length(data: bytes, kind: str, seconds: float, stated: float, rate: int) -> None:
+    """`stated` is FFmpeg's length, which for other kinds of file is a guess."""
+    if kind in ("flac", "nistsphere"):
+        slack = 0.002
+    elif kind == "mp3" and (found := _MP3_FRAME_COUNT.search(data, 0, 64)):
+        stated = int.from_bytes(found[1]) * (1152 if rate >= 32_000 else 576) / rate
+        slack = _MP3_PADDING_SAMPLES / rate
+    elif kind.startswith("mov"):
+        slack = _MP4_PADDING_SECONDS
+    else:
+        return
+    if seconds < stated - slack:
+        raise SampleError(
+            f"the file is cut short or damaged: only {seconds:.2f} of its {stated:.2f} s decode"
+        )
+
+
+def _stated_bytes(data: bytes) -> int:
+    """The least that the file must have, by its header."""
+    match data[:4]:
+        case b"RIFF":  # Some writers count the first eight bytes too, and some do not.
+            size = int.from_bytes(data[4:8], "little")
+        case b"RF64":
+            size = int.from_bytes(data[20:28], "little")
+        case b"riff":  # Wave64.
+            size = int.from_bytes(data[16:24], "little")
+        case b"FORM":  # AIFF.
+            size = int.from_bytes(data[4:8])
+        case b".snd":
+            size = int.from_bytes(data[8:12])
+        case b"caff" if (at := data.find(b"data\0\0\0\0", 0, 1 << 16)) > 0:
+            size = at + int.from_bytes(data[at + 4 : at + 12])
+        case start if start == _MATROSKA and (at := data.find(_SEGMENT, 0, 256) + 4) > 4:
+            width = 9 - int.from_bytes(data[at : at + 1]).bit_length()
+            unknown = (1 << 7 * width) - 1  # As a browser's recorder states it.
+            size = int.from_bytes(data[at : at + width]) & unknown
+            size = 0 if size == unknown else at + width + size
+        case _:
+            size = 0
+    return size if size < _PIPED_BYTES else 0
+
+
+def _check_ogg(data: bytes) -> None:
+    """Each page has a checksum. The last need not be marked as such, since recorders omit that."""
+    at = 0
+    while data.startswith(b"OggS", at):
+        table = at + _OGG_HEADER_BYTES
+        body = table + int.from_bytes(data[table - 1 : table])
+        page = data[at : body + sum(data[table:body])].translate(_REVERSED_BITS)
+        # Ogg's CRC is zlib's with the bits in the other order, and without its inversions.
+        found = zlib.crc32(page[:22] + bytes(4) + page[26:], 0xFFFFFFFF) ^ 0xFFFFFFFF
+        if len(page) < _OGG_HEADER_BYTES or found != int.from_bytes(page[22:26]):
+            break
+        at += len(page)
+    if data.find(b"OggS", at) >= 0:
+        raise SampleError(f"the file is cut short or damaged, in the page at byte {at:,}")
