@@ -17,9 +17,10 @@ import numpy as np
 from ..data.context import Sample
 from ..order import permute
 from .columns import Columns
+from .padding import padded_columns
 
 TOKEN_BYTES = 8
-"""A field to be packed comes as the bytes of int64 values, which are the quickest to send."""
+"""A field to be packed comes as the bytes of 64-bit values, which are the quickest to send."""
 
 
 class FormingMark(NamedTuple):
@@ -175,36 +176,25 @@ class BudgetFormer(WindowFormer):
         self,
         start: FormingMark,
         window: int,
-        fields: Sequence[str],
+        fills: dict[str, float],
         budget: int,
         most_rows: int | None,
-        fill: float,
         key: tuple[int | str, ...],
     ) -> None:
         super().__init__(start, 1, window)
-        self._fields, self._budget, self._fill = fields, budget, fill
+        self._fills, self._field, self._budget = fills, next(iter(fills)), budget
         self._most_rows, self._key = most_rows or window, key
 
     def batch_of(self, outputs: list[list[_Indexed]]) -> FormedBatch:
-        samples = [sample for _, sample in outputs[0]]
-        padded: Columns = {}
-        for name in self._fields:
-            arrays = [sample[name] for sample in samples]
-            if len(shapes := {array.shape[1:] for array in arrays}) > 1:
-                raise ValueError(f"{name!r} may vary in its first axis only, not as in {shapes}")
-            lengths = padded[f"{name}_length"] = np.array(list(map(len, arrays)), np.int64)
-            shape = len(arrays), int(lengths.max()), *shapes.pop()
-            dtype = np.result_type(*{array.dtype for array in arrays if array.size} or [arrays[0]])
-            column = padded[name] = np.full(shape, self._fill, dtype)
-            for row, array in zip(column, arrays, strict=True):
-                row[: len(array)] = array
-        return FormedBatch([index for index, _ in outputs[0]], _columns(samples, padded))
+        indices, samples = zip(*outputs[0], strict=True)
+        padded = padded_columns(samples, indices, self._fills)
+        return FormedBatch(list(indices), _columns(samples, padded))
 
     def _arranged(self, window: list[_Indexed], number: int) -> list[list[_Indexed]]:
         batches: list[list[_Indexed]] = [[]]
-        for each in sorted(window, key=lambda each: len(each[1][self._fields[0]])):
+        for each in sorted(window, key=lambda each: len(each[1][self._field])):
             rows = len(batches[-1]) + 1
-            if rows * len(each[1][self._fields[0]]) > self._budget or rows > self._most_rows:
+            if rows * len(each[1][self._field]) > self._budget or rows > self._most_rows:
                 batches.append([])
             batches[-1].append(each)
         order = permute(np.arange(len(batches), dtype=np.int64), len(batches), *self._key, number)
@@ -214,26 +204,26 @@ class BudgetFormer(WindowFormer):
 class PackedRows(NamedTuple):
     fields: Sequence[str]
     length: int
-    fills: Sequence[int]
+    fills: Sequence[np.int64 | np.float64]  # Each of its field's type.
 
     def batch_of(self, rows: list[list[_Indexed]]) -> FormedBatch:
-        sizes, numbers, gaps = [], [], []
+        """It joins bytes, which for short samples is several times as fast as NumPy's calls."""
+        ramp, first = memoryview(np.arange(self.length, dtype=np.int64).tobytes()), self.fields[0]
+        numbers = np.arange(max(map(len, rows)) + 1, dtype=np.int64).view("V8").tolist()
+        pieces: dict[str, list[Any]] = {n: [] for n in (*self.fields, "positions", "segments")}
         for row in rows:
-            own = [len(sample[self.fields[0]]) // TOKEN_BYTES for _, sample in row]
-            gaps.append(self.length - sum(own))
-            sizes += [*own, gaps[-1]]
-            numbers += [*range(1, len(row) + 1), 0]
-        shape = len(rows), self.length
-        fields: Columns = {}
-        for name, fill in zip(self.fields, self.fills, strict=True):
-            padding, content = np.int64(fill).tobytes(), bytearray()
-            for row, gap in zip(rows, gaps, strict=True):
-                content += b"".join([sample[name] for _, sample in row]) + padding * gap
-            fields[name] = np.frombuffer(content, np.int64).reshape(shape)
-        segments = np.repeat(np.array(numbers, np.int64), sizes)
-        positions = np.arange(len(segments)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        fields["positions"] = (positions * (segments > 0)).astype(np.int64).reshape(shape)
-        fields["segments"] = segments.reshape(shape)
+            sizes = [len(sample[first]) for _, sample in row]
+            gap = self.length - sum(sizes) // TOKEN_BYTES
+            for name, fill in zip(self.fields, self.fills, strict=True):
+                pieces[name] += [*[sample[name] for _, sample in row], fill.tobytes() * gap]
+            pieces["positions"] += [*[ramp[:size] for size in sizes], numbers[0] * gap]
+            segments = [numbers[n] * (size // TOKEN_BYTES) for n, size in enumerate(sizes, 1)]
+            pieces["segments"] += [*segments, numbers[0] * gap]
+        dtypes = [*(fill.dtype for fill in self.fills), np.int64, np.int64]
+        fields: Columns = {
+            name: np.frombuffer(bytearray().join(each), dtype).reshape(len(rows), self.length)
+            for (name, each), dtype in zip(pieces.items(), dtypes, strict=True)
+        }
         return FormedBatch([row[0][0] for row in rows], fields)
 
 
