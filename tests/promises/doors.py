@@ -7,6 +7,7 @@ A door is built from a source, a `Step` and a `Reader`'s options. It is entered 
 import asyncio
 import contextlib
 import dataclasses
+from typing import ClassVar
 
 import anyio
 import numpy as np
@@ -92,8 +93,10 @@ class Block(Door):
 
 
 class Reader(Block):
+    batching: ClassVar = {"batch_size": BATCH_SIZE}
+
     def __init__(self, source, step, shuffle=False, **options):
-        options |= {"batch_size": BATCH_SIZE, "shuffle": shuffle and not source.is_stream}
+        options |= {**self.batching, "shuffle": shuffle and not source.is_stream}
         self.loader = self.reader = ar.Reader(source.build(shuffle), self.chain(step), **options)
 
     def chain(self, step):
@@ -120,6 +123,30 @@ class YieldingReader(Reader):
             yield sample
 
         return [ops.Decode(), once, step]
+
+
+class PackingReader(Reader):
+    """Three rows of four values are four samples of three, so samples are split between rows."""
+
+    pack = ar.Pack(("values", "labels"), BATCH_SIZE, fill={"values": 0.0})
+    batching: ClassVar = {"batch_size": 3, "batching": pack}
+
+    def chain(self, step):
+        def tokens(sample, ctx):
+            return {"values": sample["image"][0, 0], "labels": [sample["label"]] * 3}
+
+        return [ops.Decode(), step, tokens]
+
+    def rows(self, batch):
+        count = np.count_nonzero(batch["segments"])
+        values, labels = (batch[name].ravel()[:count].reshape(-1, 3) for name in self.pack.fields)
+        return Rows(values, labels[:, 0])
+
+
+class BucketReader(Reader):
+    """A window is one batch, so the samples keep their order."""
+
+    batching: ClassVar = {"batching": ar.Buckets("image", 16 * BATCH_SIZE, window=BATCH_SIZE)}
 
 
 class Batcher(Block):
@@ -246,6 +273,8 @@ DOORS = {
     "reader": Reader,
     "awaiting": AwaitingReader,
     "yielding": YieldingReader,
+    "packing": PackingReader,
+    "buckets": BucketReader,
     "batcher": Batcher,
     "clas": Clas,
     "clas_2020": Clas2020,

@@ -29,12 +29,16 @@ SHARDS = "tar* parquet* jsonl*"
 STREAMS = f"{SHARDS} *stream"
 REMOTE = "urls *_url"
 PADDLE = "clas* ocr video paddle_tensors"
+FORMING = "yielding packing buckets"
+STEPS = f"awaiting {FORMING}"
 READS = "a_passing_read_error_* a_missing_file_* a_stuck_read_* leaving_during_a_stuck_read_*"
 REPLACE_WORKERS = "a_killed_worker_* a_sample_that_hangs_* a_sample_that_kills_* leaving_a_shared_*"
 OWN_PROCESS = "a_whole_program_* workers_end_with_*"
 
 # These fail today. They run as strict expected failures, so whoever mends one deletes its row.
-KNOWN_FAILURES = []
+KNOWN_FAILURES = [
+    Row("an error overtakes its whole run of records", "an_error_comes_in_*", "packing buckets"),
+]
 
 # There is no such case, or the promise says nothing of it.
 NOT_APPLICABLE = [
@@ -59,7 +63,7 @@ NOT_APPLICABLE = [
     Row("a service has no epochs, ranks or state", "a_seed_* a_state_* ranks_*", "batcher"),
     Row("a service tells the caller, and keeps no count", "a_rejected_* losses_are_*", "batcher"),
     Row("a cancelled call withdraws its record (tests/service)", "a_cancelled_wait_*", "batcher"),
-    Row("ranks need epoch_steps, which tests/steps gives them", "ranks_*", "yielding"),
+    Row("ranks need epoch_steps, which tests/steps gives them", "ranks_*", FORMING),
     Row("these have no files", READS, sources="memory *stream"),
     Row(
         "a pipe is refused at once, so tests/engine/test_reads.py sticks a loose file's open()",
@@ -113,15 +117,20 @@ REPEATS = [
     ),
     Row(
         "steps come after the source, and tests/steps has them on streams",
-        doors="awaiting yielding",
+        doors=STEPS,
         sources=f"urls memory {STREAMS}",
     ),
     Row(
         "a step has no part in starting or ending workers",
         f"{OWN_PROCESS} a_sample_that_kills_* leaving_ends_as_much_* leaving_a_shared_*",
-        "awaiting yielding",
+        STEPS,
     ),
-    Row("nor in replacing an actor", REPLACE_WORKERS, "awaiting yielding", pools="ray"),
+    Row("nor in replacing an actor", REPLACE_WORKERS, STEPS, pools="ray"),
+    Row(
+        "one stage forms all batches, and yielding shows how it takes stuck and lost work",
+        f"{READS} a_sample_that_hangs_*",
+        "packing buckets",
+    ),
     Row(ONLY_CONVERT, doors=CONVERTERS, sources="memory tar_url parquet* jsonl* stream"),
     Row(ONLY_CONVERT, "a_sample_that_* a_killed_* leaving_ends_as_much_*", CONVERTERS),
     Row(ONLY_CONVERT, doors=CONVERTERS, pools="ray"),
