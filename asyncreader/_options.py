@@ -51,7 +51,7 @@ class Options:
     storage: Storage | None = None
     allow_paths: bool = True
     allows_nulls: bool = False  # A sample may lack a field, or have None in it.
-    wants_files: bool = False  # The transforms begin by decoding "data".
+    wants_files: str | None = None  # The field into which the first transform decodes "data".
     decodes_files: bool = False  # One of them decodes a file, so a record's "path" names one.
 
     def __post_init__(self) -> None:

@@ -96,7 +96,7 @@ class Reader(EngineOwner[Passes]):
         max_file_bytes: int | str = MAX_FILE_BYTES,
     ) -> None:
         transforms = callables("transforms", transforms)
-        wants_files = decoded_fields(transforms[:1]) == {"image"}
+        wants_files = max(decoded_fields(transforms[:1]), default=None)
         source, seed = Source(source, wants_files=wants_files), whole("seed", seed)
         may_be_early = shard is not False and world_size is None
         rank, world_size = _place(rank, world_size, shard)

@@ -14,7 +14,7 @@ from ..memory import Lease
 _Fields: TypeAlias = dict[str, Any]
 
 
-Pack: TypeAlias = Callable[[Sample, memoryview, int], int]
+_Pack: TypeAlias = Callable[[Sample, memoryview, int], int]
 """Puts a sample's image in that memory, at that offset of the arena, if it fits. Gives its size."""
 
 
@@ -32,7 +32,9 @@ class Packing(NamedTuple):
     before_cache: Sequence[Transform]
     fallback: Sequence[Transform]
     """In place of the transforms, for what is `NotTaken`."""
-    pack: Pack
+    pack: _Pack
+    field: str
+    """The one that `pack` moves."""
 
 
 class DeviceStage(Protocol):

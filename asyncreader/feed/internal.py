@@ -3,12 +3,12 @@
 from ._cuda_options import as_cuda
 from ._open_device import open_device
 from ._slots import SlotCollate
-from ._stage import DeviceStage, NotTaken, Pack, mix_valid_rows
+from ._stage import DeviceStage, NotTaken, Packing, mix_valid_rows
 
 __all__ = [
     "DeviceStage",
     "NotTaken",
-    "Pack",
+    "Packing",
     "SlotCollate",
     "as_cuda",
     "mix_valid_rows",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -61,6 +61,7 @@ class _PixelLimit(BuiltIn):
 class Tail:
     """A trailing Normalize, ToCHW or both, as they act on uint8 (height, width, channels)."""
 
+    field: ClassVar[str] = "image"
     operators: tuple[Transform, ...]
     normalize: Normalize | None
     layout: str
@@ -73,6 +74,9 @@ class Tail:
     @property
     def format(self) -> Format | None:
         return self.normalize._format(self.layout == "chw") if self.normalize else PLANAR_BYTES
+
+    def takes(self, shape: tuple[int, ...], dtype: Any) -> bool:
+        return len(shape) == 3 and dtype == np.uint8
 
     def table(self, channels: int = 3) -> Array:
         """`table[c, v]` is the output for value v in channel c. An added channel is a zero row."""

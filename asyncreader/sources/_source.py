@@ -25,9 +25,9 @@ from .streams.member_of import is_sequence, is_stream
 
 
 class Source:
-    """`wants_files` says that the transforms decode "data", so images should come undecoded."""
+    """`wants_files` is the field into which the first transform decodes "data", if it does."""
 
-    def __init__(self, given: Any, *, wants_files: bool = False) -> None:
+    def __init__(self, given: Any, *, wants_files: str | None = None) -> None:
         self.original = given
         self.given = as_records(given, wants_files)
         self.size: int | None = None

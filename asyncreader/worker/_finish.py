@@ -36,10 +36,6 @@ from ._seeding import seed_globals
 _Fields: TypeAlias = dict[str, Any]
 
 
-def _awaits_tail(shape: tuple[int, ...], dtype: Any) -> bool:
-    return len(shape) == 3 and dtype == np.uint8
-
-
 class TailUnlessBytes(Operator):
     """Ends a chain whose tail runs elsewhere, which it can only do for uint8 pixels."""
 
@@ -49,8 +45,8 @@ class TailUnlessBytes(Operator):
         self.tail = tail
 
     def __call__(self, sample: Sample, ctx: Context) -> Any:
-        image = sample.get("image")
-        if isinstance(image, np.ndarray) and _awaits_tail(image.shape, image.dtype):
+        image = sample.get(self.tail.field)
+        if isinstance(image, np.ndarray) and self.tail.takes(image.shape, image.dtype):
             self.tail.table(image.shape[2])  # Wrong channels must fail this sample alone.
             return sample
         result: Any = sample
@@ -85,7 +81,7 @@ class Finisher:
 
     def _form_of(self, name: str, shape: tuple[int, ...], dtype: Any) -> Form:
         """What a sample's array will be in the batch."""
-        if self.tail and name == "image" and _awaits_tail(shape, dtype):
+        if self.tail and name == self.tail.field and self.tail.takes(shape, dtype):
             return self.tail.shape(shape), self.tail.dtype
         return shape, dtype
 
@@ -119,7 +115,7 @@ class Finisher:
             return Refused(Failure.of(error, stage), rows)
 
     def _stack(self, name: str, column: Column, target: Any, memory: Memory) -> Any:
-        tail = self.tail if name == "image" else None
+        tail = self.tail if self.tail and name == self.tail.field else None
         if isinstance(column, InBuffer) and target is not None:
             buffer = column.buffer.view(memory)
             if not np.may_share_memory(buffer, target):
@@ -131,7 +127,7 @@ class Finisher:
         forms = [self._form_of(name, v.shape, v.dtype) for v in values if type(v) is np.ndarray]
         fits = target is not None and forms == [(target.shape[1:], target.dtype)] * len(values)
         for number, value in enumerate(values):
-            if tail and type(value) is np.ndarray and _awaits_tail(value.shape, value.dtype):
+            if tail and type(value) is np.ndarray and tail.takes(value.shape, value.dtype):
                 row = target[number] if fits else np.empty(tail.shape(value.shape), tail.dtype)
                 tail.write(value, row)
                 values[number] = row

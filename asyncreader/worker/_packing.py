@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.context import Sample
-from ..feed.internal import NotTaken, Pack
+from ..feed.internal import NotTaken, Packing
 from ..memory import aligned
 from ._inputs import SampleContext
 from ._messages import ChunkInput, ChunkOutput, TransformJob
@@ -22,7 +22,7 @@ _HEADROOM = 1.25
 class PackingRun(TransformRun):
     def __init__(
         self,
-        pack: Pack,
+        packing: Packing,
         chains: Chains,
         seed: int,
         size: int | None,
@@ -30,7 +30,7 @@ class PackingRun(TransformRun):
         context: JobContext,
     ) -> None:
         super().__init__(chains, seed, size, job, context)
-        self._pack = pack
+        self._pack, self._field = packing.pack, packing.field
         # The cache holds files, so the fallback is also what follows it.
         ordinary = dataclasses.replace(chains, rest=chains.fallback)
         self._ordinary = TransformRun(ordinary, seed, size, job, context)
@@ -42,8 +42,8 @@ class PackingRun(TransformRun):
             # The host gives scratch memory for a field whose size varies, by the largest that it
             # is told of. One huge file must not count for all, so it is told of the mean.
             sizes = 0, int(_HEADROOM * self._nbytes / self._images)
-            image = [{"image": ((size,), np.dtype(np.uint8))} for size in sizes]
-            output.forms = [forms | one for forms in output.forms for one in image]
+            packed = [{self._field: ((size,), np.dtype(np.uint8))} for size in sizes]
+            output.forms = [forms | one for forms in output.forms for one in packed]
         return output
 
     def _transform(

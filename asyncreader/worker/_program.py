@@ -10,7 +10,7 @@ from ..base.errors import ConfigError, explain
 from ..data.async_step import is_async, segments_of
 from ..data.context import Transform
 from ..data.values import dumps
-from ..feed.internal import DeviceStage, Pack
+from ..feed.internal import DeviceStage, Packing
 from ..ops.internal import fuse, split_head, split_tail
 from ..sources.internal import Source
 from ._finish import Finisher, TailUnlessBytes
@@ -29,7 +29,7 @@ class Program:
     source_size: int | None
     chains: Chains
     finisher: Finisher | None  # None for workers on other machines.
-    pack: Pack | None = None  # For a device that decodes.
+    packing: Packing | None = None  # For a device that decodes.
     earlier: Sequence[Chains] = ()  # The segments before the last async step. `chains` follows it.
 
     @classmethod
@@ -61,20 +61,17 @@ class Program:
             return Chains(whole, chain(head, is_last=False), after_cache, [])
 
         earlier = [chains_of(each, is_first=not n, is_last=False) for n, each in enumerate(before)]
-        chains, pack = (
-            chains_of(transforms, is_first=not before, is_last=not options.forms_batches),
-            None,
-        )
-        if device is not None and (packing := device.packing) is not None:
+        chains = chains_of(transforms, is_first=not before, is_last=not options.forms_batches)
+        if (packing := None if device is None else device.packing) is not None:
             if before or options.forms_batches:
                 raise ConfigError("Decoding on a device takes no async step, yield or batching.")
-            head, pack = chain(packing.before_cache, is_last=False), packing.pack
+            head = chain(packing.before_cache, is_last=False)
             fallback = chain([*source.head, *packing.fallback])
             chains = Chains(chains.whole, head, chain(transforms), fallback)
         finisher = Finisher(options.seed, tail, work.collate, work.mix, options.allows_nulls)
         size = None if source.in_workers else source.size
         shipped = finisher if shares_memory else None
-        return cls(options.seed, size, chains, shipped, pack, earlier), finisher
+        return cls(options.seed, size, chains, shipped, packing, earlier), finisher
 
     def pickled(self, source: Source, options: Options) -> WithSettings:
         """For workers in other processes. An error names the part that is at fault."""
@@ -92,7 +89,8 @@ class Program:
         if isinstance(job, TransformJob):
             chains = [*self.earlier, self.chains][job.chunks[0].segment]
             work = chains, self.seed, self.source_size, job, context
-            return (PackingRun(self.pack, *work) if self.pack else TransformRun(*work)).result()
+            run = PackingRun(self.packing, *work) if self.packing else TransformRun(*work)
+            return run.result()
         assert self.finisher is not None
         return self.finisher(job, context)
 

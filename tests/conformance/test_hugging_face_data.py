@@ -2,8 +2,10 @@
 
 import io
 import itertools
+import wave
 import zipfile
 
+import pyarrow
 import pytest
 from PIL import Image
 
@@ -93,6 +95,18 @@ def test_images_are_decoded_by_the_workers_with_no_glue(dataset, files, monkeypa
     assert not opened
     assert shades(sources.Mixture([dataset], [1], shuffle=True)) == ALL
     assert shades(sources.Parquet(files)) == ALL
+
+
+def test_sound_is_decoded_by_the_workers_with_no_glue():
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+        sound.writeframes((8192).to_bytes(2, "little") * 3)
+    row = {"cover": {"bytes": png(1), "path": ""}, "clip": {"bytes": file.getvalue(), "path": ""}}
+    clips = datasets.Dataset(pyarrow.Table.from_pylist([row]))
+    clips = clips.cast_column("cover", datasets.Image()).cast_column("clip", datasets.Audio())
+    for source in (clips, clips.to_iterable_dataset(), sources.ShuffleBuffer(clips, 2)):
+        with ar.Reader(source, ops.DecodeAudio(), batch_size=1, workers=0) as reader:
+            assert [batch["audio"].tolist() for batch in reader] == [[[0.25] * 3]]
 
 
 def test_every_kind_of_streaming_data_set_is_decoded(streaming):

@@ -118,7 +118,7 @@ class Decoding:
         self.transforms: Sequence[Transform] = [PlanImage(head)]
         self.collate: Collate | None = None
         self.mix: Sequence[Mix] = ()
-        self.packing: Packing | None = Packing([FindEntryPoints()], head, pack)
+        self.packing: Packing | None = Packing([FindEntryPoints()], head, pack, "image")
         self._ending = DeviceEnding.of(tail, mix, options.dtype)
         try:
             statistics(self._ending.normalize, 3)

@@ -47,7 +47,7 @@ class StreamAccess:
     connections: Connections
     storage: Storage | None = None  # For shards that have none of their own.
     loop: Loop | None = None  # For async sources. Without one, each gets a loop of its own.
-    wants_files: bool = False  # The transforms begin by decoding "data".
+    wants_files: str | None = None  # The field into which the first transform decodes "data".
     decodes_files: bool = False  # One of them decodes a file.
     prompt: bool = False  # A record is wanted as soon as it is there.
     tracked: bool = False  # Positions will be asked for.

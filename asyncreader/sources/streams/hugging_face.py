@@ -1,7 +1,7 @@
 """Hugging Face's data sets, recognised without importing the package.
 
-They decode images as they are read, in the reader's own process. Where the transforms begin with
-`Decode`, they are asked for the files instead, so that the workers decode them.
+They decode images and sound as they are read, in the reader's own process. Where the transforms
+begin with a decoder, they are asked for the files instead, so that the workers decode them.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ _SHARDWISE = {
         *("ShuffledDataSourcesExamples", "ShuffledDataSourcesArrowExamples", "TypedExamples"),
     )
 }
+_FEATURES = {"image": "Image", "audio": "Audio"}  # By the field that a decoder fills.
 _TYPES: FieldTypes = {
     **dict.fromkeys(("int", "uint"), int),
     **dict.fromkeys(("string", "large_string"), str),
@@ -52,13 +53,13 @@ def is_table(source: Any) -> bool:
     return type(source).__module__ == "datasets.arrow_dataset"
 
 
-def as_records(source: Any, wants_files: bool) -> Any:
+def as_records(source: Any, wants_files: str | None) -> Any:
     """A map-style data set as the reader takes it. Any other source is left as it is."""
     if not is_table(source):
         return source
-    if not wants_files:
+    if wants_files is None or wants_files not in _FEATURES:
         return _HubRecords(source, None) if "path" in source.column_names else source
-    column = None if source.format["type"] else _image_column(source)
+    column = None if source.format["type"] else _file_column(source, wants_files)
     return source if column is None else _HubRecords(_undecoded(source, column), column)
 
 
@@ -142,8 +143,11 @@ class HuggingFaceLeaf(IterableLeaf):
 class _HubRows:
     """One time through a part of a streaming data set. A state of its start has only the epoch."""
 
-    def __init__(self, dataset: Any, part: int, parts: int, state: Any, wants_files: bool) -> None:
-        self._column = _image_column(dataset) if wants_files else None
+    def __init__(
+        self, dataset: Any, part: int, parts: int, state: Any, wants_files: str | None
+    ) -> None:
+        wants_files = wants_files if wants_files in _FEATURES else None
+        self._column = _file_column(dataset, wants_files) if wants_files else None
         if self._column is not None:
             dataset = _undecoded(dataset, self._column)
         self.dataset = dataset.shard(parts, part, contiguous=False) if parts > 1 else dataset
@@ -158,7 +162,7 @@ class _HubRows:
                 if not self._wants_files:
                     yield PlainRecord(row)
                 else:
-                    column = self._column or _decoded_column(row)
+                    column = self._column or _decoded_column(row, self._wants_files)
                     yield _record(row, column) if column else row
         finally:
             if self._state is not None:
@@ -189,17 +193,18 @@ class _Linked(Read):
             return bytes(file.read())
 
 
-def _image_column(dataset: Any) -> str | None:
+def _file_column(dataset: Any, field: str) -> str | None:
     """Unless a column of bytes is called "data", and so says for itself what is to be decoded."""
     features = dataset.features or {}
     if "binary" in getattr(features.get("data"), "dtype", ""):
         return None
-    return next((name for name, kind in features.items() if type(kind).__name__ == "Image"), None)
+    wanted = _FEATURES[field]
+    return next((name for name, kind in features.items() if type(kind).__name__ == wanted), None)
 
 
-def _decoded_column(row: Sample) -> str | None:
+def _decoded_column(row: Sample, field: str) -> str | None:
     """After `map`, a data set may not know its columns."""
-    if isinstance(row.get("data"), bytes):
+    if field != "image" or isinstance(row.get("data"), bytes):
         return None
     return next((name for name, value in row.items() if isinstance(value, Image.Image)), None)
 
@@ -209,11 +214,11 @@ def _undecoded(dataset: Any, column: str) -> Any:
 
 
 def _record(row: Sample, column: str) -> Sample:
-    image = row.pop(column, None) or {}
-    if isinstance(image, Image.Image):  # `map` has decoded it. TIFF holds its pixels as they are.
-        image.save(file := io.BytesIO(), "TIFF", compression="raw")
-        image = {"bytes": file.getvalue()}
-    path, data = image.get("path") or "", image.get("bytes")
+    value = row.pop(column, None) or {}
+    if isinstance(value, Image.Image):  # `map` has decoded it. TIFF holds its pixels as they are.
+        value.save(file := io.BytesIO(), "TIFF", compression="raw")
+        value = {"bytes": file.getvalue()}
+    path, data = value.get("path") or "", value.get("bytes")
     if data is None and not path:
         data = Refusal(f"its {column!r} is null")
     elif data is None and "://" in path:
