@@ -16,16 +16,21 @@ AVX512 INLINE DigitSums no_sums(void) {
     return (DigitSums){{_mm512_set1_epi32(1 << (FILTER_BITS - 1)), zero, zero}};
 }
 
-// Rounding down by stages gives what rounding down at once does. 6 bits are left to drop.
-AVX512 INLINE __m512i carried(DigitSums sums) {
-    const __m512i two = _mm512_add_epi32(_mm512_srai_epi32(sums.of_digit[0], 8), sums.of_digit[1]);
-    return _mm512_add_epi32(_mm512_srai_epi32(two, 8), sums.of_digit[2]);
+// The last four taps also carry each digit's sum into the next. Rounding down by stages gives what
+// rounding down at once does, and 6 bits are then left to drop.
+AVX512 INLINE void add_four(DigitSums *sums, __m512i inputs, const __m512i digits[DIGITS],
+                            bool is_last) {
+    __m512i *sum = sums->of_digit;
+    for (int d = 0; d < DIGITS; ++d) {
+        if (is_last && d) sum[d] = _mm512_add_epi32(sum[d], _mm512_srai_epi32(sum[d - 1], 8));
+        sum[d] = _mm512_dpbusd_epi32(sum[d], inputs, digits[d]);
+    }
 }
 
 // Each quarter has four bytes from each.
 AVX512 INLINE __m512i to_bytes(DigitSums a, DigitSums b, DigitSums c, DigitSums d) {
-    const __m512i first = _mm512_packs_epi32(carried(a), carried(b));
-    const __m512i second = _mm512_packs_epi32(carried(c), carried(d));
+    const __m512i first = _mm512_packs_epi32(a.of_digit[DIGITS - 1], b.of_digit[DIGITS - 1]);
+    const __m512i second = _mm512_packs_epi32(c.of_digit[DIGITS - 1], d.of_digit[DIGITS - 1]);
     return _mm512_packus_epi16(_mm512_srai_epi16(first, FILTER_BITS - 16),
                                _mm512_srai_epi16(second, FILTER_BITS - 16));
 }
@@ -65,12 +70,12 @@ AVX512 INLINE void sum_across(int fours, const Pass *self, const Row *out) {
     for (int x = 0, width = self->rows.width; x < width; x += OUTPUTS) {
         DigitSums sums[3] = {no_sums(), no_sums(), no_sums()};
         for (int t = 0; t < fours; ++t, digits += DIGITS * OUTPUTS) {
+            __m512i weights[DIGITS];
+            for (int d = 0; d < DIGITS; ++d) weights[d] = LOAD_64(digits + d * OUTPUTS);
             for (int c = 0; c < 3; ++c) {
                 const __m512i bytes = LOAD_64(in.channel[c] + first[x] + 4 * t);
                 const __m512i inputs = _mm512_permutexvar_epi8(LOAD_64(places + x), bytes);
-                for (int d = 0; d < DIGITS; ++d)
-                    sums[c].of_digit[d] = _mm512_dpbusd_epi32(sums[c].of_digit[d], inputs,
-                                                              LOAD_64(digits + d * OUTPUTS));
+                add_four(sums + c, inputs, weights, t == fours - 1);
             }
         }
         const __m512i bytes =
@@ -115,7 +120,9 @@ AVX512 INLINE void sum_down(int fours, const Pass *self, int y, const Row *out) 
         for (ptrdiff_t x = 0; x < width; x += 64) {
             DigitSums sums[4] = {no_sums(), no_sums(), no_sums(), no_sums()};
             for (int t = 0; t < fours; ++t) {
-                __m512i in[4];
+                __m512i in[4], weights[DIGITS];
+                for (int d = 0; d < DIGITS; ++d)
+                    weights[d] = _mm512_set1_epi32((int)digits[DIGITS * t + d]);
                 for (int i = 0; i < 4; ++i) in[i] = LOAD_64(window[4 * t + i]->channel[c] + x);
                 const __m512i pairs[4] = {
                     _mm512_unpacklo_epi8(in[0], in[1]), _mm512_unpacklo_epi8(in[2], in[3]),
@@ -123,10 +130,7 @@ AVX512 INLINE void sum_down(int fours, const Pass *self, int y, const Row *out) 
                 for (int i = 0; i < 4; ++i) {
                     const __m512i inputs = i % 2 ? _mm512_unpackhi_epi16(pairs[i - 1], pairs[i])
                                                  : _mm512_unpacklo_epi16(pairs[i], pairs[i + 1]);
-                    for (int d = 0; d < DIGITS; ++d)
-                        sums[i].of_digit[d] =
-                            _mm512_dpbusd_epi32(sums[i].of_digit[d], inputs,
-                                                _mm512_set1_epi32((int)digits[DIGITS * t + d]));
+                    add_four(sums + i, inputs, weights, t == fours - 1);
                 }
             }
             STORE_64(to + x, to_bytes(sums[0], sums[1], sums[2], sums[3]));

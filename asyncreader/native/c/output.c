@@ -182,12 +182,13 @@ AVX512 static void write_split_planes_avx512(const Row *row, int width, const Fo
 // Makes each channel's table into four: one for each byte of its floats.
 AVX512 static void split_table(Format *format) {
     for (int c = 0; c < 3; ++c) {
-        uint32_t words[256];
         uint8_t *bytes = (uint8_t *)format->floats[c];
+        __m512i words[16];
         memcpy(words, bytes, sizeof words);
         for (int b = 0; b < 4; ++b)
-            for (int value = 0; value < 256; ++value)
-                bytes[256 * b + value] = (uint8_t)(words[value] >> 8 * b);
+            for (int i = 0; i < 16; ++i)
+                _mm_storeu_si128((void *)(bytes + 256 * b + 16 * i),
+                                 _mm512_cvtepi32_epi8(_mm512_srli_epi32(words[i], 8 * b)));
     }
 }
 #endif
