@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ._calls import address_of, declared, extent_of, holding, writable_address
 from ._filters import OrderRule, matching_order
 from ._job import PACKED_BYTES, Filter, Format, Geometry
 from ._library import TURNED_OFF, UNAVAILABLE, load
@@ -70,23 +71,23 @@ class Kernel:
         """If it `yields`, it declines what libjpeg-turbo decodes faster than portable code."""
         self.avx2, self.avx512, self._yields = avx2, avx512, yields
         self._orders: dict[Filter, OrderRule | None] = {}
-        self._read_header = _function(library["ar_read_header"], c_int64, c_char_p, c_size_t)
+        self._read_header = declared(library["ar_read_header"], c_int64, c_void_p, c_size_t)
         rest = (c_char_p, c_char_p, c_void_p)
-        self._decode = _function(library["ar_decode"], c_int, c_char_p, c_size_t, *rest)
-        self._transform = _function(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
+        self._decode = declared(library["ar_decode"], c_int, c_void_p, c_size_t, *rest)
+        self._transform = declared(library["ar_transform"], c_int, c_void_p, c_int, c_int, *rest)
         sized = (c_char_p, c_size_t)
-        self._unpack = _function(library["ar_unpack"], c_int, c_void_p, c_size_t, c_char_p, *rest)
-        self._check_markers = _function(library["ar_check_markers"], c_int, *sized)
-        self._blur = _function(library["ar_blur"], c_bool, c_void_p, c_int, c_int, c_double, c_bool)
-        self._pack = _function(
+        self._unpack = declared(library["ar_unpack"], c_int, c_void_p, c_size_t, c_char_p, *rest)
+        self._check_markers = declared(library["ar_check_markers"], c_int, *sized)
+        self._blur = declared(library["ar_blur"], c_bool, c_void_p, c_int, c_int, c_double, c_bool)
+        self._pack = declared(
             library["ar_pack"], c_int, *sized, c_char_p, *sized, c_void_p, c_size_t, c_void_p
         )
-        self._entry_points = _function(
+        self._entry_points = declared(
             library["ar_entry_points"], c_size_t, *sized, c_bool, c_void_p
         )
-        self._warp = _function(library["ar_warp"], c_bool, c_void_p, c_char_p, c_void_p)
+        self._warp = declared(library["ar_warp"], c_bool, c_void_p, c_char_p, c_void_p)
         step = (c_int, c_double, c_bool)
-        self._jitter = _function(library["ar_jitter"], None, c_void_p, c_int64, *step)
+        self._jitter = declared(library["ar_jitter"], None, c_void_p, c_int64, *step)
 
     def read_header(self, data: bytes, for_device: bool = False) -> tuple[int, int, int] | str:
         """The stored height and width and whether metadata may turn the image, or why not.
@@ -97,10 +98,15 @@ class Kernel:
         if answer >= 0:
             if for_device and answer & _PROGRESSIVE:
                 return "progressive"
-            return answer >> 18, answer >> 2 & 0xFFFF, answer & 1
+            return _jpeg_header(answer)
         if for_device or (file := _other_than_jpeg(data)) is None:
             return _REASONS[-answer]
         return file.declined or (file.height, file.width, file.has_metadata)
+
+    def read_jpeg_header(self, file: NDArray[Any]) -> tuple[int, int, int] | None:
+        """The same for a JPEG whose bytes lie in an array. None for all that is not taken."""
+        answer = self._read_header(address_of(file), file.size)
+        return None if answer < 0 else _jpeg_header(answer)
 
     def is_whole(self, data: bytes) -> bool:
         """Whether a file's markers, chunks and checksums are in order. It decodes nothing."""
@@ -136,16 +142,32 @@ class Kernel:
         """
         job = self._job(geometry, format, out, 0, turn, bgr)
         if (file := _other_than_jpeg(data)) is None:
-            outcome = self._decode(data, len(data), job, format.packed, _address(out))
+            outcome = self._decode(data, len(data), job, format.packed, writable_address(out))
             return _reason(outcome, geometry)
         box = None if any(turn) else geometry.narrowed().box
         raster = file.declined or file.unpack(box, background)
         if isinstance(raster, str):
             return raster
         samples = raster.samples
-        source = (samples, len(samples)) if raster.filtered else (_address(samples), samples.nbytes)
-        outcome = self._unpack(*source, raster.packed(), job, format.packed, _address(out))
+        source = (
+            (samples, len(samples)) if raster.filtered else (address_of(samples), samples.nbytes)
+        )
+        outcome = self._unpack(*source, raster.packed(), job, format.packed, writable_address(out))
         return _reason(outcome, geometry)
+
+    def decoding(
+        self,
+        file: NDArray[Any],
+        turn: Turn,
+        bgr: bool,
+        geometry: Geometry,
+        format: Format,
+        out: NDArray[Any],
+    ) -> Callable[[], int]:
+        """`decode` of a JPEG, as a call for later. That returns 0 if it has filled `out`."""
+        job = self._job(geometry, format, out, 0, turn, bgr)
+        arguments = address_of(file), file.size, job, format.packed, writable_address(out)
+        return holding(functools.partial(self._decode, *arguments), file, out)
 
     def pack(
         self, data: bytes, turn: Turn, bgr: bool, geometry: Geometry, known: bytes, out: memoryview
@@ -158,7 +180,7 @@ class Kernel:
         job = self._packed_job(geometry, (0, 0, 0, 0), turn, bgr)
         needs = (c_int64 * len(DeviceNeeds._fields))()
         room = len(out)
-        to = _address(out) if room else None
+        to = addressof(c_char.from_buffer(out)) if room else None
         outcome = self._pack(data, len(data), job, known, len(known), to, room, needs)
         return _reason(outcome, geometry) or DeviceNeeds(*_NEEDS.unpack(needs))
 
@@ -167,12 +189,12 @@ class Kernel:
         if not (size := self._entry_points(data, len(data), self.avx2, None)):
             return b""
         out = np.empty(size, _UINT8)
-        return out[: self._entry_points(data, len(data), self.avx2, _address(out))].tobytes()
+        return out[: self._entry_points(data, len(data), self.avx2, address_of(out))].tobytes()
 
     def takes(self, image: NDArray[Any]) -> bool:
         """Whether it is uint8 with three channels, is not empty, and its rows are packed."""
-        packed = image.strides[1:] == (3, 1) and image.shape[2] == 3
-        return packed and image.dtype == _UINT8 and image.size > 0
+        packed = isinstance(image, np.ndarray) and image.strides[1:] == (3, 1)
+        return packed and image.shape[2] == 3 and image.dtype == _UINT8 and image.size > 0
 
     def transform(
         self,
@@ -183,11 +205,21 @@ class Kernel:
         order: OrderRule | None = None,
     ) -> bool:
         """Fills `out`, unless it is too large for the kernel. Ask `takes` and `can_do` first."""
+        return not _reason(self.transforming(image, geometry, format, out, order)(), geometry)
+
+    def transforming(
+        self,
+        image: NDArray[Any],
+        geometry: Geometry,
+        format: Format,
+        out: NDArray[Any],
+        order: OrderRule | None = None,
+    ) -> Callable[[], int]:
+        """`transform`, in the way of `decoding`."""
         height, width, _ = image.shape
         job = self._job(geometry, format, out, image.strides[0], _NO_TURN, False, order)
-        pixels = image.ctypes.data
-        outcome = self._transform(pixels, height, width, job, format.packed, _address(out))
-        return not _reason(outcome, geometry)
+        arguments = address_of(image), height, width, job, format.packed, writable_address(out)
+        return holding(functools.partial(self._transform, *arguments), image, out)
 
     def warp(
         self, image: NDArray[Any], matrix: Sequence[float], fill: Sequence[int], cubic: bool = True
@@ -197,19 +229,19 @@ class Kernel:
             return None
         job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, cubic, self.avx2)
         out = np.empty(image.shape, _UINT8)
-        return out if self._warp(image.ctypes.data, job, _address(out)) else None
+        return out if self._warp(address_of(image), job, address_of(out)) else None
 
     def blur(self, image: NDArray[Any], radius: float) -> NDArray[Any] | None:
         """A copy after Pillow's `GaussianBlur(radius)`, or None if it is not taken."""
         if not self.takes(image):
             return None
         out = np.array(image, order="C")
-        return out if self._blur(_address(out), *out.shape[:2], radius, self.avx2) else None
+        return out if self._blur(address_of(out), *out.shape[:2], radius, self.avx2) else None
 
     def jitter(self, image: NDArray[Any], steps: Sequence[tuple[str, float]]) -> NDArray[Any]:
         """A copy of the RGB image after Pillow's enhancers, or its shift of the hue."""
         out = np.array(image, _UINT8, order="C")
-        address = _address(out)
+        address = address_of(out)
         for name, amount in steps:
             self._jitter(address, out.size // 3, _JITTERS.index(name), amount, self.avx2)
         return out
@@ -228,7 +260,7 @@ class Kernel:
             channel_pitch, pitch, _ = out.strides
         else:
             pitch, _, channel_pitch = out.strides
-        size = out.nbytes if out.flags.c_contiguous else _extent(out)
+        size = out.nbytes if out.flags.c_contiguous else extent_of(out)
         layout = source_pitch, pitch, channel_pitch, size
         # A large row of a batch is not read before the batch is whole.
         streams = size >= _STREAMED_BYTES and out.base is not None
@@ -272,6 +304,10 @@ class Kernel:
         return out
 
 
+def _jpeg_header(answer: int) -> tuple[int, int, int]:
+    return answer >> 18, answer >> 2 & 0xFFFF, answer & 1
+
+
 def _other_than_jpeg(data: bytes) -> PngFile | WebpFile | None:
     if data.startswith(PNG_START):
         return PngFile(data)
@@ -284,33 +320,13 @@ def _reason(outcome: int, geometry: Geometry) -> str:
     raise RuntimeError(f"{geometry} does not fit its image or output: a bug in asyncreader.")
 
 
-def _extent(array: NDArray[Any]) -> int:
-    """The bytes from its first to its last."""
-    steps = zip(array.shape, array.strides, strict=True)
-    return array.itemsize + sum((count - 1) * stride for count, stride in steps)
-
-
-def _address(out: Any) -> int:
-    try:
-        return addressof(c_char.from_buffer(out))  # Twice as fast, but only for contiguous arrays.
-    except TypeError:
-        if not out.flags.writeable:
-            raise
-        return int(out.ctypes.data)
-
-
-def _function(function: Any, result: Any, *arguments: Any) -> Callable[..., int]:
-    function.restype, function.argtypes = result, arguments
-    return function  # type: ignore[no-any-return]
-
-
 @functools.cache
 def kernel() -> Kernel | None:
     library, _ = load()
     if library is None:
         return None
     avx2, avx512 = (
-        bool(_function(library[f"ar_has_{name}"], c_bool)()) for name in ("avx2", "avx512")
+        bool(declared(library[f"ar_has_{name}"], c_bool)()) for name in ("avx2", "avx512")
     )
     return Kernel(library, avx2, avx512, yields=not avx2)
 

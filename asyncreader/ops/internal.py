@@ -8,7 +8,7 @@ from .base.builtin import MAX_CHANNELS, channel_values
 from .base.left_behind import targets_in
 from .base.operator import DECODED_FIELDS, decoded_fields, keeps_fields, may_keep, uses_globals
 from .image.decode import TURNS, Encoded, probe
-from .image.fused import stock
+from .image.fused import Fused, stock
 from .image.geometry import Crop
 from .image.geometry_run import group_geometry
 from .image.original import Original
@@ -23,6 +23,7 @@ __all__ = [
     "Crop",
     "Encoded",
     "EncodedMasks",
+    "Fused",
     "JpegHeader",
     "Mixer",
     "Original",

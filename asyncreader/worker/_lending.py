@@ -19,7 +19,7 @@ class _Detach(Operator):
         return sample.copy()
 
 
-class _Lend(Operator):
+class Lend(Operator):
     uses_globals = False
 
     def __call__(self, sample: Sample, ctx: Any) -> Sample:
@@ -41,5 +41,5 @@ def guarded(chain: Sequence[Transform], *, is_last: bool = True) -> list[Transfo
             steps.append(_Detach())
             ours_from = len(steps)
     if is_last and ours_from < len(steps):
-        steps.insert(ours_from, _Lend())
+        steps.insert(ours_from, Lend())
     return steps

@@ -19,6 +19,7 @@ from ..core.failure import Failure
 from ..data.context import Context, Sample, Transform
 from ..memory import Memory, aligned
 from ..ops.internal import DECODED_FIELDS, may_keep, uses_globals
+from ._ahead import Prepared, lone_step, prepare
 from ._inputs import ChunkContext, NeedsRead, SampleContext, records_of
 from ._messages import CacheWrites, ChunkInput, ChunkOutput, Span, Transformed, TransformJob
 from ._outputs import Outputs
@@ -79,6 +80,7 @@ class TransformRun:
         self._chains, self._seed, self._size = chains, seed, size
         self._job, self._context, self._memory = job, context, context.memory
         self._seeds_globals = chains.uses_globals and context.own_process
+        self._after_each = context.end_if_forked if chains.foreign else bool
         self._cache = job.cache
         self._writes = CacheWrites(end=job.cache.offset if job.cache else 0)
         self._decoded: list[str] = []
@@ -95,10 +97,16 @@ class TransformRun:
         context, output = self._context, ChunkOutput()
         shared = ChunkContext(chunk, self._seed, self._size, self._memory)
         good = Outputs(shared, self._job.scratch, context.own_process)
-        files = chunk.inputs.each_file()
+        records, files = records_of(chunk.inputs), chunk.inputs.each_file()
         with contextlib.suppress(Withdrawn):
-            for place, record in enumerate(records_of(chunk.inputs)):
+            ahead = self._prepare(shared, records, files, first_item)
+            for place, record in enumerate(records):
                 context.begin(first_item + place)
+                if ahead and (prepared := ahead[place]) and not prepared.call():
+                    good.add(place, prepared.sample, prepared.ctx)
+                    if not chunk.cached:
+                        self._decoded.append("")
+                    continue
                 ctx = SampleContext(shared, place)
                 try:
                     if (sample := self._transform(chunk, record, files[place], ctx)) is None:
@@ -117,10 +125,30 @@ class TransformRun:
         output.good, output.forms = good.columns(), good.forms
         return output
 
+    def _prepare(
+        self, shared: ChunkContext, records: list[Any], files: list[Any], first_item: int
+    ) -> list[Prepared | None]:
+        """Empty where the chunk has no use for it."""
+        chunk, chains = shared.chunk, self._chains
+        step = lone_step(chains.rest if chunk.cached else chains.whole)
+        if step is None or "image" not in shared.arrays or chains.foreign:
+            return []
+        if chains.fallback or not (self._cache is None or chunk.cached):
+            return []  # A device will decode, or the cache is being filled.
+        ahead = []
+        for place, (record, file) in enumerate(zip(records, files, strict=True)):
+            self._context.begin(first_item + place)
+            try:
+                sample = self._recall(file) if chunk.cached else record
+                ahead.append(prepare(step, shared, place, sample, file))
+            except Exception:  # It is raised again, in its turn.
+                ahead.append(None)
+        return ahead
+
     def _transform(
         self, chunk: ChunkInput, record: dict[str, Any], file: Any, ctx: SampleContext
     ) -> Sample | None:
-        chains, check = self._chains, self._context.end_if_forked
+        chains, check = self._chains, self._after_each
         if self._seeds_globals:
             seed_globals(*ctx._key)
         if chunk.cached:
@@ -143,10 +171,15 @@ class TransformRun:
         need = sum(aligned(value.nbytes) for value in sample.values() if is_large(value))
         space, offset = Space(free.offset, free.end), None
         if need <= free.room:
-            fields = {
-                n: space.store(v, self._memory) if is_large(v) else v for n, v in sample.items()
-            }
-            entry = pickle.dumps((None if path is None else str(path), cloudpickle.dumps(fields)))
+            fields, arrays = dict(sample), []
+            for name, value in sample.items():
+                if is_large(value) and type(stored := space.store(value, self._memory)) is Stored:
+                    # A dtype's text, where that says all, is unpickled many times faster.
+                    dtype = value.dtype.str if value.dtype.isbuiltin == 1 else value.dtype
+                    arrays.append((name, stored.offset, value.shape, dtype))
+                    fields[name] = None
+            pickled = cloudpickle.dumps((fields, arrays))
+            entry = pickle.dumps((None if path is None else str(path), pickled))
             need += len(entry)
             if (offset := space.claim(len(entry))) is not None:
                 self._memory.span(offset, len(entry))[:] = entry
@@ -157,13 +190,13 @@ class TransformRun:
             self._cache = None
 
     def _recall(self, entry: Span) -> Sample:
-        sample: Sample = pickle.loads(read_cache_entry(entry, self._memory)[1])
-        for name, value in sample.items():
-            if type(value) is Stored:
-                sample[name] = array = value.view(self._memory)
-                array.flags.writeable = False
-                if self._chains.foreign:  # It may write to its input, or keep it.
-                    sample[name] = array.copy()
+        kept: tuple[Sample, list[Any]] = pickle.loads(read_cache_entry(entry, self._memory)[1])
+        sample, arrays = kept
+        for name, offset, shape, dtype in arrays:
+            array = self._memory.array(offset, shape, dtype)
+            array.setflags(write=False)
+            # Other people's code may write to its input, or keep it.
+            sample[name] = array.copy() if self._chains.foreign else array
         return sample
 
 

@@ -14,7 +14,7 @@ from ...codecs.image.headers import JPEG_START, JpegHeader, read_jpeg_header
 from ...codecs.image.limits import MAX_PIXELS, check_pixels
 from ...codecs.image.pillow import ImageFile, open_image
 from ...data.context import Context, Sample
-from ...native import PACKED_BYTES, Format, Geometry
+from ...native import PACKED_BYTES, Format, Geometry, Kernel, Turn
 from ..base import arguments as check
 from ..base.arguments import Box
 from ..base.builtin import BuiltIn
@@ -137,6 +137,20 @@ class Decode(BuiltIn):
         _record_path(ctx, "")
         del sample["data"]
         return out, left_to_do
+
+    def _upright_jpeg(
+        self, kernel: Kernel, file: Array, ctx: Context
+    ) -> tuple[int, int, Turn] | None:
+        """The upright height and width, and the turn. None unless the kernel may take it."""
+        ctx._max_pixels = self.max_pixels
+        if self.strict or (header := kernel.read_jpeg_header(file)) is None:
+            return None
+        height, width, has_metadata = header
+        if height * width > self.max_pixels:
+            return None
+        orientation = _orientation(file.tobytes()) if has_metadata else 1
+        how = TURNS[orientation if self.upright else 1]
+        return (width, height, how) if how[2] else (height, width, how)
 
     def _by_libraries(
         self, reason: str, sample: Sample, ctx: Context, geometry: Geometry | GeometryRun

@@ -6,15 +6,16 @@ would throw away, and the arrays between the operators.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from ... import native
 from ...base.arrays import Array
 from ...data.context import Context, Sample
 from ...native import PACKED_BYTES, PLANAR_BYTES, Format, Geometry
 from ..base.builtin import ImageOperator, size_of
 from ..base.eraser import Eraser
-from ..base.left_behind import refuse_targets
+from ..base.left_behind import refuse_targets, targets_in
 from ..base.operator import Operator, is_deterministic, uses_globals
 from .decode import Decode, Encoded
 from .geometry_run import GeometryRun, group_geometry
@@ -52,6 +53,9 @@ class Fused(Operator):
         self._first = self._take_run(0) if self._decode else GeometryRun()
         self._one_call = not self._middle and self._format is not None
         self._last = self._first if self._one_call else self._take_run(-1)
+        self.is_one_call = (self._one_call or self._decode is None) and not (
+            self._middle or self._erasings or self._format is None
+        )
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.operators))
@@ -84,6 +88,34 @@ class Fused(Operator):
             erasing._in_place(image, self._planar, ctx)
         sample["image"] = image
         return sample
+
+    def prepare(
+        self, sample: Sample, file: Array | None, ctx: Context, out: Array
+    ) -> Callable[[], int] | None:
+        """Makes the draws of a step that `is_one_call`, for a JPEG's bytes or the sample's image.
+
+        The result fills `out` and returns 0. If it does not, or if there is none, the step must
+        be called in the usual way, with new draws.
+        """
+        kernel, format, decode = native.kernel(), self._format, self._decode
+        if kernel is None or format is None or "original" in sample:
+            return None
+        if decode is None:
+            source = sample["image"]
+            if not kernel.takes(source) or targets_in(sample, lambda: source.shape[:2]):
+                return None
+            height, width, _ = source.shape
+        elif file is not None and (found := decode._upright_jpeg(kernel, file, ctx)):
+            source, (height, width, turn) = file, found
+        else:
+            return None
+        geometry = self._last.draw(height, width, ctx)
+        fits = out.shape == format.shape(geometry) and out.dtype == format.dtype
+        if not (fits and kernel.can_do(geometry)):
+            return None
+        if decode is None:
+            return kernel.transforming(source, geometry, format, out)
+        return kernel.decoding(source, turn, decode.order == "bgr", geometry, format, out)
 
     def _rest(self, image: Array, ctx: Context) -> Array:
         for step in self._middle:
