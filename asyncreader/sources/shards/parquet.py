@@ -178,8 +178,12 @@ def _values_of(column: Any) -> list[Any]:
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
     if is_text:
         column.validate(full=True)
+    if _holds_files(kind) and not column.null_count:
+        names = [field.name for field in kind]
+        rows = zip(*map(_values_of, column.flatten()), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
     # By way of NumPy, Arrow makes no object of its own for each value.
-    is_quick = is_text or (is_number and not column.null_count)
+    is_quick = is_text or types.is_binary(kind) or (is_number and not column.null_count)
     return list(column.to_numpy(zero_copy_only=False).tolist() if is_quick else column.to_pylist())
 
 

@@ -40,7 +40,7 @@ BLOCK_BYTES = 1 << 18
 """About how much of a shard makes a block of records."""
 
 _MOST_INTERLEAVE = 128
-_BUFFER_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 18
 _MOST_LEARNT = 8  # Shards that are looked at to find a value of each of a table's fields.
 _SIZE_GROUPS = 64  # A state has a checksum of the sizes for each, so it stays small.
 

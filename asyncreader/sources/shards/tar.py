@@ -11,7 +11,8 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ...base.errors import SampleError
 from ...storage.compression import compression_of, unpack
@@ -27,11 +28,13 @@ _WITHOUT_CONTENT = (b"1", b"2", b"3", b"4", b"5", b"6")  # Links, devices, folde
 _NOT_MEMBERS = (b"5", b"D", b"V")  # Folders, and the archive's label.
 _EXTENDED = (b"x", b"X", b"g", b"L", b"K")
 _SPARSE = b"GNU.sparse."
+_BLANK_CHECKSUM = 8 * ord(" ")  # What the field counts for in its own sum.
 
 Runs = list[tuple[int, int]]
 
 
-class TarMember(NamedTuple):
+@dataclass(slots=True)
+class TarMember:
     """`offset` is where its first header starts, in the archive as unpacked.
 
     `runs` are the places and lengths of the stored bytes, if the file is sparse. A member with a
@@ -137,6 +140,8 @@ class Archive:
             return TarMember(name, offset, problem="is a link, or otherwise not a plain file")
         if numbers is not None:
             size = _number(block[483:495])
+        elif not extended:
+            return TarMember(name, offset, size)
         elif _SPARSE + b"map" in extended:
             numbers = [_whole(number) for number in extended[_SPARSE + b"map"].split(b",")]
             size = _whole(extended.get(_SPARSE + b"size", b""))
@@ -204,8 +209,8 @@ class Archive:
         return self._take(size)
 
     def _skip_to(self, position: int) -> None:
-        while self._position < position:
-            self._take(min(position - self._position, _PIECE_BYTES))
+        while (left := position - self._position) > 0:
+            self._take(left if left < _PIECE_BYTES else _PIECE_BYTES)
 
     def _explain(self, error: Exception) -> Exception:
         place = f"byte {self._position:,}{' once unpacked' if self._packed else ''}"
@@ -223,8 +228,8 @@ def _type(block: bytes) -> bytes:
     """The header's type. Raises ValueError if its checksum is wrong."""
     # Adler's low half is one more than the sum of the bytes, which half a block cannot overflow.
     total = (zlib.adler32(block[:256]) & 0xFFFF) + (zlib.adler32(block[256:]) & 0xFFFF) - 2
-    total += 8 * ord(" ") - sum(block[148:156])
-    stated = _number(block[148:156])
+    total += _BLANK_CHECKSUM - sum(field := block[148:156])
+    stated = _number(field)
     # Some old tars add the bytes up as signed numbers.
     if stated != total and stated != total - 256 * sum(byte > 127 for byte in block):
         raise ValueError
@@ -243,7 +248,7 @@ def _resembles_header(block: bytes) -> bool:
 
 
 def _name(block: bytes, extended: dict[bytes, bytes]) -> str:
-    name = extended.get(_SPARSE + b"name") or extended.get(b"path")
+    name = extended and (extended.get(_SPARSE + b"name") or extended.get(b"path"))
     if not name:
         name = block[:100].partition(b"\0")[0]
         if block[345] and block[257:263] == b"ustar\0":
@@ -252,6 +257,8 @@ def _name(block: bytes, extended: dict[bytes, bytes]) -> str:
 
 
 def _number(field: bytes) -> int:
+    if (digits := field.rstrip(b"\0 ")).isdigit():  # As nearly all tars write it.
+        return int(digits, 8)
     if field[0] == 0x80:
         return int.from_bytes(field[1:])
     return _whole(field.partition(b"\0")[0].strip() or b"0", 8)

@@ -22,7 +22,7 @@ _FIRST_SAMPLES, _FIRST_BYTES = 8, 1 << 26
 _SMALLEST_SAMPLE_LIMIT = 1 << 28
 _MEMBER_OVERHEAD_BYTES = 512  # So that empty members count towards the limit.
 _METADATA = re.compile(r"__[^/]*__(?:/|$)")
-_BLOCK_RECORDS, _BLOCK_BYTES = 64, 1 << 18
+_BLOCK_RECORDS, _BLOCK_BYTES = 64, 1 << 21  # A block costs as much as reading a photo.
 
 
 def _whole_number(raw: bytes) -> int:
@@ -75,6 +75,9 @@ class _TarSample(RecordFormat):
 
     def checksum(self, content: _MemberGroup) -> int:
         return checksum(content.key.encode(errors="replace"), content.check)
+
+    def place(self, of_block: RecordPlace, number: int, content: _MemberGroup) -> RecordPlace:
+        return of_block._replace(number=number, offset=content.offset)
 
     def parse(self, number: int, content: _MemberGroup) -> Sample:
         record: Sample = {"path": self.name(number, content)}
@@ -141,10 +144,11 @@ def _groups(archive: Archive, offset: int, layout: TarLayout) -> Iterator[_Membe
         stem, _, extension = base.partition(".")
         if not member.damaged and (not (stem and extension) or _METADATA.match(name)):
             continue
-        if group is None or group.key != folder + slash + stem:
+        key = folder + slash + stem
+        if group is None or group.key != key:
             if group is not None:
                 yield _with_data(group, layout.data)
-            group = _MemberGroup(folder + slash + stem, member.offset)
+            group = _MemberGroup(key, member.offset)
         if group.problem is None:
             group.problem = _add(group, extension.lower(), member, archive, layout.max_member_bytes)
     if group is not None:

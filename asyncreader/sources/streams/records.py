@@ -39,6 +39,10 @@ class RecordFormat(abc.ABC):
     def checksum(self, content: Any) -> int:
         """It does not depend on where the shard lies. Saved states depend on it."""
 
+    def place(self, of_block: RecordPlace, number: int, content: Any) -> RecordPlace:
+        """The nearest from which reading can begin again."""
+        return of_block
+
 
 class RecordBlock(NamedTuple):
     """Neighbouring records. With no `format`, the contents are the records themselves."""
@@ -103,6 +107,12 @@ def name_of(record: Record) -> str | None:
     return None if origin.format is None else str(origin.format.name(number, content))
 
 
+def place_of(record: Record) -> RecordPlace:
+    origin, number, content = record
+    place: RecordPlace = origin.place
+    return place if origin.format is None else origin.format.place(place, number, content)
+
+
 def checksum(content: bytes, earlier: int = 0) -> int:
     """Of its length and its end only: all of an image would cost a tenth of decoding it."""
     return zlib.crc32(content[-_CHECKED_BYTES:], (earlier + len(content)) & 0xFFFFFFFF)
@@ -131,7 +141,7 @@ def kept(records: list[Record]) -> tuple[tuple[Kept, ...], list[int]]:
     for (leaf, shard, *_), group in sorted(groups.items()):
         only = tuple(sorted(group))
         its = [records[group[number]] for number in only]
-        slices.append(Kept(leaf, ShardSlice(shard, 0, its[0][0].place, check_of(its), only)))
+        slices.append(Kept(leaf, ShardSlice(shard, 0, place_of(its[0]), check_of(its), only)))
         for number in only:
             places[group[number]], count = count, count + 1
     return tuple(slices), places

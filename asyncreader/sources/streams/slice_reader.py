@@ -19,6 +19,7 @@ from .records import (
     Records,
     check_of,
     joined,
+    place_of,
     records_from,
 )
 from .slices import RecordPlace, ShardSlice
@@ -91,7 +92,7 @@ class SliceReader:
             return left
         if after is not None and after.number == left.first:
             return left._replace(place=after)
-        return left._replace(place=record[0].place, check=check_of([record]))
+        return left._replace(place=place_of(record), check=check_of([record]))
 
     def close(self) -> None:
         self._blocks.close()
