@@ -15,6 +15,8 @@ from .data.failures import KEPT, Failures
 from .engine import Ledger, Meter, Outbox
 from .order import Cursor
 
+SUPERSEDED = "This pass was abandoned when another was started."
+
 
 @dataclass
 class Delivered:
@@ -26,12 +28,20 @@ class Delivered:
     failures: Failures = field(default_factory=Failures)
     meter: Meter = field(default_factory=Meter)
     ledger: Ledger | None = None
+    iterators: int = 0  # How many there have been. Only the last may take a batch.
+    first_batch: int = 0  # The epoch's, where one pass spans several.
+
+    @property
+    def batches(self) -> int:
+        """Of such a pass."""
+        return 0 if self.cursor.forming is None else self.cursor.forming.batches
 
 
 class Epoch:
-    """The batches of one pass. `Reader.epoch` makes it.
+    """The batches of one epoch. `Reader.epoch` makes it.
 
     A pass with async code has yet to `start`: how it is iterated decides on which loop that runs.
+    With `steps`, the pass goes on, and the epoch ends after that many of its batches.
     """
 
     def __init__(
@@ -39,14 +49,17 @@ class Epoch:
         reader: object,
         delivered: Delivered,
         outbox: Outbox,
-        start: Callable[[Loop | None], None] | None,
+        start: Callable[[Loop | None], Outbox] | None,
         entered_on: Loop | None,
+        steps: int | None,
     ) -> None:
         self._reader = reader  # It would shut down if it were collected.
         self._delivered, self._outbox = delivered, outbox
         self._start, self._entered_on = start, entered_on
         self._source_loop: Loop | None = None
-        self._ended = False
+        delivered.iterators += 1
+        self._number, self._steps = delivered.iterators, steps
+        self._ended = self._is_whole = False
         self._first = True
         self._last_at = time.monotonic()
         # Of steps that were left empty: the next batch reports them.
@@ -69,32 +82,57 @@ class Epoch:
 
     def _begin(self, loop: Loop | None) -> None:
         start, self._start, self._source_loop = self._start, None, loop
-        if start is not None and self._outbox.current:
-            start(loop)
+        if start is not None and self._is_current():
+            self._outbox = start(loop)
+
+    def _is_current(self) -> bool:
+        return self._outbox.current and self._number == self._delivered.iterators
 
     def __next__(self) -> Batch:
         iter(self)
         if self._source_loop is not None and Loop.current() == self._source_loop:
             raise ReaderError("This pass's async code runs on this loop: go on with `async for`.")
         asked_at = self._come_back()
-        while (batch := self._take(asked_at, StopIteration)) is None:
-            self._outbox.wait()
-        return batch
+        try:
+            self._stop_if_whole(StopIteration)
+            while (batch := self._take(asked_at, StopIteration)) is None:
+                self._outbox.wait()
+            return batch
+        except StopIteration:
+            if (ledger := self._delivered.ledger) is not None:
+                ledger.wait_until_told()
+            raise
 
     async def __anext__(self) -> Batch:
         aiter(self)
         asked_at = self._come_back()
-        while True:
-            await self._outbox.await_one()
-            if (batch := self._take(asked_at, StopAsyncIteration)) is not None:
-                return batch
+        try:
+            self._stop_if_whole(StopAsyncIteration)
+            while True:
+                await self._outbox.await_one()
+                if (batch := self._take(asked_at, StopAsyncIteration)) is not None:
+                    return batch
+        except StopAsyncIteration:
+            if (ledger := self._delivered.ledger) is not None:  # This loop may be about to close.
+                await ledger.until_told()
+            raise
+
+    def _stop_if_whole(self, stop: type[Exception]) -> None:
+        delivered = self._delivered
+        if self._is_current() and delivered.batches - delivered.first_batch == self._steps:
+            delivered.epoch, delivered.begun = delivered.epoch + 1, False
+            delivered.first_batch, self._is_whole = delivered.batches, True
+        if self._is_whole:
+            raise stop
 
     def _come_back(self) -> float:
-        if self._delivered.ledger is not None and self._outbox.current:
+        if self._delivered.ledger is not None and self._is_current():
             self._delivered.ledger.come_back()
         return time.monotonic()
 
     def _take(self, asked_at: float, stop: type[Exception]) -> Batch | None:
+        if self._outbox.current and not self._is_current():
+            raise ReaderError(SUPERSEDED)
         if (delivery := self._outbox.take()) is None:
             return None
         delivered = self._delivered

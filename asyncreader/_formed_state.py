@@ -10,18 +10,17 @@ from .base.errors import ConfigError
 from .order import FormingPlace
 
 
-def dump_forming(options: Options, place: FormingPlace | None) -> dict[str, Any]:
+def dump_forming(options: Options, place: FormingPlace | None, first_batch: int) -> dict[str, Any]:
     if not options.forms_batches:
         return {}
-    return {
-        "forming": {**_identity(options), "place": place and [*place[:2], *map(list, place[2:])]}
-    }
+    listed = place and [first_batch, *place[:3], *map(list, place[3:])]
+    return {"forming": {**_identity(options), "place": listed}}
 
 
-def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], FormingPlace | None]:
-    """The states that bear on this rank, and where it stood in forming its batches."""
+def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], FormingPlace | None, int]:
+    """The states that bear on this rank, its place, and the number of its epoch's first batch."""
     if not all(isinstance(state, Mapping) for state in states):
-        return states, None  # Loading them says what is wrong.
+        return states, None, 0  # Loading them says what is wrong.
     saved, ours = [state.get("forming") for state in states], _identity(options)
     if any((each is not None) != options.forms_batches for each in saved):
         raise ConfigError(
@@ -30,7 +29,7 @@ def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], Forming
         )
     try:
         if not options.forms_batches or not any(each["place"] for each in saved):
-            return states, None
+            return states, None, 0
         own = next((n for n, each in enumerate(saved) if each["rank"] == options.rank), 0)
         for key, value in ours.items():
             if saved[own][key] != value:
@@ -39,15 +38,16 @@ def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], Forming
                     f"reader's is {value!r}. Where batches are formed after the steps, each rank "
                     "resumes from its own state, with the same options."
                 )
-        first_epoch, batches, mark, lost = saved[own]["place"]
-        numbers = first_epoch, batches, *mark, *lost
-        if len(mark) != 3 or not all(type(number) is int and number >= 0 for number in numbers):
+        first_batch, first_epoch, batches, position, mark, lost = saved[own]["place"]
+        numbers = first_batch, first_epoch, batches, position, *mark, *lost
+        if len(mark) != 4 or not all(type(number) is int and number >= 0 for number in numbers):
             raise ValueError
     except ConfigError:
         raise
     except (LookupError, TypeError, ValueError):
         raise ConfigError("The state is damaged: pass what state_dict() returned.") from None
-    return [states[own]], FormingPlace(first_epoch, batches, tuple(mark), tuple(lost))
+    place = FormingPlace(first_epoch, batches, position, tuple(mark), tuple(lost))
+    return [states[own]], place, first_batch
 
 
 def _identity(options: Options) -> dict[str, Any]:

@@ -45,6 +45,7 @@ class Options:
     most_rows: int | None = None  # The user's `batch_size`, which a budget can do without.
     epoch_steps: int | None = None
     keep_step: bool = True
+    tells_outcomes: bool = False  # There is an `on_settled`.
     cache_bytes: int = 0
     fuse: bool = True
     device: Any = None
@@ -93,6 +94,11 @@ class Options:
     def forms_batches(self) -> bool:
         """After the steps, so that their number depends on the data."""
         return self.batching is not None or self.yields
+
+    @property
+    def spans_epochs(self) -> bool:
+        """One pass goes on from epoch to epoch, so that no record takes its steps twice."""
+        return self.forms_batches and self.epoch_steps is not None
 
     @property
     def records_at_once(self) -> int:

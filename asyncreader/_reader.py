@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
-
-import anyio
+from typing import Any, Literal, Self
 
 from ._batching import Batching, Buckets
 from ._engine_owner import EngineOwner
-from ._epoch import Delivered, Epoch
+from ._epoch import SUPERSEDED, Delivered, Epoch
 from ._formed_state import dump_forming, own_forming
 from ._options import DefaultSeconds, Options, callables
+from ._reader_setup import check_together, ledger_of, order_of, place_of_rank
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
 from .base.checks import byte_count, whole
@@ -25,21 +24,16 @@ from .data.failures import Failures
 from .data.settled import Settled
 from .data.several import yields
 from .data.stats import Stats
-from .engine import Ledger, Outbox, Passes, PassRequest, open_passes
+from .engine import Delivery, Ledger, Outbox, Passes, PassRequest, open_passes
 from .feed import Slot
 from .feed.internal import SlotCollate
-from .ops.internal import decoded_fields, split_head
+from .ops.internal import decoded_fields
 from .order import (
     ENDLESS,
-    BuiltInOrder,
     Cursor,
     Order,
     Sampler,
     SamplerOrder,
-    Sequential,
-    Shuffled,
-    Stretches,
-    WeightedSampler,
     dump_state,
     load_state,
 )
@@ -48,7 +42,6 @@ from .sources import Storage
 from .sources.internal import MAX_FILE_BYTES, Source, StreamSource
 
 _TIMEOUT = DefaultSeconds(600)
-_TELLING_SECONDS = 60.0
 
 
 class Reader(EngineOwner[Passes]):
@@ -99,7 +92,7 @@ class Reader(EngineOwner[Passes]):
         wants_files = max(decoded_fields(transforms[:1]), default=None)
         source, seed = Source(source, wants_files=wants_files), whole("seed", seed)
         may_be_early = shard is not False and world_size is None
-        rank, world_size = _place(rank, world_size, shard)
+        rank, world_size = place_of_rank(rank, world_size, shard)
         self._assumes_one_rank = may_be_early and world_size == 1
         batch_size, epoch_size, epoch_steps = (
             None if value is None else whole(name, value, 1)
@@ -121,7 +114,7 @@ class Reader(EngineOwner[Passes]):
             ENDLESS if is_formed else epoch_steps * (planned or 0) * world_size
         )
         drops = drop_last and not is_formed
-        self._order = _order(
+        self._order = order_of(
             source.size, sampler, shuffle, drops, seed, rank, world_size, planned, stretch
         )
         if source.size is None:
@@ -153,6 +146,7 @@ class Reader(EngineOwner[Passes]):
             most_rows=batch_size,
             epoch_steps=epoch_steps,
             keep_step=bool(keep_step),
+            tells_outcomes=on_settled is not None,
             on_error=on_error,
             max_errors=max_errors,
             sample_timeout=sample_timeout,
@@ -169,11 +163,12 @@ class Reader(EngineOwner[Passes]):
             raise ConfigError(
                 "A sampler of your own decides the batches, so none can be formed later."
             )
-        _check_together(source, options, epoch_size)
+        check_together(source, options, epoch_size)
         self._plan = self._order or StreamSource(source.given, options, epoch_size)
         super().__init__(source, options, workers, pool)
-        self._delivered = Delivered(ledger=_ledger(self._plan, key, on_settled))
+        self._delivered = Delivered(ledger=ledger_of(source, self._plan, key, on_settled))
         self._request: PassRequest | None = None
+        self._is_drained = self._may_await_exit = False
 
     @property
     def source(self) -> Any:
@@ -215,76 +210,106 @@ class Reader(EngineOwner[Passes]):
 
     def epoch(self, number: int) -> Epoch:
         """Start that epoch, or go on with it after `load_state_dict`, abandoning any other pass."""
-        number, passes, delivered = whole("The epoch", number), self._entered(), self._delivered
+        number, delivered = whole("The epoch", number), self._delivered
+        self._entered()
         if self._assumes_one_rank and (ranks := launcher_rank()[1]) > 1:
             raise ConfigError(
                 f"This process has become one of {ranks} ranks since the reader was built for one. "
                 "Build it with shard=True once the ranks are set up (under Lightning, in "
                 "train_dataloader), or pass shard=False to read all the data on every rank."
             )
-        self._abandon("This pass was abandoned when another was started.")
+        if (ledger := delivered.ledger) is not None:
+            ledger.come_back()
+        request, steps = self._request, self._options.epoch_steps
+        is_next = number == delivered.epoch + delivered.begun
+        is_live = request is not None and request.outbox.current and not request.outbox.is_spent
+        goes_on = self._options.spans_epochs and is_next and is_live
+        if self._is_drained and not goes_on:
+            self._abandon(SUPERSEDED)
+            (empty := Outbox()).put(Delivery(last=True, was_drained=True))
+            return Epoch(self, delivered, empty, None, None, None)
+        is_resumed = number == delivered.epoch and not delivered.begun
         delivered.cursor = self._start_of(number)
+        delivered.first_batch = delivered.first_batch if is_resumed else delivered.batches
         delivered.epoch, delivered.begun = number, True
-        outbox, ledger = Outbox(), delivered.ledger
-        request = self._request = PassRequest(
-            self._plan, number, delivered.cursor, outbox, lambda: delivered.cursor, ledger=ledger
-        )
-
-        def start(loop: Loop | None) -> None:
-            request.loop = loop
-            if ledger is not None:
-                ledger.loop, ledger.on_error = (
-                    loop,
-                    lambda: outbox.abandon(ledger.error or ReaderError()),
-                )
-            passes.start(request)
-
-        if (
-            self._source.may_be_async
-            or self._options.has_async_steps
-            or (ledger and is_async(ledger.on_settled))
-        ):
-            return Epoch(self, delivered, outbox, start, self._entered_on)
-        start(None)
-        return Epoch(self, delivered, outbox, None, None)
+        request = request if request is not None and goes_on else self._new_request()
+        is_async_too = ledger is not None and is_async(ledger.on_settled)
+        waits = self._source.may_be_async or self._options.has_async_steps or is_async_too
+        if not waits:
+            self._start(None)
+        start, steps = self._start if waits else None, steps if self._options.spans_epochs else None
+        return Epoch(self, delivered, request.outbox, start, self._entered_on, steps)
 
     def _start_of(self, epoch: int) -> Cursor:
         plan, delivered = self._plan, self._delivered
         cursor = delivered.cursor if epoch == delivered.epoch and not delivered.begun else Cursor()
-        if (place := delivered.cursor.forming) and self._options.epoch_steps:
-            if epoch == delivered.epoch + 1:
-                cursor = delivered.cursor._replace(forming=place._replace(batches=0))
-            return cursor if isinstance(plan, Order) else plan.begin(epoch, cursor)
-        if isinstance(plan, Order):
-            return cursor
         # The epoch before may have been left at its length, or sooner. Nothing is lost by that.
-        if plan.order.epoch_size and epoch == delivered.epoch + 1 and delivered.cursor.stream:
-            cursor = plan.following(epoch, delivered.cursor)
-        return plan.begin(epoch, cursor)
+        if epoch == delivered.epoch + 1:
+            if self._options.spans_epochs and delivered.cursor.forming:
+                cursor = delivered.cursor
+            elif delivered.cursor.stream and not isinstance(plan, Order) and plan.order.epoch_size:
+                cursor = plan.following(epoch, delivered.cursor)
+        return cursor if isinstance(plan, Order) else plan.begin(epoch, cursor)
+
+    def _new_request(self) -> PassRequest:
+        self._abandon(SUPERSEDED)
+        at = self._delivered
+        request = self._request = PassRequest(
+            self._plan, at.epoch, at.cursor, Outbox(), lambda: at.cursor, ledger=at.ledger
+        )
+        if self._is_drained:  # By another thread, just now.
+            request.drain()
+        return request
+
+    def _start(self, loop: Loop | None) -> Outbox:
+        """Unless the pass is under way already, with its async code on that loop."""
+        request, ledger = self._request, self._delivered.ledger
+        if request is not None and request.is_started and request.loop == loop:
+            return request.outbox
+        is_blocking = loop is not None and loop == self._entered_on and not self._may_await_exit
+        if is_blocking and ledger is not None and is_async(ledger.on_settled):
+            raise ConfigError(
+                "Leaving a plain `with` blocks the loop that on_settled needs. Use `async with`."
+            )
+        request = self._new_request() if request is None or request.is_started else request
+        request.loop, request.is_started, outbox = loop, True, request.outbox
+        if ledger is not None:
+            ledger.loop = loop
+            ledger.on_error = lambda: outbox.abandon(ledger.error or ReaderError())
+        self._entered().start(request)
+        return outbox
 
     def drain(self) -> None:
-        """Take no more records: the pass ends after those in hand. For any thread or handler."""
+        """Take no more records in this block: the pass ends after those in hand.
+
+        Any thread or signal handler may call it.
+        """
         if self._options.world_size > 1 and self._options.keep_step:
             raise ReaderError("Ranks that drain would fall out of step. Pass keep_step=False.")
+        self._is_drained = True
         if self._request is not None:
             self._request.drain()
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self._may_await_exit = True
+        return self
 
     def __exit__(self, *raised: object) -> None:
         try:
             if ledger := self._ledger_to_wait_for(raised):
-                # Plain code blocks its own thread's loop, which may be the one that is needed.
-                is_blocked = ledger.loop is not None and ledger.loop == Loop.current()
-                ledger.changed.wait(lambda: is_blocked or ledger.has_told_all, _TELLING_SECONDS)
+                ledger.wait_until_told()
         finally:
+            self._is_drained = self._may_await_exit = False
             super().__exit__(*raised)
         self._raise_untold(raised)
 
     async def __aexit__(self, *raised: object) -> None:
         try:
             if ledger := self._ledger_to_wait_for(raised):
-                with anyio.move_on_after(_TELLING_SECONDS):
-                    await ledger.changed.until(lambda: ledger.has_told_all)
+                await ledger.until_told()
         finally:
+            self._is_drained = self._may_await_exit = False
             await super().__aexit__(*raised)
         self._raise_untold(raised)
 
@@ -314,7 +339,7 @@ class Reader(EngineOwner[Passes]):
             state = plan.dump(epoch, cursor)
         else:
             state = dump_state(plan, self._source.fingerprint, epoch, cursor)
-        return state | dump_forming(self._options, cursor.forming)
+        return state | dump_forming(self._options, cursor.forming, self._delivered.first_batch)
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """The next pass over `current_epoch` begins at the first batch not yet delivered.
@@ -322,7 +347,7 @@ class Reader(EngineOwner[Passes]):
         The list of all the ranks' states resumes on any number of ranks, whatever the source.
         """
         listed = list(state) if isinstance(state, list | tuple) and state else [state]
-        listed, place = own_forming(self._options, listed)
+        listed, place, first_batch = own_forming(self._options, listed)
         if isinstance(plan := self._resumable(), StreamSource):
             epoch, cursor = plan.load(listed)
         else:
@@ -333,6 +358,7 @@ class Reader(EngineOwner[Passes]):
         cursor = cursor._replace(forming=place)
         self._abandon("This pass was abandoned when a state was loaded.")
         self._delivered.epoch, self._delivered.cursor, self._delivered.begun = epoch, cursor, False
+        self._delivered.first_batch = first_batch
 
     def _resumable(self) -> Order | StreamSource:
         if isinstance(self._plan, StreamSource) and self._plan.why_no_state:
@@ -354,102 +380,4 @@ class Reader(EngineOwner[Passes]):
         self._entered_on: Loop | None = Loop.current()
         return self._open_engine(
             self._delivered.meter, functools.partial(open_passes, self._delivered.ledger)
-        )
-
-
-def _ledger(plan: Order | StreamSource, key: str | None, on_settled: Any) -> Ledger | None:
-    if on_settled is not None and not callable(on_settled):
-        raise ConfigError(f"on_settled must be a function of a list, not {on_settled!r}.")
-    if key is not None and (on_settled is None or not isinstance(key, str)):
-        raise ConfigError("key names the field by which on_settled knows a record: give both.")
-    may_lose = isinstance(plan, StreamSource) and plan.is_one_shot and plan.leaves_to_account
-    return Ledger(key, on_settled) if on_settled is not None or may_lose else None
-
-
-def _place(rank: int | None, world_size: int | None, shard: bool | None) -> tuple[int, int]:
-    if shard is not None and not isinstance(shard, bool):
-        raise ConfigError(f"shard must be True or False, not {shard!r}.")
-    is_told = shard is False or None not in (rank, world_size) or (not shard and world_size == 1)
-    found_rank, found_size = (0, 1) if is_told else launcher_rank()
-    if shard is None and found_size > 1:
-        raise ConfigError(
-            f"This process is rank {found_rank} of {found_size}, and the reader would give every "
-            "rank the same samples. Pass shard=True to give each rank its share, or shard=False "
-            "to read all the data on every rank."
-        )
-    rank = found_rank if rank is None else whole("rank", rank)
-    world_size = found_size if world_size is None else whole("world_size", world_size, 1)
-    if rank >= world_size:
-        raise ConfigError(f"rank={rank} must be below world_size={world_size}.")
-    return rank, world_size
-
-
-def _order(
-    size: int | None,
-    sampler: Sampler | None,
-    shuffle: bool,
-    drop_last: bool,
-    seed: int,
-    rank: int,
-    world_size: int,
-    batch_size: int | None,
-    stretch: int | None,
-) -> Order | None:
-    if size is None and (shuffle or sampler is not None):
-        raise ConfigError(
-            "A stream cannot be shuffled or sampled by index. Wrap it in sources.ShuffleBuffer."
-        )
-    if size is not None and sampler is not None and not isinstance(sampler, WeightedSampler):
-        if not hasattr(sampler, "steps"):
-            raise ConfigError(
-                f"A sampler needs steps(size, epoch, seed, rank, world_size), which "
-                f"{type(sampler).__name__} lacks."
-            )
-        if stretch is not None:
-            raise ConfigError(f"epoch_steps cannot cut the steps of {type(sampler).__name__}.")
-        if shuffle or drop_last:
-            raise ConfigError(
-                f"{'shuffle' if shuffle else 'drop_last'}=True would have no effect, since "
-                f"{type(sampler).__name__} decides the steps. Leave it out."
-            )
-        return SamplerOrder(sampler, size, seed, rank, world_size, batch_size)
-    if batch_size is None:
-        raise ConfigError("batch_size is required.")
-    if size is None:
-        return None
-    plain = Shuffled() if shuffle else Sequential()
-    sequence = sampler if isinstance(sampler, WeightedSampler) else plain
-    rounds = Stretches(sequence, stretch) if stretch else sequence
-    return BuiltInOrder(rounds, size, seed, rank, world_size, batch_size, bool(drop_last))
-
-
-def _check_together(source: Source, options: Options, epoch_size: int | None) -> None:
-    if epoch_size is not None and source.size is not None:
-        raise ConfigError(
-            "epoch_size is for a stream. To draw that many samples from a sequence, use "
-            "WeightedSampler with num_samples, or wrap it in sources.Mixture."
-        )
-    if options.forms_batches and options.by_arrival:
-        raise ConfigError("batching= and steps that yield take no ordered=False or max_wait.")
-    if (
-        options.forms_batches
-        and options.world_size > 1
-        and options.keep_step
-        and not options.epoch_steps
-    ):
-        raise ConfigError(
-            "With batching= or a step that yields, the number of batches depends on the data, and "
-            "ranks would fall out of step. Give epoch_steps=, or keep_step=False if they never "
-            "wait for each other."
-        )
-    if options.world_size > 1 and options.max_wait is not None:
-        raise ConfigError("With max_wait, several ranks would take different numbers of steps.")
-    if options.world_size > 1 and source.size is None and options.on_error == "replace":
-        raise ConfigError("On several ranks a stream has no replacements: use on_error='skip'.")
-    if options.cache_bytes and source.size is None:
-        raise ConfigError("cache keeps samples by index, so it needs a sequence, not a stream.")
-    if options.cache_bytes and not split_head([*source.head, *options.transforms])[0]:
-        raise ConfigError(
-            "cache has nothing to keep: the transforms do not begin with an operator that is "
-            "known to be deterministic, such as ops.Decode()."
         )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import importlib
+import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +16,14 @@ import anyio
 
 from .threads import Loop, running_loop
 
+_LOOK_SECONDS = 0.05
+
 
 @dataclass(slots=True, eq=False)
 class AwaitedCall:
     run: Callable[[], Coroutine[Any, Any, None]]  # It raises nothing but a cancellation.
     on_end: Callable[[], object]  # Called on the loop, however it ends.
+    context: contextvars.Context  # It gets a copy.
     is_cancelled: bool = False
     cancel: Callable[[], object] | None = None
 
@@ -50,7 +55,7 @@ class LoopCalls:
     def _spawn(self, call: AwaitedCall) -> None:
         if self._loop.is_asyncio:
             # A scope would also cancel the awaits of a `finally`, which asyncio code must run.
-            task = asyncio.get_running_loop().create_task(call.run())
+            task = asyncio.get_running_loop().create_task(call.run(), context=call.context.copy())
             call.cancel = task.cancel
             task.add_done_callback(lambda task: self._ended(call, task.cancelled()))
             return
@@ -65,7 +70,7 @@ class LoopCalls:
             finally:
                 self._ended(call, False)
 
-        trio.lowlevel.spawn_system_task(run)
+        trio.lowlevel.spawn_system_task(run, context=call.context.copy())
 
     def _ended(self, call: AwaitedCall, was_cancelled: bool) -> None:
         self.running.discard(call)
@@ -82,18 +87,70 @@ class TimeLimitPassed(Exception):
     """Not a TimeoutError, which the user's own code may raise."""
 
 
-@contextlib.asynccontextmanager
-async def time_limit(seconds: float | None) -> AsyncIterator[None]:
-    if running_loop() is None or asyncio.current_task() is None:
-        with anyio.move_on_after(seconds) as scope:
+class TimeLimits:
+    """Limits of one length on one loop. Time for which that loop is blocked does not count."""
+
+    def __init__(self, loop: Loop, seconds: float | None) -> None:
+        self._is_asyncio, self._seconds = loop.is_asyncio, seconds
+        self._pause = min(_LOOK_SECONDS, (seconds or 0) / 4)
+        self._deadlines: dict[Callable[[], object], float] = {}  # By what ends the call, in order.
+        self._counted = self._looked_at = 0.0
+        self._is_watching = False
+
+    @contextlib.asynccontextmanager
+    async def limit(self) -> AsyncIterator[None]:
+        if not self._is_asyncio:
+            with anyio.CancelScope() as scope, self._watching(scope.cancel):
+                yield
+            if scope.cancelled_caught:
+                raise TimeLimitPassed
+            return
+        try:
+            async with asyncio.timeout(None) as limit:
+                with self._watching(lambda: limit.reschedule(0)):
+                    yield
+        except TimeoutError:
+            if limit.expired():
+                raise TimeLimitPassed from None
+            raise
+
+    @contextlib.contextmanager
+    def _watching(self, expire: Callable[[], object]) -> Iterator[None]:
+        if self._seconds is not None:
+            self._deadlines[expire] = self._now() + self._seconds
+            if not self._is_watching:
+                self._look_later()
+        try:
             yield
-        if scope.cancelled_caught:
-            raise TimeLimitPassed
-        return
-    try:
-        async with asyncio.timeout(seconds) as limit:
-            yield
-    except TimeoutError:
-        if limit.expired():
-            raise TimeLimitPassed from None
-        raise
+        finally:
+            self._deadlines.pop(expire, None)
+
+    def _now(self) -> float:
+        before, self._looked_at = self._looked_at, time.monotonic()
+        self._counted += min(self._looked_at - before, 2 * self._pause)
+        return self._counted
+
+    def _look(self) -> None:
+        now, deadlines, self._is_watching = self._now(), self._deadlines, False
+        while deadlines and deadlines[expire := next(iter(deadlines))] <= now:
+            del deadlines[expire]
+            expire()
+        if deadlines:
+            self._look_later()
+
+    def _look_later(self) -> None:
+        async def look() -> None:
+            await anyio.sleep(self._pause)
+            self._look()
+
+        self._is_watching = True
+        if self._is_asyncio:
+            asyncio.get_running_loop().call_later(self._pause, self._look)
+        else:
+            importlib.import_module("trio").lowlevel.spawn_system_task(look)
+
+
+def is_foreign_cancellation(error: BaseException) -> bool:
+    """Of something that the task awaited, such as a shared future, and not of the task itself."""
+    task = isinstance(error, asyncio.CancelledError) and running_loop() and asyncio.current_task()
+    return isinstance(task, asyncio.Task) and not task.cancelling()

@@ -40,6 +40,7 @@ class Loop:
         self._token = anyio.lowlevel.current_token()
         self._native: Any = self._token.native_token
         self._thread = threading.get_ident()
+        self.context = contextvars.copy_context()  # Of the task that is asking.
 
     @classmethod
     def current(cls) -> Loop | None:

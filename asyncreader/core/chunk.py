@@ -81,10 +81,9 @@ class OpenStep:
     def is_of_stream(self) -> bool:
         return type(self.records) is np.ndarray
 
-    def drop_padding(self) -> None:
-        plan = self.plan
-        if plan.padding.any():
-            own = ~plan.padding
+    def drop_rows(self, unwanted: NDArray[np.bool_]) -> None:
+        if unwanted.any():
+            plan, own = self.plan, ~unwanted
             plan.indices, plan.positions = plan.indices[own], plan.positions[own]
             plan.padding = plan.padding[own]
             self.records = self.records[own] if isinstance(self.records, np.ndarray) else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import bisect
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class FormingMark(NamedTuple):
     sample: int = 0
     used: int = 0  # Tokens of that sample, or rows or batches of the window that it begins.
     window: int = 0  # How many came before that one.
+    size: int = 0  # Of that window, once it has been arranged. It may have been cut short.
 
 
 class FormedBatch(NamedTuple):
@@ -44,7 +45,6 @@ class Former(abc.ABC):
         self._each, self._outputs = each, deque[tuple[FormingMark, Any]]()
         self._open = start  # Of the output that is being made.
         self._next = start.sample
-        self._has_ended = False
 
     @property
     def mark(self) -> FormingMark:
@@ -54,15 +54,22 @@ class Former(abc.ABC):
     @abc.abstractmethod
     def add(self, index: int, sample: Sample) -> None: ...
 
-    def end(self) -> None:
-        self._has_ended = True
+    def flush(self, *, is_final: bool) -> None:  # noqa: B027 (some hold only outputs)
+        """Makes outputs of all that it holds. Unless `is_final`, more may follow."""
 
-    def take(self, *, drop_last: bool = False) -> list[Any] | None:
-        """The outputs of the next batch, if that is ready."""
+    def take(self, *, short: bool = False) -> list[Any] | None:
+        """The outputs of the next batch, if that is full or may be `short`."""
         count = min(self._each, len(self._outputs))
-        if count < self._each and (not count or drop_last or not self._has_ended):
+        if count < self._each and not (count and short):
             return None
         return [self._outputs.popleft()[1] for _ in range(count)]
+
+    def waiting(self) -> Callable[[int], bool]:
+        """Tells of a sample's number whether any of it has yet to be taken."""
+        return self.mark.sample.__le__
+
+    def has_content(self, sample: Sample) -> bool:
+        return True
 
     @abc.abstractmethod
     def batch_of(self, outputs: list[Any]) -> FormedBatch:
@@ -103,8 +110,10 @@ class SplitFormer(Former):
         if not self._row:
             self._open = FormingMark(self._next)
 
-    def end(self) -> None:
-        super().end()
+    def has_content(self, sample: Sample) -> bool:
+        return bool(sample[self._layout.fields[0]])
+
+    def flush(self, *, is_final: bool) -> None:
         if self._row:
             self._close_row(FormingMark(self._next))
 
@@ -122,21 +131,34 @@ class WindowFormer(Former):
     def __init__(self, start: FormingMark, each: int, window: int) -> None:
         super().__init__(start, each)
         self._size, self._window = window, list[_Indexed]()
+        self._numbers = deque[list[int]]()  # Of the samples in each output.
 
     def add(self, index: int, sample: Sample) -> None:
         self._window.append((index, sample))
-        if len(self._window) == self._size:
+        if len(self._window) == (self._open.size or self._size):
             self._close_window()
 
-    def end(self) -> None:
-        super().end()
-        if self._window:
+    def flush(self, *, is_final: bool) -> None:
+        # One that has been arranged before gives the same outputs only when it is whole again.
+        if self._window and (is_final or not self._open.size):
             self._close_window()
+
+    def waiting(self) -> Callable[[int], bool]:
+        arranged, unarranged = set[int]().union(*self._numbers), self._open.sample
+        return lambda number: number >= unarranged or number in arranged
+
+    def take(self, *, short: bool = False) -> list[Any] | None:
+        for _ in (outputs := super().take(short=short)) or ():
+            self._numbers.popleft()
+        return outputs
 
     def _close_window(self) -> None:
         start, window, self._window = self._open, self._window, []
-        outputs = list(enumerate(self._arranged(window, start.window)))
-        self._outputs += ((start._replace(used=n), each) for n, each in outputs[start.used :])
+        numbers = {id(each): number for number, each in enumerate(window, start.sample)}
+        outputs = self._arranged(window, start.window)[start.used :]
+        for used, output in enumerate(outputs, start.used):
+            self._outputs.append((start._replace(used=used, size=len(window)), output))
+            self._numbers.append([numbers[id(each)] for each in output])
         self._open = FormingMark(start.sample + len(window), 0, start.window + 1)
 
     @abc.abstractmethod
@@ -149,6 +171,9 @@ class FitFormer(WindowFormer):
     def __init__(self, start: FormingMark, each: int, window: int, layout: PackedRows) -> None:
         super().__init__(start, each, window)
         self._layout = layout
+
+    def has_content(self, sample: Sample) -> bool:
+        return bool(sample[self._layout.fields[0]])
 
     def batch_of(self, outputs: list[list[_Indexed]]) -> FormedBatch:
         return self._layout.batch_of(outputs)

@@ -54,6 +54,21 @@ class ByStep(Grouper):
             self._next += sum(map(len, group))
 
 
+class InOrder(Grouper):
+    """Each run of consecutive rows is a group, as soon as all before it are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._early: dict[int, Chunk] = {}
+        self._next = 0
+
+    def add(self, chunk: Chunk, now: float) -> None:
+        self._early.update((run.start, run) for run in chunk.runs())
+        while run := self._early.pop(self._next, None):
+            self._next += len(run)
+            self.formed.append([run])
+
+
 @dataclass(slots=True)
 class _Line:
     """The waiting chunks of one kind, oldest first, each with its deadline."""
@@ -88,11 +103,10 @@ class ByArrival(Grouper):
     ) -> None:
         super().__init__()
         self._kind_of, self._max_wait = kind_of, math.inf if max_wait is None else max_wait
-        self._in_order, self._refills, self._drop_last = in_order, refills, drop_last
+        self._in_order = InOrder() if in_order else None
+        self._refills, self._drop_last = refills, drop_last
         self._most_busy = most_busy
         self._lines: dict[Hashable, _Line] = {}
-        self._early: dict[int, Chunk] = {}
-        self._next = 0
         self.busy = 0
 
     @property
@@ -100,13 +114,12 @@ class ByArrival(Grouper):
         return sum(line.rows for line in list(self._lines.values()))
 
     def add(self, chunk: Chunk, now: float) -> None:
-        if not self._in_order:
+        if self._in_order is None:
             self._line_up(chunk, now)
             return
-        self._early.update((run.start, run) for run in chunk.runs())
-        while run := self._early.pop(self._next, None):
-            self._next += len(run)
-            self._line_up(run, now)
+        self._in_order.add(chunk, now)
+        while self._in_order.formed:
+            self._line_up(self._in_order.formed.popleft()[0], now)
 
     def withdraw(self, step: OpenStep) -> list[Chunk]:
         """Takes out that step's chunks that are in no group yet."""

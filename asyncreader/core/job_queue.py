@@ -6,13 +6,13 @@ import heapq
 import itertools
 from collections.abc import Callable
 
-from .chunk import Chunk, OpenStep
+from .chunk import Chunk
 
 
 class JobQueue:
     """The earliest rows go first, since the consumer needs them first."""
 
-    def __init__(self, admits: Callable[[OpenStep], bool]) -> None:
+    def __init__(self, admits: Callable[[Chunk], bool]) -> None:
         self._admits = admits
         self._heap: list[tuple[int, int, Chunk]] = []
         self._serials = itertools.count()
@@ -23,7 +23,7 @@ class JobQueue:
         self._rows += len(chunk)
 
     def has_job(self) -> bool:
-        return bool(self._heap) and self._admits(self._heap[0][2].step)
+        return bool(self._heap) and self._admits(self._heap[0][2])
 
     @property
     def next_segment(self) -> int:

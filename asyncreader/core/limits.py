@@ -47,6 +47,9 @@ class Losses:
     ) -> None:
         self._on_error, self._max_errors = on_error, max_errors
         self._as_error, self._log = as_error, log
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
         self.rows = self.failed = self.rejected = 0
         self.latest: Loss | None = None
         self._reasons: Counter[str] = Counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,7 +28,7 @@ class Async:
         retries: int = 0,
         timeout: float | None = None,
     ) -> None:
-        if not callable(function):
+        if not callable(function) or is_of_kind(function, inspect.isgeneratorfunction):
             raise ConfigError(f"Async takes a coroutine function, not {function!r}.")
         self.function = function
         self.concurrency = whole("concurrency", concurrency, 1)
@@ -47,6 +48,8 @@ def is_async(op: Any) -> bool:
 
 
 def is_of_kind(op: Any, kind: Callable[[Any], bool]) -> bool:
+    while isinstance(op, functools.partial):
+        op = op.func
     return kind(op) or kind(type(op).__call__)
 
 

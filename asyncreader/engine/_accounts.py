@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..aio.threads import in_thread
+from ..base.errors import ConfigError
+from ..base.text import excerpt
 from ..core.chunk import Chunk, OpenStep
 from ..sources.internal import StreamSource, parsed
 from ._ledger import Ledger
 from ._plan import PassRequest
 from ._resources import Resources
+
+_MOST_KEYLESS = 8  # Fewer may only be malformed messages.
 
 
 class PassAccounts:
@@ -20,6 +24,8 @@ class PassAccounts:
     def __init__(self, request: PassRequest, resources: Resources) -> None:
         self._ledger: Ledger | None = request.ledger
         self._resources = resources
+        self._keyless, self._any_key, self._size = 0, False, resources.source.size
+        self._fields: list[str] = []
         source = request.order
         self._pulled = source.leaves_to_account if isinstance(source, StreamSource) else set()
 
@@ -27,6 +33,7 @@ class PassAccounts:
         """Padding is another rank's to account for."""
         if (ledger := self._ledger) is None:
             return
+        await ledger.changed.until(ledger.has_room)
         rows = (~step.plan.padding).nonzero()[0].tolist()
         pulled: list[Any] = [None] * len(rows)
         if self._pulled:
@@ -35,10 +42,15 @@ class PassAccounts:
         if ledger.key is None:
             keys = step.plan.indices[rows].tolist()
         elif all(one is not None for one in pulled):
-            keys = [one.get(ledger.key) for one in pulled]
+            keys = [self._key_in(one, ledger.key) for one in pulled]
         else:
             keys = await in_thread(lambda: [self._key_of(step, row, ledger.key) for row in rows])
         step.tickets = dict(zip(rows, ledger.planned(keys, pulled), strict=True))
+        if self._keyless >= min(_MOST_KEYLESS, self._size or _MOST_KEYLESS) and not self._any_key:
+            raise ConfigError(
+                f"key={ledger.key!r} is in none of the first records, so on_settled could not tell "
+                f"them apart. One has {excerpt(self._fields)}."
+            )
 
     def lost(self, chunk: Chunk) -> None:
         """The samples first planned in its rows, if they are lost."""
@@ -60,6 +72,12 @@ class PassAccounts:
     def _key_of(self, step: OpenStep, row: int, key: Any) -> Any:
         with contextlib.suppress(Exception):  # It fails in its own turn.
             if step.is_of_stream:
-                return parsed(step.record(row)).get(key)
-            return self._resources.source.record(int(step.plan.indices[row])).get(key)
+                return self._key_in(parsed(step.record(row)), key)
+            return self._key_in(self._resources.source.record(int(step.plan.indices[row])), key)
         return None
+
+    def _key_in(self, record: Mapping[str, Any], key: str) -> Any:
+        if key not in record:
+            self._keyless, self._fields = self._keyless + 1, list(record)
+        self._any_key |= key in record
+        return record.get(key)

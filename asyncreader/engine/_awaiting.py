@@ -13,9 +13,15 @@ from typing import Any
 import anyio
 import anyio.from_thread
 
-from ..aio.loop_calls import AwaitedCall, LoopCalls, TimeLimitPassed, time_limit
+from ..aio.loop_calls import (
+    AwaitedCall,
+    LoopCalls,
+    TimeLimitPassed,
+    TimeLimits,
+    is_foreign_cancellation,
+)
 from ..aio.threads import Loop, Notifier, in_thread, wait_until
-from ..base.errors import ReaderError, SampleError
+from ..base.errors import ReaderError, SampleError, first_error
 from ..core.chunk import Chunk
 from ..core.chunk_state import ChunkState
 from ..core.columns import has_large, samples_in
@@ -29,7 +35,8 @@ from ..worker import RecordPacker, is_plain
 from ._resources import Resources
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
-_CLOSE_SECONDS, _LOOK_SECONDS = 0.4, 1.0
+_CLOSE_SECONDS = 0.4
+_LOOK_SECONDS = 0.2  # Rows that are done wait no longer for the rest of their chunk.
 _INLINE_BYTES = 4096  # Samples with no larger values are packed on the loop.
 
 
@@ -41,7 +48,7 @@ class AsyncSteps:
         self._packing = dataclasses.replace(packing, allow_paths=True)  # Nothing is opened here.
         self._steps = [op for op in self._options.transforms if isinstance(op, Async)]
         self._segments = segments_of(self._options.transforms)
-        self._calls: dict[tuple[Loop, int], LoopCalls] = {}
+        self._calls: dict[tuple[Loop, int], tuple[LoopCalls, TimeLimits]] = {}
         self._own_loop: Loop | None = None
         self._starting, self._open = anyio.Lock(), contextlib.ExitStack()
 
@@ -63,7 +70,7 @@ class AsyncSteps:
         """Cancelled calls get a moment to clean up."""
         with anyio.CancelScope(shield=True):
             calls = self._calls.values()
-            await wait_until(lambda: not any(each.running for each in calls), _CLOSE_SECONDS)
+            await wait_until(lambda: not any(each.running for each, _ in calls), _CLOSE_SECONDS)
             if self._own_loop is not None:
                 with anyio.move_on_after(_CLOSE_SECONDS):  # A step may be blocking that loop.
                     await in_thread(self._open.close)
@@ -71,7 +78,12 @@ class AsyncSteps:
     async def _step(
         self, chunk: Chunk, samples: list[Sample], then: Callable[[Chunk], Awaitable[None]]
     ) -> None:
-        runner, ended, changed = await self._runner(chunk), deque[int](), Notifier()
+        loop = chunk.step.loop or await self.loop_of_their_own()
+        (runner, limits), ended, changed = (
+            self._runner(loop, chunk.segment),
+            deque[int](),
+            Notifier(),
+        )
         # A call for each sample, of which a row has several after a step that yields.
         given = [sample[SEVERAL] if self._options.yields else [sample] for sample in samples]
         results: list[list[Any]] = [[None] * len(each) for each in given]
@@ -79,7 +91,8 @@ class AsyncSteps:
         ended += (place for place, count in enumerate(missing) if not count)
 
         async def call(place: int, number: int, key: tuple[int | str, ...], index: int) -> None:
-            results[place][number] = await self._outcome(chunk, given[place][number], key, index)
+            sample = given[place][number]
+            results[place][number] = await self._outcome(chunk, sample, key, index, limits)
 
         def on_end(place: int) -> None:
             missing[place] -= 1
@@ -96,6 +109,7 @@ class AsyncSteps:
             AwaitedCall(
                 functools.partial(call, place, n, (*first, position, n, chunk.attempt), index),
                 functools.partial(on_end, place),
+                loop.context,
             )
             for place, (position, index) in enumerate(zip(positions, indices, strict=True))
             for n in range(len(given[place]))
@@ -107,7 +121,7 @@ class AsyncSteps:
                 while waiting:
                     with self._resources.meter.busy("await"), anyio.move_on_after(_LOOK_SECONDS):
                         await changed.until(may_go_on)
-                    if not may_go_on():
+                    if not ended:
                         if not runner.start([]):  # Its loop has closed, and took the calls along.
                             await self._pass_on(chunk.take(sorted(waiting)), [None], then)
                             return
@@ -185,7 +199,12 @@ class AsyncSteps:
         return await in_thread(list, map(pack, outcomes))
 
     async def _outcome(
-        self, chunk: Chunk, sample: Sample, key: tuple[int | str, ...], index: int
+        self,
+        chunk: Chunk,
+        sample: Sample,
+        key: tuple[int | str, ...],
+        index: int,
+        limits: TimeLimits,
     ) -> Sample | Failure:
         """Runs on the caller's loop."""
         step, tries = self._steps[chunk.segment], 0
@@ -196,7 +215,7 @@ class AsyncSteps:
                 *key, epoch=chunk.step.epoch, index=index, settings=chunk.step.plan.settings
             )
             try:
-                async with time_limit(limit):
+                async with limits.limit():
                     # An attempt that fails may have changed its sample.
                     given = owned_record(sample) if tries <= step.retries else sample
                     result = await (_awaited_several if self._options.yields else _awaited)(
@@ -206,8 +225,12 @@ class AsyncSteps:
             except TimeLimitPassed:
                 option = "timeout" if step.timeout else "sample_timeout"
                 failure = Failure(f"{step!r} took over {limit:g} s ({option})", "transform")
-            except (Exception, SystemExit) as error:
-                failure = Failure.of(error, "transform")
+            except BaseException as error:
+                if not (
+                    isinstance(error, Exception | SystemExit) or is_foreign_cancellation(error)
+                ):
+                    raise
+                failure = Failure.of(first_error(error), "transform")
             if tries > step.retries:
                 tried = f" (tried {tries} times)" if step.retries else ""
                 return failure._replace(reason=failure.reason + tried)
@@ -215,10 +238,11 @@ class AsyncSteps:
                 min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2 ** min(tries - 1, 9))
             )
 
-    async def _runner(self, chunk: Chunk) -> LoopCalls:
-        key = chunk.step.loop or await self.loop_of_their_own(), chunk.segment
-        if key not in self._calls:
-            self._calls[key] = LoopCalls(key[0], self._steps[chunk.segment].concurrency)
+    def _runner(self, loop: Loop, segment: int) -> tuple[LoopCalls, TimeLimits]:
+        if (key := (loop, segment)) not in self._calls:
+            step = self._steps[segment]
+            limits = TimeLimits(loop, step.timeout or self._options.sample_timeout)
+            self._calls[key] = LoopCalls(loop, step.concurrency), limits
         return self._calls[key]
 
     async def loop_of_their_own(self) -> Loop:

@@ -1,16 +1,18 @@
 """The last stage of a pass whose batches are formed after the steps.
 
-Its cursor is the plan's before the step that has the oldest sample still held, with a
-`FormingPlace`. A resume runs the steps from there again, and passes over what had left.
+Its cursor is the plan's before the step that has the oldest record still held, with a
+`FormingPlace`. A resume runs the steps from that record on, and passes over what had left.
 """
 
 from __future__ import annotations
 
-import bisect
+import math
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import anyio
 import numpy as np
 
 from ..aio.threads import Notifier, in_thread
@@ -25,6 +27,7 @@ from ..core.limits import Losses
 from ..data.context import Sample
 from ..data.several import SEVERAL
 from ..order import Cursor, FormingPlace, Planned
+from ..sources.internal import Drained
 from ._accounts import PassAccounts
 from ._engine import Engine
 from ._mix import Assembly
@@ -35,10 +38,12 @@ from ._plan import PassPlan, PassRequest
 _MOST_BARREN_ROWS = 100_000  # With epoch_steps, the rounds may never give a sample.
 
 
-class _EnteredStep(NamedTuple):
+class _HeldRecord(NamedTuple):
     first: int  # The number of its first sample.
-    before: Cursor
-    lost: list[int]  # Positions.
+    stop: int
+    position: int
+    before: Cursor  # Its step.
+    since: float
 
 
 class FormStage:
@@ -58,13 +63,16 @@ class FormStage:
         self._resources, self._options = engine.resources, engine.resources.options
         self._losses, self._give_credit = losses, give_credit
         self._start = start = request.start.forming or FormingPlace(request.epoch)
-        self._steps = deque([_EnteredStep(0, request.start, [])])  # The last is yet to come.
-        self._samples, self._batches = 0, start.batches
+        self._held = deque[_HeldRecord]()
+        self._tickets: dict[int, range] = {}  # With the numbers of their samples.
+        # Of the first record's samples, so many had left.
+        self._first, self._samples = 0, start.mark[0]
+        self._before, self._position = request.start, start.position  # Of the next record.
+        self._batches = start.batches
         self._barren_rows = self._waiting = 0
-        self._known_lost = set(start.lost)
+        self._lost = set(start.lost)
         self._unreported: list[Loss] = []
         self._accounts = accounts
-        self._tickets = deque[tuple[int, int]]()  # Each with the number after its last sample.
         self._changed = Notifier()
         options, mark = self._options, FormingMark(*start.mark)
         key = "buckets", options.seed, start.first_epoch, options.rank
@@ -73,94 +81,96 @@ class FormStage:
             if options.batching is None
             else options.batching.former(mark, options.most_rows, key)
         )
+        self._steps_an_epoch = options.epoch_steps or math.inf
         self.any_batch = False
 
     def taken(self, _: int) -> None:
         self._waiting -= 1
         self._changed.notify()
 
-    def next_start(self) -> Cursor | None:
-        if self._options.epoch_steps is None:
-            return self._plan.next_start()
-        cursor = self._cursor()
-        return cursor._replace(forming=cursor.forming and cursor.forming._replace(batches=0))
-
-    async def run(self, inbox: Inbox[Group], has_failed: Callable[[], bool]) -> Delivery:
-        """Takes the plan's steps in order. Returns the last delivery."""
+    async def run(
+        self, inbox: Inbox[Group], plan_error: Callable[[], Exception | None]
+    ) -> Delivery:
+        """Takes runs of rows in their order. Returns the last delivery."""
         error = None
         try:
-            while not self.is_done() and (group := await anext(inbox, None)) is not None:
-                await self._enter(group)
-                await self._deliver_ready()
+            while (group := await self._next_group(inbox)) is not None:
+                await self._enter(*group)
+                await self._deliver_ready(short=False)
             # What a source has given before an error is no whole window, so it waits for a resume.
-            if not (self.is_done() or has_failed()):
-                self._former.end()
-                await self._deliver_ready()
+            if isinstance(plan_error(), Drained | None):
+                self._former.flush(is_final=plan_error() is None)
+                drops = self._options.drop_last and self._options.most_rows is not None
+                await self._deliver_ready(short=not drops)
         except Exception as raised:
             error = raised
         return self._delivery(error=error, last=True)
 
-    def is_done(self) -> bool:
-        return self._batches == self._options.epoch_steps
+    async def _next_group(self, inbox: Inbox[Group]) -> Group | None:
+        """Meanwhile it delivers what has waited for `max_wait`."""
+        max_wait = self._options.max_wait
+        if max_wait is not None and self._held and not inbox.statistics().current_buffer_used:
+            with anyio.move_on_after(self._held[0].since + max_wait - time.monotonic()):
+                return await anext(inbox, None)
+            self._former.flush(is_final=False)
+            await self._deliver_ready(short=True)
+        return await anext(inbox, None)
 
-    async def _enter(self, group: Group) -> None:
-        if error := next((chunk.error for chunk in group if chunk.error), None):
-            raise error
-        step, rows = group[0].step, sum(map(len, group))
-        positions, entered = step.plan.positions.tolist(), self._steps[-1]
+    async def _enter(self, chunk: Chunk) -> None:
+        if chunk.error is not None:
+            raise chunk.error
+        step = chunk.step
+        positions = step.plan.positions[chunk.rows].tolist()
         # One that was lost before a resume stays so, and is not reported again.
-        fresh = [each for each in group if not each.is_good]
-        entered.lost.extend(positions[row] for chunk in fresh for row in chunk.rows.tolist())
-        losses = [
-            loss
-            for row, loss in losses_in(fresh)
-            if positions[row - step.first] not in self._known_lost
-        ]
+        found = zip(chunk.losses or (), positions, strict=False)
+        losses = [loss for loss, position in found if loss and position not in self._lost]
         self._unreported += losses
-        if error := self._losses.add(rows, losses):
+        if error := self._losses.add(len(chunk), losses):
             raise error
-        before = self._samples
-        for row, index, sample in await self._samples_of([c for c in group if c.is_good]):
-            if positions[row] in self._known_lost:
-                entered.lost.append(positions[row])
-                continue
-            for each in sample[SEVERAL] if self._options.yields else (sample,):
-                if self._samples >= self._start.mark[0]:
-                    self._former.add(index, each)
-                self._samples += 1
-            if row in step.tickets:
-                self._tickets.append((self._samples, step.tickets[row]))
-        after = self._plan.cursor_after(group, None)
-        self._steps.append(_EnteredStep(self._samples, after or entered.before, []))
-        for chunk in group:
-            chunk.release()
-        self._give_credit(rows)
-        self._barren_rows = 0 if self._samples > before else self._barren_rows + rows
+        self._barren_rows += len(chunk)
+        if chunk.is_good:
+            samples, now = await self._samples_of(chunk), time.monotonic()
+            rows = zip(chunk.rows.tolist(), chunk.indices.tolist(), positions, samples, strict=True)
+            for row, index, position, sample in rows:
+                given = sample[SEVERAL] if self._options.yields else (sample,)
+                numbers = self._add(index, position, () if position in self._lost else given, now)
+                if row in step.tickets:
+                    self._tickets[step.tickets[row]] = numbers
+        else:
+            self._lost.update(positions)
+            self._first = self._samples
+        self._position = positions[-1] + 1
+        if chunk.rows[-1] == len(step.plan.indices) - 1:
+            self._before = self._plan.cursor_after([chunk], None) or self._before
+        chunk.release()
+        self._give_credit(len(chunk))
         if self._options.epoch_steps and self._barren_rows > _MOST_BARREN_ROWS:
             raise NothingLeft(
-                f"{self._barren_rows:,} records in a row gave no sample, so the source cannot "
-                "fill epoch_steps."
+                f"{self._barren_rows:,} records in a row gave no sample, or only empty ones, so "
+                "the source cannot fill epoch_steps."
             )
 
-    async def _samples_of(self, good: Group) -> list[tuple[int, int, Sample]]:
-        """With their rows and indices, in the order of the rows."""
-        found: list[tuple[int, int, Sample]] = []
-        memory = self._resources.arena.memory
-        for chunk in good:
-            arguments = chunk.fields or {}, len(chunk), memory
-            is_large = any(map(has_large, arguments[0].values()))
-            samples = (
-                await in_thread(samples_in, *arguments) if is_large else samples_in(*arguments)
-            )
-            found += zip(chunk.rows.tolist(), chunk.indices.tolist(), samples, strict=True)
-        return found if len(good) == 1 else sorted(found, key=lambda each: each[0])
+    def _add(self, index: int, position: int, samples: Sequence[Sample], now: float) -> range:
+        """Returns the numbers of that record's samples."""
+        first = self._first
+        for sample in samples[self._samples - first :]:
+            self._former.add(index, sample)
+            self._samples += 1
+            if self._barren_rows and self._former.has_content(sample):
+                self._barren_rows = 0
+        if (stop := self._samples) > first:
+            self._held.append(_HeldRecord(first, stop, position, self._before, now))
+        self._first = stop
+        return range(first, stop)
 
-    async def _deliver_ready(self) -> None:
-        any_taken, drop_last = (
-            False,
-            self._options.drop_last and self._options.most_rows is not None,
-        )
-        while not self.is_done() and (outputs := self._former.take(drop_last=drop_last)):
+    async def _samples_of(self, chunk: Chunk) -> list[Sample]:
+        arguments = chunk.fields or {}, len(chunk), self._resources.arena.memory
+        is_large = any(map(has_large, arguments[0].values()))
+        return await in_thread(samples_in, *arguments) if is_large else samples_in(*arguments)
+
+    async def _deliver_ready(self, *, short: bool) -> None:
+        any_taken = False
+        while outputs := self._former.take(short=short):
             any_taken = True
             await self._deliver(await self._batch_of(outputs))
         # Losses are told in a lull too, and the cursor moves past records that gave nothing.
@@ -180,7 +190,8 @@ class FormStage:
         plan.positions = np.full(
             len(indices), self._batches * self._options.world_size + self._options.rank
         )
-        step = OpenStep(plan, self._holds, self._request.epoch, is_formed=True)
+        epoch = self._start.first_epoch + int(self._batches // self._steps_an_epoch)
+        step = OpenStep(plan, self._holds, epoch, is_formed=True)
         chunk = Chunk(step, np.arange(len(indices)), plan.indices, ChunkState.GOOD, fields=fields)
         assembly = await self._engine.mix.complete(Assembly([chunk]))
         self._unreported += (losses := [loss for _, loss in losses_in(assembly.chunks)])
@@ -194,23 +205,25 @@ class FormStage:
         self._batches += batch is not None
         self.any_batch |= batch is not None
         self._request.outbox.put(self._delivery(batch=batch, after=self._cursor()))
+        if batch is not None and not self._batches % self._steps_an_epoch:
+            self._losses.log_total("In this epoch")
+            self._losses.begin_epoch()
 
     def _delivery(self, **more: Any) -> Delivery:
         losses, self._unreported = self._unreported, []
-        tickets = []
-        while self._tickets and self._tickets[0][0] <= self._former.mark.sample:
-            tickets.append(self._tickets.popleft()[1])
+        is_waiting = self._former.waiting() if self._tickets else bool
+        tickets = [one for one, its in self._tickets.items() if not any(map(is_waiting, its))]
+        for ticket in tickets:
+            del self._tickets[ticket]
         return Delivery.of(losses, self._resources.error_for, tickets=tickets, **more)
 
     def _cursor(self) -> Cursor:
-        mark, steps = self._former.mark, self._steps
-        for _ in range(bisect.bisect(steps, mark.sample, key=lambda step: step.first) - 1):
-            steps.popleft()
-        oldest = steps[0]
-        lost = {position for step in steps for position in step.lost}
-        lost |= {position for position in self._known_lost if position >= oldest.before.position}
+        mark, held = self._former.mark, self._held
+        while held and held[0].stop <= mark.sample:
+            held.popleft()
+        oldest = held[0] if held else _HeldRecord(self._first, 0, self._position, self._before, 0)
+        self._lost = {position for position in self._lost if position >= oldest.position}
         mark = mark._replace(sample=mark.sample - oldest.first)
-        place = FormingPlace(
-            self._start.first_epoch, self._batches, tuple(mark), tuple(sorted(lost))
-        )
+        start, lost = self._start.first_epoch, tuple(sorted(self._lost))
+        place = FormingPlace(start, self._batches, oldest.position, tuple(mark), lost)
         return oldest.before._replace(forming=place)

@@ -20,6 +20,8 @@ from ._awaiting import AsyncSteps
 
 logger = logging.getLogger("asyncreader")
 
+_MOST_UNTOLD = 4096
+_TELLING_SECONDS, _LOOK_SECONDS = 60.0, 0.2
 _LAST_CALL_SECONDS = 3.0  # Less than a block waits for its engine to close.
 
 
@@ -43,11 +45,26 @@ class Ledger:
         self._tickets = itertools.count(-1, -1)
         self._in_hand: list[Settled] = []
         self._untold: list[Settled] = []
-        self._is_telling = False
+        self._begun = self._told = 0  # Records of which `on_settled` is hearing, or has heard.
 
-    @property
-    def has_told_all(self) -> bool:
-        return not (self._untold or self._is_telling)
+    def has_room(self) -> bool:
+        """A slow `on_settled` holds the source back."""
+        return len(self._untold) + self._begun - self._told < _MOST_UNTOLD
+
+    def wait_until_told(self) -> None:
+        """Of all that is settled now."""
+        # Plain code blocks its own thread's loop, which may be the one that is needed.
+        if self.loop is None or self.loop != Loop.current():
+            self.changed.wait(self._has_caught_up(), _TELLING_SECONDS)
+
+    async def until_told(self) -> None:
+        with anyio.move_on_after(_TELLING_SECONDS):
+            await self.changed.until(self._has_caught_up())
+
+    def _has_caught_up(self) -> Callable[[], bool]:
+        with self._lock:
+            count = self._begun + len(self._untold)
+        return lambda: self._told >= count
 
     def pulled(self, record: Sample) -> None:
         with self._lock:
@@ -98,12 +115,13 @@ class Ledger:
         """One call at a time, until all is told at the close."""
         while self._untold or not is_closing():
             await self.changed.until(lambda: self._untold or is_closing())
-            self._is_telling = True
             with self._lock:
                 settled, self._untold = self._untold, []
+                self._begun += len(settled)
             try:
                 if settled and is_async(self.on_settled):
-                    await self._await_call(settled, self.loop or await steps.loop_of_their_own())
+                    if self.loop is None or not await self._await_call(settled, self.loop):
+                        await self._await_call(settled, await steps.loop_of_their_own())
                 elif settled and self.on_settled is not None:
                     await in_thread(self.on_settled, settled)
             except Exception as error:
@@ -111,7 +129,7 @@ class Ledger:
                 self.error = self.error or error
                 self.on_error()
             finally:
-                self._is_telling = False
+                self._told = self._begun
                 self.changed.notify()
 
     def _close(
@@ -124,11 +142,15 @@ class Ledger:
                 closed.append(Settled(self._keys.pop(ticket), outcome, error))
         return closed if self.on_settled is not None else []
 
-    async def _await_call(self, settled: list[Settled], loop: Loop) -> None:
+    async def _await_call(self, settled: list[Settled], loop: Loop) -> bool:
+        """False if the loop has closed before the call began."""
         outcome: list[Exception | None] = []
         function: Any = self.on_settled
+        has_begun = has_ended = False
 
         async def call() -> None:
+            nonlocal has_begun
+            has_begun = True
             try:
                 await function(settled)
                 outcome.append(None)
@@ -136,18 +158,24 @@ class Ledger:
                 outcome.append(as_exception(error, "on_settled"))
 
         def on_end() -> None:
-            outcome.append(ReaderError("on_settled was cancelled, or its loop closed."))
+            nonlocal has_ended
+            has_ended = True
             self.changed.notify()
 
-        runner, calls = LoopCalls(loop, 1), [AwaitedCall(call, on_end)]
-        if not runner.start(calls):
-            on_end()
+        runner, calls = LoopCalls(loop, 1), [AwaitedCall(call, on_end, loop.context)]
+        is_open = runner.start(calls)
         try:
-            await self.changed.until(lambda: outcome)
+            while is_open and not has_ended:
+                with anyio.move_on_after(_LOOK_SECONDS):
+                    await self.changed.until(lambda: has_ended)
+                is_open = has_ended or runner.start([])
         finally:
-            runner.cancel([] if outcome else calls)
-        if outcome[0] is not None:
+            runner.cancel([] if has_ended else calls)
+        if has_begun and not outcome:
+            raise ReaderError("on_settled was cancelled, or its loop closed.")
+        if outcome and outcome[0] is not None:
             raise outcome[0]
+        return has_begun
 
 
 async def keep_ledger(ledger: Ledger, steps: AsyncSteps, scope: anyio.CancelScope) -> None:

@@ -47,6 +47,7 @@ class Outbox:
     def __init__(self) -> None:
         self.on_taken: Callable[[int], object] | None = None
         self.current = True
+        self.is_spent = False  # Its last delivery has been taken.
         self._lock = threading.Lock()
         self._deliveries: deque[Delivery] = deque()
         self._changed = Notifier()
@@ -75,6 +76,7 @@ class Outbox:
             if not self._deliveries:
                 return None
             if self._deliveries[0].last:
+                self.is_spent = True
                 return self._deliveries[0]
             delivery, on_taken = self._deliveries.popleft(), self.on_taken
         if on_taken is not None:

@@ -12,7 +12,7 @@ from ..aio.threads import Loop, Notifier
 from ..base.errors import ReaderError
 from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.credits import Credits
-from ..core.grouping import ByArrival, ByStep, Grouper, losses_in
+from ..core.grouping import ByArrival, ByStep, Grouper, InOrder, losses_in
 from ..core.limits import FirstReads, Losses
 from ..data.batch import Batch
 from ..order import Planned
@@ -53,7 +53,8 @@ class Pass:
             self._steps = SequencePlan(request, order, self._holds, size, seed, session.pickles)
         self._keeper, self._accounts = keeper, PassAccounts(request, engine.resources)
         self._pads = options.world_size > 1 and options.keep_step and not options.forms_batches
-        self._whole_steps = not (options.by_arrival or self._steps.refills)
+        is_cut = options.by_arrival or self._steps.refills or self._steps.as_they_come
+        self._whole_steps = not (is_cut or options.forms_batches)
         self._drops_padding = options.forms_batches or not options.keep_step
         self._plan_error: Exception | None = None
         self._any_batch = False
@@ -76,7 +77,7 @@ class Pass:
                 if forming is None:
                     ending = await run_stages(*stages, engine.mix, last=self._deliver)
                 else:
-                    last = functools.partial(forming.run, has_failed=self._plan_has_failed)
+                    last = functools.partial(forming.run, plan_error=lambda: self._plan_error)
                     ending = await run_stages(*stages, last=last)
                     self._any_batch = forming.any_batch
         except Exception as error:
@@ -89,30 +90,31 @@ class Pass:
                 and not order.order.epoch_size
             ):
                 await self._keeper.close()
-        if forming is not None and forming.is_done():
-            self._plan_error = None  # It lies beyond the epoch.
         if isinstance(self._plan_error, Drained):
             ending.was_drained = True
         else:
             ending.error = ending.error or self._plan_error or self._error_if_empty()
         if ending.error is None and not ending.was_drained:
-            ending.after = (forming or self._steps).next_start()
+            ending.after = self._steps.next_start()
         outbox.put(ending)
 
     async def _plan(self, outlet: Outlet[Chunk]) -> None:
         """The first stage: a chunk for each step, as fast as credits come back."""
 
         def has_credit(capacity: int) -> bool:
-            return self._credits.may_plan(capacity, self._engine.transformer.job_rows)
+            return self._credits.may_plan(*self._sizes(capacity))
 
+        place, spans_epochs = self._request.start.forming, self._options.spans_epochs
         try:
             async with contextlib.aclosing(self._steps.steps()) as steps:
                 async for step in steps:
                     if self._drops_padding:
-                        step.drop_padding()
+                        has_left = step.plan.positions < (place.position if place else 0)
+                        step.drop_rows(step.plan.padding | has_left)
                         if not len(step.plan.indices):
                             continue
-                    step.draws_epoch, step.epoch = step.epoch, self._request.epoch
+                    step.draws_epoch = step.epoch
+                    step.epoch = self._steps.latest_round if spans_epochs else self._request.epoch
                     step.first = self._credits.issue(rows := len(step.plan.indices))
                     step.loop = self._request.loop
                     await self._accounts.planned(step)
@@ -122,9 +124,6 @@ class Pass:
         except Exception as error:  # Of the sampler or the source. It waits for its turn.
             self._plan_error = error
 
-    def _plan_has_failed(self) -> bool:
-        return not isinstance(self._plan_error, Drained | None)
-
     def _settled(self, chunk: Chunk) -> bool:
         """A loss is told at once, though its batch may be far off."""
         self._accounts.lost(chunk)
@@ -133,6 +132,8 @@ class Pass:
     def _grouper(self) -> Grouper:
         if self._whole_steps:
             return ByStep()
+        if self._options.forms_batches:
+            return InOrder()
         return ByArrival(
             lambda chunk: chunk.step.kind,
             self._options.max_wait,
@@ -141,10 +142,14 @@ class Pass:
             drop_last=self._steps.as_they_come and self._options.drop_last,
         )
 
-    def _admits(self, step: OpenStep) -> bool:
-        return self._credits.may_work(
-            step.first, step.plan.capacity, self._engine.transformer.job_rows
-        )
+    def _admits(self, chunk: Chunk) -> bool:
+        first = chunk.start if self._options.forms_batches else chunk.step.first
+        return self._credits.may_work(first, *self._sizes(chunk.step.plan.capacity))
+
+    def _sizes(self, capacity: int) -> tuple[int, int]:
+        """Of a step and of a job. A formed batch needs no whole step, which may yield much."""
+        job_rows = self._engine.transformer.job_rows
+        return min(capacity, job_rows) if self._options.forms_batches else capacity, job_rows
 
     def _give_credit(self, rows: int) -> None:
         self._credits.consumed += rows

@@ -13,7 +13,7 @@ from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.grouping import Group
 from ..data.batch import Batch
 from ..data.values import CopiedValue, dumps
-from ..order import Cursor, Order, Planned, draw
+from ..order import BuiltInOrder, Cursor, Order, Planned, draw
 from ..sources.internal import Drained, StreamSource
 from ._ledger import Ledger
 from ._outbox import Outbox
@@ -32,6 +32,7 @@ class PassRequest:
     delivered: Callable[[], Cursor]  # Where the consumer is now.
     loop: Loop | None = None  # For an async source, and async steps.
     ledger: Ledger | None = None
+    is_started: bool = False
     is_draining: bool = False
     on_drain: Callable[[], object] = bool
 
@@ -52,6 +53,9 @@ class PassPlan(abc.ABC):
 
     as_they_come = False
     """A step is whatever has arrived, and batches are formed later."""
+
+    latest_round = 0
+    """In which the latest step begins, if the pass spans epochs."""
 
     @abc.abstractmethod
     def steps(self) -> PlannedSteps: ...
@@ -93,6 +97,9 @@ class SequencePlan(PassPlan):
             for step in block:
                 if self._request.is_draining:
                     raise Drained
+                if isinstance(self._order, BuiltInOrder):
+                    before = self._order.rounds_before(int(step.plan.positions[0]))
+                    self.latest_round = self._request.order_epoch + before
                 yield step
 
     def cursor_after(self, chunks: Group, batch: Batch | None) -> Cursor | None:

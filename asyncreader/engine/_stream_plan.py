@@ -33,7 +33,10 @@ class StreamPlan(PassPlan):
         self._order, self._cursor = source.order, request.start
         # A stream has no other sample to choose, so the next ones fill the batch.
         self.refills = options.on_error == "replace"
-        self.as_they_come = (options.by_arrival or self.refills) and options.world_size == 1
+        # In a lull, a step that waits until it is full would hold up a batch or an outcome.
+        is_awaited = options.forms_batches or options.tells_outcomes
+        is_prompt = options.by_arrival or (is_awaited and source.shape.may_keep_waiting)
+        self.as_they_come = (is_prompt or self.refills) and options.world_size == 1
         mark: StreamProgress = request.start.stream
         self._first_position, self._lost_before = request.start.position, mark.lost
         self._extends = self.refills and not (mark.at and mark.at.version_2_draws is not None)
@@ -61,6 +64,10 @@ class StreamPlan(PassPlan):
             wanted = order.records_for(int(most))
             least = 1 if self.as_they_come else wanted
             records = await stream.read(first := self._number_at(position), least, wanted)
+            if len(records):
+                self.latest_round, of_that_round = stream.round_from(first)
+                # Where timing cuts the steps, it must not decide a record's round.
+                records = records[:of_that_round] if self.as_they_come else records
             is_short = len(records) < least
             count = int(most) if order.parts > 1 else len(records)
             if is_short and (not len(records) or order.drop_last or order.parts > 1):

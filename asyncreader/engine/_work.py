@@ -27,14 +27,14 @@ _FINAL = ChunkState.GOOD, ChunkState.FAILED, ChunkState.BROKEN
 
 
 class WorkStage:
-    """`admits` says whether a step's turn has come, and `changed` is notified when it may have."""
+    """`admits` says whether a chunk's turn has come, and `changed` is notified when it may have."""
 
     def __init__(
         self,
         producers: Producers,
         transformer: Transformer,
         changed: Notifier,
-        admits: Callable[[OpenStep], bool] = lambda _: True,
+        admits: Callable[[Chunk], bool] = lambda _: True,
     ) -> None:
         self._resources, self._options = producers.resources, producers.resources.options
         self._producers, self._transformer = producers, transformer
@@ -82,7 +82,7 @@ class WorkStage:
     async def _after_read(self, chunk: Chunk) -> None:
         if (reads := self.first_reads) is not None:
             reads.any_worked |= chunk.state is ChunkState.READ
-            reads.failed += len(chunk.failures or ())
+            reads.failed += sum(each.is_unreadable_file for each in chunk.failures or ())
             # A slow stream says nothing about its files.
             if chunk.failures and reads.is_hopeless(
                 time.monotonic() - self._started if self._resources.source.size else 0

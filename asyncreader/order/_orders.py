@@ -27,9 +27,10 @@ class FormingPlace(NamedTuple):
     """Where a rank stands in forming its batches after the steps, beyond its cursor."""
 
     first_epoch: int  # With `epoch_steps`, later epochs go on in this one's order and draws.
-    batches: int = 0  # Delivered in this epoch.
-    mark: tuple[int, ...] = (0, 0, 0)  # The former's, with samples counted from the cursor.
-    lost: tuple[int, ...] = ()  # Positions beyond the cursor, whose loss has been reported.
+    batches: int = 0  # Delivered since that epoch began.
+    position: int = 0  # Of the oldest record that is still held.
+    mark: tuple[int, ...] = (0, 0, 0, 0)  # The former's, with samples counted from that record's.
+    lost: tuple[int, ...] = ()  # Later positions, whose loss has been reported.
 
 
 class Cursor(NamedTuple):
@@ -152,6 +153,10 @@ class BuiltInOrder(Order):
                 )
                 for n, (run, end) in enumerate(zip(runs, ends, strict=True))
             ]
+
+    def rounds_before(self, position: int) -> int:
+        """Whole times through the source, in an epoch that has no end."""
+        return position // self._sequence._spares(self._size)
 
     def _starts(self, position: int) -> range:
         run = self._batch_size * self._world_size

@@ -110,7 +110,7 @@ def test_suspects_run_alone_and_a_step_waits_for_its_turn():
         chunk_of(1, 3),
         chunk_of(1, 4),
     ]
-    assert jobs_of(chunks, 100, 1, lambda step: step.first < 4) == [[0], [1], [2], [3]]
+    assert jobs_of(chunks, 100, 1, lambda chunk: chunk.start < 4) == [[0], [1], [2], [3]]
 
 
 @given(

@@ -1,9 +1,11 @@
 """Coroutine functions among the transforms."""
 
 import asyncio
+import contextvars
 import itertools
 import os
 import threading
+import time
 
 import anyio
 import numpy as np
@@ -252,3 +254,50 @@ def test_what_is_cached_before_it_stays_as_it_was(pool):
 def test_mistakes_are_found_when_the_reader_is_built(options, words):
     with pytest.raises(ar.ConfigError, match=words):
         ar.Reader(records(4), batch_size=2, **options())
+
+
+REQUEST = contextvars.ContextVar("request")
+
+
+@pytest.mark.anyio
+async def test_a_step_sees_its_callers_context(threads):
+    async def step(sample, ctx):
+        return {"request": REQUEST.get()}
+
+    async with ar.Batcher(lambda batch: batch["request"], step, pool=threads) as batcher:
+        for name in "ab":
+            REQUEST.set(name)
+            assert await batcher.submit({}) == name
+    async with ar.Reader(records(2), step, batch_size=2, pool=threads) as reader:
+        assert [batch["request"] async for batch in reader] == [["b", "b"]]
+
+
+@pytest.mark.anyio
+async def test_time_for_which_the_loop_is_blocked_is_not_held_against_a_call(threads):
+    has_begun, may_end = anyio.Event(), anyio.Event()
+
+    async def step(sample, ctx):
+        has_begun.set()
+        await may_end.wait()
+        return sample
+
+    async with ar.Reader(records(1), ar.Async(step, timeout=0.5), batch_size=1, pool=threads) as r:
+        batches = aiter(r)
+        await has_begun.wait()
+        time.sleep(0.6)  # As a training step does.
+        await anyio.sleep(0.06)
+        may_end.set()
+        assert (await anext(batches)).indices.tolist() == [0]
+
+
+def test_a_cancellation_or_a_group_from_inside_a_step_fails_its_sample(threads):
+    async def step(sample, ctx):
+        if sample["n"] == 1:
+            (shared := asyncio.Future()).cancel()
+            await shared
+        if sample["n"] == 2:
+            raise ExceptionGroup("unhandled errors", [KeyError("the cause")])
+        return sample
+
+    [batch] = epoch_of(ar.Reader(records(3), step, batch_size=3, on_error="skip", pool=threads))
+    assert [each.reason for each in batch.failures] == ["CancelledError", "KeyError: 'the cause'"]

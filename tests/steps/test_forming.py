@@ -1,9 +1,8 @@
 """Steps that yield, packing, buckets, and epochs of a fixed number of steps."""
 
+import asyncio
 import itertools
-import json
-import os
-import random
+import queue
 from collections import Counter
 
 import numpy as np
@@ -144,7 +143,7 @@ def test_ranks_that_keep_no_step_get_no_padding(threads):
     ("options", "words"),
     [
         ({"transforms": tiles, "world_size": 2, "rank": 0}, "epoch_steps=, or keep_step"),
-        ({"transforms": tiles, "max_wait": 1}, "no ordered=False or max_wait"),
+        ({"transforms": tiles, "ordered": False}, "no ordered=False"),
         ({"batching": ar.Pack("ids", 4), "batch_size": None}, "batch_size is required"),
         ({"batching": "ids"}, "Pack or Buckets"),
         ({"source": [], "epoch_steps": 2}, "empty"),
@@ -167,85 +166,83 @@ def test_a_state_of_other_batching_or_another_rank_is_refused(threads):
             other.load_state_dict(first.state_dict())
 
 
-def check_case(seed, folder, places):
-    """Random steps and batching, on two pools and through a chain of resumes, against a count."""
-    rng = random.Random(seed)
-    count, ranks = rng.choice([5, 40, 300]), rng.randint(1, 2)
-    parts = [rng.randrange(4) for _ in range(count)]
-    parts[0] = 1
-    for number in range(2):
-        lines = (json.dumps({"n": n}) + "\n" for n in range(number, count, 2))
-        (folder / f"{number}.jsonl").write_text("".join(lines))
-    is_stream, has_yield, has_async, kills = (rng.random() < 0.5 for _ in range(4))
-    window, steps = rng.choice([1, 7, 100]), rng.choice([None, 4])
-    batching = rng.choice(
-        [
-            *[None] * has_yield,
-            ar.Pack("ids", rng.randint(1, 40)),
-            ar.Pack("ids", rng.randint(6, 40), split=False, window=window),
-            ar.Buckets("ids", rng.randint(6, 60), window=window),
-        ]
-    )
-    host, batch_size = os.getpid(), rng.randint(2, 9)
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize("batching", [ar.Pack("ids", 5), ar.Buckets("ids", 6, window=10)], ids=repr)
+def test_a_record_takes_its_steps_once_across_epochs(threads, is_stream, batching):
+    calls, settled, seen = Counter(), [], []
 
-    def spoil(sample, ctx):
-        if kills and sample["n"] == 3 and os.getpid() != host and not (folder / "died").exists():
-            (folder / "died").touch()
-            os._exit(1)
-        return sample if sample["n"] % 11 != 7 else 1 / 0
+    async def paid(sample, ctx):
+        calls[sample["n"]] += 1
+        return {"ids": [sample["n"] + 1] * 3}
 
-    def several(sample, ctx):
-        for part in range(parts[sample["n"]]):
-            yield {**sample, "part": part}
+    async def train(reader):
+        for epoch in range(4):
+            batches = reader.epoch(epoch)
+            for _ in range(3):
+                seen.extend((await anext(batches))["ids"].ravel().tolist())
+            assert epoch % 2 or await anext(batches, None) is None  # Asked for or not.
 
-    def tokens(sample, ctx):
-        """Each has a mark that says whose it is, and then some draws."""
-        mark = -1 - 4 * sample["n"] - sample.get("part", 0)
-        draws = ctx.rng.integers(1, 99, 2 if batching is None else ctx.rng.integers(6))
-        return {"ids": np.array([mark, *draws])}
-
-    def reader(rank, place):
-        shards = sources.ShuffleBuffer(sources.JSONLines(folder / "*.jsonl"), 9)
-        return ar.Reader(
-            shards if is_stream else records(count),
-            [spoil, *[several] * has_yield, *[same] * has_async, tokens],
-            batch_size=batch_size,
-            batching=batching,
-            shuffle=not is_stream,
-            rank=rank,
-            world_size=ranks,
-            epoch_steps=steps,
-            keep_step=bool(steps),
-            on_error="skip",
-            max_errors=9999,
-            pool=place,
-        )
-
-    def run(reader):
-        for epoch in range(reader.current_epoch, 3 if steps else 1):
-            for batch in itertools.islice(reader.epoch(epoch), steps if seed % 2 else None):
-                yield epoch, batch["ids"].tolist(), [failure.index for failure in batch.failures]
-
-    marks = Counter()
-    for rank in range(ranks):
-        with reader(rank, places[0]) as first:
-            expected = list(run(first))
-        assert not steps or [epoch for epoch, *_ in expected] == sorted([0, 1, 2] * steps)
-        marks.update(-1 - n for _, rows, _ in expected for row in rows for n in row if n < 0)
-        found, state = [], None
-        for stride in [*rng.choices([1, 2, 5], k=3), None]:
-            with reader(rank, places[1]) as again:
-                again.load_state_dict(state or again.state_dict())
-                found += itertools.islice(run(again), stride)
-                state = json.loads(json.dumps(again.state_dict()))
-        assert found == expected
-    good = [n for n in range(count) if n % 11 != 7]
-    whole = {4 * n + part for n in good for part in range(parts[n] if has_yield else 1)}
-    assert marks.keys() <= whole if steps else marks == Counter(whole)
+    source = ({"n": n} for n in itertools.count()) if is_stream else records(10_000)
+    options = {"batch_size": 2, "epoch_steps": 3, "on_settled": settled.extend, "pool": threads}
+    with ar.Reader(source, paid, batching=batching, **options) as reader:
+        asyncio.run(train(reader))
+    told = Counter(each.key for each in settled if each.key is not None)
+    assert set(calls.values()) == set(told.values()) == {1}
+    whole = {n - 1 for n, count in Counter(seen).items() if count == 3}
+    assert whole == {each.key for each in settled if each.outcome == "delivered"}
+    assert len(seen) == 4 * 3 * 2 * (5 if isinstance(batching, ar.Pack) else 3)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_any_steps_give_the_same_batches_on_any_workers_and_resume_anywhere(
-    seed, tmp_path, pool, threads
-):
-    check_case(seed, tmp_path, [pool if seed % 3 == 0 else threads, threads])
+def test_where_a_pass_spans_epochs_a_step_is_told_the_round(threads):
+    step = lambda sample, ctx: {"ids": [ctx.epoch]}  # noqa: E731
+    options = {"batch_size": 1, "batching": ar.Pack("ids", 256), "epoch_steps": 1, "pool": threads}
+    for source in (records(512), sources.Mixture([records(512)], [1])):
+        with ar.Reader(source, step, **options) as reader:
+            rounds = [set(batch["ids"][0].tolist()) for _ in range(4) for batch in reader]
+            older, newer = iter(reader), iter(reader)
+            with pytest.raises(ar.ReaderError, match="abandoned"):
+                next(older)
+            assert next(newer)["ids"][0, 0] == 2
+        assert rounds == [{0}, {0}, {1}, {1}]
+
+
+def test_a_resume_runs_only_the_records_that_were_held(threads):
+    ran = []
+
+    def reader():
+        step = lambda sample, ctx: ran.append(sample["n"]) or {"ids": [0] * 3}  # noqa: E731
+        return ar.Reader(records(300), step, batch_size=1, batching=ar.Pack("ids", 100), workers=0)
+
+    with reader() as first:
+        next(iter(first))
+    ran.clear()
+    with reader() as again:
+        again.load_state_dict(first.state_dict())
+        assert len(list(again)) == 8
+    assert sorted(ran) == list(range(33, 300))
+
+
+@pytest.mark.parametrize("split", [True, False])
+def test_empty_samples_cannot_fill_an_epoch(threads, split):
+    options = {"batch_size": 1, "batching": ar.Pack("ids", 4, split=split), "epoch_steps": 1}
+    with pytest.raises(ar.ReaderError, match="only empty ones"):
+        epoch_of(ar.Reader([{"ids": []}], pool=threads, **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"batching": ar.Pack("ids", 3)}, [[1, 2, 1]]),
+        ({"batching": ar.Pack("ids", 9), "max_wait": 0.01}, None),
+        ({"batching": ar.Buckets("ids", 9), "max_wait": 0.01}, None),
+    ],
+    ids=["full", "packed", "buckets"],
+)
+def test_a_quiet_stream_holds_up_no_batch_that_is_full_or_due(threads, options, expected):
+    waiting = queue.Queue()
+    for _ in range(2):
+        waiting.put({"ids": [1, 2]})
+    with ar.Reader(iter(waiting.get, None), batch_size=1, pool=threads, **options) as reader:
+        rows = next(iter(reader))["ids"].tolist()
+        waiting.put(None)
+    assert rows == expected if expected else rows[0][:2] == [1, 2]

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 import asyncreader as ar
-from asyncreader.sources import ShuffleBuffer
-from tests.engine.support import await_for, indices_of, records, wait_for
+from asyncreader.sources import Dataset, ShuffleBuffer
+from tests.engine.support import await_for, epoch_of, indices_of, records, wait_for
 from tests.streams.shards import labels, on_disk
 
 
@@ -139,7 +139,10 @@ def test_after_a_drain_the_epoch_goes_on_from_the_state(tmp_path, threads, kind)
         seen = labels([next(batches := iter(first))])
         first.drain()
         seen += labels(batches)
-        state, rest = first.state_dict(), labels(first)
+        assert not labels(first) and not labels(first.epoch(1))  # It holds until the block is left.
+        state = first.state_dict()
+    with first:
+        rest = labels(first)
     assert rest and sorted(seen + rest) == list(range(600))
     with reader() as again:
         again.load_state_dict(state)
@@ -173,3 +176,83 @@ def test_an_error_in_on_settled_reaches_the_consumer(threads, count):
     reader = ar.Reader(source, batch_size=4, pool=threads, on_settled=lambda settled: 1 / 0)
     with pytest.raises(ZeroDivisionError), reader:
         indices_of(reader)
+
+
+@pytest.mark.parametrize(
+    "batching",
+    [ar.Buckets("ids", 8, window=40), ar.Pack("ids", 8, split=False, window=40)],
+    ids=repr,
+)
+def test_a_record_is_delivered_with_its_batch_and_not_with_its_window(threads, batching):
+    messages, step = Messages(), lambda sample, ctx: {"ids": [sample["n"] + 1] * 2}
+    options = messages.options(batch_size=4, batching=batching, pool=threads)
+    with ar.Reader(messages.endless(), step, **options) as reader:
+        seen = {n - 1 for batch in itertools.islice(reader, 2) for n in batch["ids"].flat}
+    assert messages.keys("delivered") == sorted(seen)
+    assert sorted(each.key for each in messages.settled) == messages.taken
+
+
+@pytest.mark.parametrize("more", [{}, {"batching": ar.Buckets("n", 9)}], ids=["plain", "formed"])
+def test_a_loss_is_told_in_a_lull_without_max_wait(threads, more):
+    waiting, messages = queue.Queue(), Messages()
+    waiting.put({"n": 3})
+    options = messages.options(batch_size=8, pool=threads, **more)
+    with ar.Reader(iter(waiting.get, None), spoil, **options) as reader:
+        iter(reader)
+        wait_for(lambda: messages.keys("rejected") == [3])
+        waiting.put(None)
+
+
+def test_a_drain_before_the_pass_takes_nothing(threads):
+    messages = Messages()
+    reader = ar.Reader(messages.endless(), batch_size=4, pool=threads)
+    reader.drain()
+    with reader:
+        assert not list(reader)
+    assert not messages.taken
+
+
+def test_each_epoch_may_have_a_loop_of_its_own(threads):
+    told = []
+
+    async def settle(settled):
+        await asyncio.sleep(0.01)
+        told.extend((each.key, each.outcome, asyncio.get_running_loop()) for each in settled)
+
+    async def epoch(reader):
+        async for _ in reader:
+            pass
+        assert told == [(n, "delivered", asyncio.get_running_loop()) for n in range(6)]
+        told.clear()
+
+    with ar.Reader(records(6), batch_size=4, on_settled=settle, pool=threads) as reader:
+        for _ in range(2):
+            asyncio.run(epoch(reader))
+
+
+@pytest.mark.anyio
+async def test_a_plain_block_cannot_serve_a_coroutine_on_its_own_loop(threads):
+    async def settle(settled): ...
+
+    with (
+        ar.Reader(records(6), batch_size=4, on_settled=settle, pool=threads) as reader,
+        pytest.raises(ar.ConfigError, match="async with"),
+    ):
+        aiter(reader)
+
+
+def test_a_key_that_no_record_has_is_refused(threads):
+    options = Messages().options(key="id", batch_size=4, pool=threads)
+    with pytest.raises(ar.ConfigError, match=r"key='id' is in none.*'n'"):
+        epoch_of(ar.Reader(Messages().endless(), **options))
+    with pytest.raises(ar.ConfigError, match="use the index"):
+        ar.Reader(Dataset([(1, 2)], ("a", "b")), **options)
+
+
+def test_a_slow_listener_holds_the_source_back(threads):
+    messages, may_return = Messages(), threading.Event()
+    options = {"batch_size": 1000, "on_settled": lambda _: may_return.wait(), "pool": threads}
+    with ar.Reader(messages.endless(), **options) as reader:
+        threading.Timer(1, may_return.set).start()
+        early = sum(not may_return.is_set() for _ in itertools.islice(reader, 14))
+    assert early < 14

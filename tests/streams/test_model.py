@@ -20,10 +20,12 @@ import asyncreader as ar
 from asyncreader.base.errors import NothingLeft
 from asyncreader.sources.streams.access import OwnConnections, StreamAccess
 from asyncreader.sources.streams.slice_reader import read_all
+from tests.streams.model_of_steps import check_steps
 from tests.streams.shards import FORMATS
 from tests.streams.trees import SPACING, build, labels_in, members, random_tree, write
 
 CASES, AT_ONCE = 200, 50
+STEPS_EVERY = 7  # Such a seed also makes a case with steps.
 
 
 class Job:
@@ -173,16 +175,23 @@ def label_of(content):
     return int(content.key)
 
 
-def check_seeds(seeds, pool):
+def check_seed(seed, threads, processes):
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        try:
+            check(seed, Path(one), threads)
+            if not seed % STEPS_EVERY:
+                check_steps(seed, Path(other), threads, processes)
+        except Exception as error:
+            error.add_note(f"The seed is {seed}.")
+            raise
+
+
+def check_seeds(seeds, threads):
     logging.disable(logging.CRITICAL)
     try:
-        for seed in seeds:
-            with tempfile.TemporaryDirectory() as folder:
-                try:
-                    check(seed, Path(folder), pool)
-                except Exception as error:
-                    error.add_note(f"The seed is {seed}.")
-                    raise
+        with ar.Pool(workers=2) as processes:
+            for seed in seeds:
+                check_seed(seed, threads, processes)
     finally:
         logging.disable(logging.NOTSET)
 

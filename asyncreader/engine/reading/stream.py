@@ -44,6 +44,7 @@ class _RecordRun(NamedTuple):
     first: int
     records: Records
     after: StreamSnapshot | None
+    round: int
 
     @property
     def stop(self) -> int:
@@ -116,6 +117,11 @@ class OpenStream:
                 )
         raise IndexError(count)
 
+    def round_from(self, first: int) -> tuple[int, int]:
+        """That record's round, and how many of it have been taken from that record on."""
+        runs = [run for run in self._runs.copy() if run.stop > first]
+        return runs[0].round, max(run.stop for run in runs if run.round == runs[0].round) - first
+
     def forget_before(self, count: int) -> None:
         while self._runs and self._runs[0].stop < count:
             self._runs.popleft()
@@ -153,7 +159,7 @@ class OpenStream:
             if not self._made:  # Not sooner, so that a first shard that is read is opened once.
                 self._resources.field_types = self._source.shape.field_types(self.access)
             after = tree.snapshot() if self.access.tracked else None
-            self._runs.append(_RecordRun(self._made, records, after))
+            self._runs.append(_RecordRun(self._made, records, after, tree.round))
             self._made += count
             self._size_runs(records)
         self._meter.add_read_cpu(time.thread_time() - started)
@@ -236,15 +242,16 @@ class StreamKeeper:
     def _access(self, source: StreamSource, loop: Loop | None, as_they_come: bool) -> StreamAccess:
         options = self._connections.reads.resources.options
         tracked = source.why_no_state is None
-        # A position after each record is costly, so only `max_wait` is worth that.
+        # A position after each record is costly, so it is only for those who ask to be prompt.
         is_free = source.shape.may_keep_waiting and not tracked
+        is_asked_for = options.max_wait is not None or options.tells_outcomes
         return StreamAccess(
             self._connections,
             options.storage,
             loop,
             options.wants_files,
             options.decodes_files,
-            as_they_come and (is_free or options.max_wait is not None),
+            as_they_come and (is_free or is_asked_for),
             tracked,
             pause_after,
             changed=self._changed,

@@ -102,6 +102,11 @@ class StreamTree:
         )
         return LeafNode(start, member.interleave, cut, reader)
 
+    @property
+    def round(self) -> int:
+        """Of the records that were taken last."""
+        return self._root.round.number
+
     def restore(self, start: StreamPosition) -> Record | None:
         """Reads the records again that were held. Returns the filler."""
         filler = start.filler and tuple(self._read(start.filler)[0])
