@@ -28,13 +28,10 @@ class Batching(Operator, abc.ABC):
     records_at_once: int
     """In a step of the plan. Saved states depend on it."""
 
-    def __init__(
-        self, fields: str | Sequence[str], window: int, fill: float | Mapping[str, float]
-    ) -> None:
+    def __init__(self, fields: str | Sequence[str], fill: float | Mapping[str, float]) -> None:
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)
         if not self.fields or not all(isinstance(name, str) for name in self.fields):
             raise ConfigError(f"{type(self).__name__} takes a field's name or several: {fields!r}")
-        self.window = whole("window", window, 1)
         given = fill if isinstance(fill, Mapping) else dict.fromkeys(self.fields, fill)
         are_numbers = all(isinstance(value, numbers.Real) for value in given.values())
         if not (are_numbers and set(given) <= set(self.fields)):
@@ -87,7 +84,8 @@ class Pack(Batching):
         window: int = 1024,
         fill: int | Mapping[str, float] = 0,
     ) -> None:
-        super().__init__(fields, window, fill)
+        super().__init__(fields, fill)
+        self.window = whole("window", window, 1)
         self.length, self.split = whole("length", length, 1), bool(split)
         if not isinstance(fill, Mapping | numbers.Integral):
             raise ConfigError(f"fill must be an integer, or a dict by field, not {fill!r}.")
@@ -141,7 +139,7 @@ class Buckets(Batching):
 
     The length is that of the first of `fields`. Each is padded to its longest in the batch, beside
     a field such as "audio_length". `fill` pads, and may be a dict by field. `window` samples are
-    sorted at a time.
+    sorted at a time: by default 1,024, or as many more as fill 40 batches.
     """
 
     records_at_once = 64
@@ -151,10 +149,11 @@ class Buckets(Batching):
         fields: str | Sequence[str],
         budget: int,
         *,
-        window: int = 1024,
+        window: int | None = None,
         fill: float | Mapping[str, float] = 0,
     ) -> None:
-        super().__init__(fields, window, fill)
+        super().__init__(fields, fill)
+        self.window = None if window is None else whole("window", window, 1)
         self.budget = whole("budget", budget, 1)
 
     def __repr__(self) -> str:

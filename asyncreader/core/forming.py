@@ -22,6 +22,9 @@ from .padding import padded_columns
 TOKEN_BYTES = 8
 """A field to be packed comes as the bytes of 64-bit values, which are the quickest to send."""
 
+# Padding follows from how many batches are cut from a window. These leave about 5 %.
+_LEAST_WINDOW, _WINDOW_BATCHES = 1024, 40
+
 
 class FormingMark(NamedTuple):
     sample: int = 0
@@ -135,8 +138,11 @@ class WindowFormer(Former):
 
     def add(self, index: int, sample: Sample) -> None:
         self._window.append((index, sample))
-        if len(self._window) == (self._open.size or self._size):
+        if len(self._window) == self._open.size if self._open.size else self._is_full(sample):
             self._close_window()
+
+    def _is_full(self, last: Sample) -> bool:
+        return len(self._window) == self._size
 
     def flush(self, *, is_final: bool) -> None:
         # One that has been arranged before gives the same outputs only when it is whole again.
@@ -200,15 +206,23 @@ class BudgetFormer(WindowFormer):
     def __init__(
         self,
         start: FormingMark,
-        window: int,
+        window: int | None,
         fills: dict[str, float],
         budget: int,
         most_rows: int | None,
         key: tuple[int | str, ...],
     ) -> None:
-        super().__init__(start, 1, window)
+        super().__init__(start, 1, window or _LEAST_WINDOW)
+        self._grows, self._taken = window is None, 0
         self._fills, self._field, self._budget = fills, next(iter(fills)), budget
-        self._most_rows, self._key = most_rows or window, key
+        self._most_rows, self._key = most_rows or budget, key
+
+    def _is_full(self, last: Sample) -> bool:
+        if not self._grows:
+            return super()._is_full(last)
+        share = max(len(last[self._field]), self._budget // self._most_rows, 1)
+        self._taken = share + self._taken * (len(self._window) > 1)
+        return len(self._window) >= self._size and self._taken >= _WINDOW_BATCHES * self._budget
 
     def batch_of(self, outputs: list[list[_Indexed]]) -> FormedBatch:
         indices, samples = zip(*outputs[0], strict=True)

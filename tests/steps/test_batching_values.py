@@ -62,3 +62,19 @@ def test_each_field_of_a_bucket_has_a_fill_and_a_type_that_holds_it(batches_of):
 def test_an_empty_list_is_a_row_of_padding(batches_of):
     [batch] = batches_of([{"boxes": []}, {"boxes": [[1, 2]]}], ar.Buckets("boxes", 9))
     assert (batch["boxes"].tolist(), batch["boxes"].dtype) == ([[[0, 0]], [[1, 2]]], np.int64)
+
+
+def test_the_window_grows_with_the_batches_so_that_little_is_padding(threads):
+    lengths = np.random.default_rng(0).lognormal(3, 0.8, 5000).clip(1, 500).astype(int)
+    source = [{"a": np.ones(length, np.int8)} for length in lengths]
+
+    def reader():
+        return ar.Reader(source, batching=ar.Buckets("a", 2048), pool=threads)
+
+    with reader() as whole:
+        batches, states = zip(*((batch, whole.state_dict()) for batch in whole), strict=True)
+    assert lengths.sum() > 0.9 * sum(batch["a"].size for batch in batches)
+    assert sum(len(batch.indices) for batch in batches[:40]) < 4000
+    (resumed := reader()).load_state_dict(states[20])
+    rest = [batch.indices.tolist() for batch in epoch_of(resumed)]
+    assert rest == [batch.indices.tolist() for batch in batches[21:]]
