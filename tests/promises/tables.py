@@ -36,9 +36,7 @@ REPLACE_WORKERS = "a_killed_worker_* a_sample_that_hangs_* a_sample_that_kills_*
 OWN_PROCESS = "a_whole_program_* workers_end_with_*"
 
 # These fail today. They run as strict expected failures, so whoever mends one deletes its row.
-KNOWN_FAILURES = [
-    Row("an error overtakes its whole run of records", "an_error_comes_in_*", "packing buckets"),
-]
+KNOWN_FAILURES = []
 
 # There is no such case, or the promise says nothing of it.
 NOT_APPLICABLE = [
