@@ -163,8 +163,6 @@ def start_of(loader):
     workers = psutil.Process().children(recursive=True)
     maps = [[m for m in one.memory_maps() if not is_of_batches(m.path)] for one in workers]
     megabytes = max((sum(m.private_dirty for m in one) / 1e6 for one in maps), default=0)
-    for _ in batches:
-        pass
     return seconds, megabytes
 
 

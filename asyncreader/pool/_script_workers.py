@@ -13,8 +13,6 @@ from collections.abc import AsyncIterator, Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeAlias
 
-import anyio
-
 from ..aio.threads import start_thread
 from ..base import host
 from ..memory import Memory, duplicate
@@ -28,7 +26,6 @@ from ._worker import Listener, Worker
 ProgramMaker: TypeAlias = Callable[[int, bool], Callable[[Any, JobContext], Any]]
 """From a worker's number, and whether it is a replacement, what runs its jobs."""
 
-_FINISH_SECONDS = 0.5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 _program: Any = None  # In a worker.
@@ -58,17 +55,12 @@ class ScriptWorkers:
     async def session(
         self, memory: Memory, on_worker_lost: Callable[[], None]
     ) -> AsyncIterator[Session]:
-        """The processes end with it."""
+        """The processes are killed when it ends, or at once if it is cancelled."""
         try:
             async with open_supervisor(self._start_worker, self._count, True, True) as supervisor:
-                try:
-                    program = pickle.dumps(_run_job)
-                    with supervisor.session(program, memory, on_worker_lost, True) as session:
-                        yield session
-                finally:
-                    # In the middle of an item, a worker may hold a lock that the script shares.
-                    with anyio.move_on_after(_FINISH_SECONDS, shield=True):
-                        await supervisor.until_idle()
+                program = pickle.dumps(_run_job)
+                with supervisor.session(program, memory, on_worker_lost, True) as session:
+                    yield session
         finally:
             self.close()
 

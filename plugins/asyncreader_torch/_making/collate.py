@@ -44,8 +44,12 @@ def default_collate(values: Sequence[Any], buffers: BatchBuffers | None) -> Any:
     kind, first = type(values[0]), values[0]
     if kind in (tuple, list) and len({*map(type, values)}) == 1 == len({*map(len, values)}):
         return [default_collate(column, buffers) for column in zip(*values, strict=True)]
+    if kind is torch.Tensor and buffers is None:
+        return collate.default_collate_fn_map[kind](values)
     if kind is dict:
         return {key: default_collate([value[key] for value in values], buffers) for key in first}
+    if kind is str and collate.default_collate_fn_map.get(str) is collate.collate_str_fn:
+        return values
     if kind is int and len(set(map(type, values))) == 1:
         return torch.from_numpy(np.array(values, np.int64))
     if kind is np.ndarray and first.dtype.kind in "biufc" and first.dtype.isnative:

@@ -75,6 +75,9 @@ class IterableWork(DatasetWork):
         if are_at(self._generators, self._unsent.generators if self._unsent else {}):
             self._unsent = None
 
+    def close(self) -> None:
+        self._samples = None
+
     def rows_to_lend(self, task: Any) -> int:
         return self.batch_size if self.collates_by_default else 0
 

@@ -11,7 +11,7 @@ from asyncreader.internal import Failure
 
 from .buffers import Bytes, Span
 from .errors import Raised
-from .generators import from_json, to_json
+from .generators import from_json, number, to_json
 
 # An *item* is what is being worked on: a place in a task's keys and spares, or one of these.
 ALL_SAMPLES = 1 << 30
@@ -55,11 +55,15 @@ class SharePosition(NamedTuple):
 
 @dataclass(slots=True)
 class MapTask:
-    seed: int  # For a batch that is seeded on its own.
+    seed_key: tuple[int, int, str]  # For a batch that is seeded on its own.
     keys: Any  # From the sampler. Without batching, a list of the one key.
     spares: list[Any]  # Keys of earlier steps, to replace samples with.
     fatal: dict[int, Failure] = field(default_factory=dict)  # Items that have killed workers.
     one_by_one: bool = False  # `__getitems__` has killed a worker, on a sample yet to be found.
+
+    @property
+    def seed(self) -> int:
+        return number(*self.seed_key)
 
     def key(self, item: int) -> Any:
         return self.keys[item] if item < len(self.keys) else self.spares[item - len(self.keys)]
@@ -99,6 +103,9 @@ class BatchResult:
 class BatchRequest:
     task: MapTask | IterableTask | bytes
     buffers: list[Span]
+    # With no sizes known, a first request has no buffers. A large batch then waits for a second.
+    is_first: bool = False
+    is_second: bool = False
 
 
 @dataclass(slots=True)
@@ -107,3 +114,4 @@ class BatchReply:
     large: list[Span | Bytes] = field(default_factory=list)  # What that pickle left out.
     kept: list[int] = field(default_factory=list)  # Offsets of buffers that the worker refers to.
     seconds: float = 0.0
+    waiting: list[int] | None = None  # The sizes of its large values, if the batch stayed behind.

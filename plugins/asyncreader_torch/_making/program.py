@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import multiprocessing.util
 import pickle
 import random
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,8 @@ from .messages import STARTING, BatchReply, BatchRequest, BatchResult
 from .transport import pickled
 from .work import BatchContext, MapWork
 
+_MOST_SENT_BYTES = 1 << 20  # For more, the socket costs more than asking for buffers.
+
 
 @dataclass
 class WorkerSetup:
@@ -38,6 +42,12 @@ class WorkerSetup:
     ranks: tuple[int, int]  # This one, and their number.
     speed_up: bool
     follows_others: bool  # Workers with these seeds have made batches before.
+    # Scripts tell workers apart, and even seed them, by the numbers that multiprocessing gives.
+    identities: list[tuple[str, tuple[int, ...]]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        processes: list[Any] = [multiprocessing.Process() for _ in range(self.workers)]
+        self.identities = [(process.name, process._identity) for process in processes]
 
     def __call__(self, number: int, is_replacement: bool) -> WorkerProgram:
         if isinstance(self.work, MapWork):
@@ -56,8 +66,19 @@ class WorkerProgram:
         self._setup, self._number = setup, number
         self._has_started, self._lends_rows = False, True
         self._failed, self._buffers = BatchResult(), SharedBuffers()
+        self._waiting: BatchReply | None = None
 
-    def __call__(self, request: BatchRequest, job: JobContext) -> BatchReply:
+    def __call__(self, request: BatchRequest | None, job: JobContext) -> BatchReply | None:
+        """With no request, it is about to be killed."""
+        if request is not None:
+            return self._answer(request, job)
+        # As at the end of torch's worker, generators are closed and queues send what they hold.
+        if isinstance(self._setup.work, IterableWork):
+            self._setup.work.close()
+        multiprocessing.util._run_finalizers()  # type: ignore[attr-defined]
+        return None
+
+    def _answer(self, request: BatchRequest, job: JobContext) -> BatchReply:
         def caught(error: BaseException) -> None:
             job.end_if_forked(error)
             if isinstance(error, Withdrawn):
@@ -74,9 +95,11 @@ class WorkerProgram:
                 self._failed.cause = None
         if self._failed.error:
             return BatchReply(self._failed)
-        started, work = time.perf_counter(), self._setup.work
-        task = pickle.loads(request.task) if isinstance(request.task, bytes) else request.task
         self._buffers.refill(request.buffers, job.memory)
+        if request.is_second and self._waiting is not None:
+            return self._send_waiting()
+        started, work, self._waiting = time.perf_counter(), self._setup.work, None
+        task = pickle.loads(request.task) if isinstance(request.task, bytes) else request.task
         rows = work.rows_to_lend(task) if self._lends_rows else 0
         buffers = BatchBuffers(self._buffers.take, rows)
         try:
@@ -89,6 +112,19 @@ class WorkerProgram:
             reply.large = [_copied(one, reply.kept, job) for one in reply.large]
         self._lends_rows &= buffers.lending_pays(reply.result.is_whole(rows))
         reply.seconds = time.perf_counter() - started
+        sizes = [len(value) for value in reply.large] if request.is_first else []
+        if sum(sizes) > _MOST_SENT_BYTES:
+            self._waiting = reply
+            return BatchReply(BatchResult(), waiting=sizes)
+        return reply
+
+    def _send_waiting(self) -> BatchReply:
+        reply, self._waiting, buffers = self._waiting, None, BatchBuffers(self._buffers.take, 0)
+        assert reply is not None
+        reply.large = [buffers.place(np.asarray(value)) for value in reply.large]
+        # Later batches are made in buffers, so the heap would keep this one's memory for nothing.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
         return reply
 
     def _reply(self, task: Any, context: BatchContext, buffers: BatchBuffers) -> BatchReply:
@@ -112,6 +148,8 @@ class WorkerProgram:
     def _start(self) -> None:
         setup, number = self._setup, self._number
         seed, dataset = setup.base_seed + number, setup.work.dataset
+        process: Any = multiprocessing.current_process()
+        process.name, process._identity = setup.identities[number]
         torch.set_num_threads(1)
         if setup.is_seeded:
             seed_worker(seed)

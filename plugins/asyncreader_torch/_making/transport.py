@@ -30,17 +30,35 @@ def pickled(value: Any, large: list[Bytes] | None = None) -> bytes:
         return False
 
     with io.BytesIO() as file:
-        _BatchPickler(file, 5, buffer_callback=is_small).dump(value)
+        (pickler := _BatchPickler(file, 5, buffer_callback=is_small)).storages = {}
+        pickler.dump(value)
         return file.getvalue()
 
 
 class _BatchPickler(pickle.Pickler):
+    storages: dict[tuple[int, int], Bytes]  # By address and size.
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return _reduce_tensor(value) if is_plain_tensor(value) else NotImplemented
+            return self._reduce_tensor(value) if is_plain_tensor(value) else NotImplemented
+        if type(value) is np.ndarray and not value.flags.writeable:  # torch's arrive writeable.
+            return value.copy("A").__reduce_ex__(5)
         if isinstance(value, type | FunctionType) and not _has_a_name(value):
             return _definition, (id(value), value.__qualname__, _by_value(value))
         return NotImplemented
+
+    def _reduce_tensor(self, value: Any) -> tuple[Any, ...]:
+        """Views of one storage stay so, unless a small one would take all of it along."""
+        tensor, key = value, _span_of(value)
+        if key not in self.storages and key[1] > 2 * value.nbytes:
+            key = _span_of(tensor := value.clone())
+        if key not in self.storages:
+            memory: Any = (ctypes.c_ubyte * key[1]).from_address(key[0])
+            memory.storage = tensor.untyped_storage()  # Keeps those bytes alive.
+            self.storages[key] = np.frombuffer(memory, np.uint8)
+        layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        kind = None if type(value) is torch.Tensor else type(value)
+        return _rebuild, (self.storages[key], tensor.dtype, layout, kind, vars(value))
 
 
 def is_plain_tensor(value: Any) -> bool:
@@ -56,16 +74,9 @@ def is_plain_tensor(value: Any) -> bool:
     )
 
 
-def _reduce_tensor(value: Any) -> tuple[Any, ...]:
-    # A row must not take the whole data set with it.
-    tensor = value.clone() if value.untyped_storage().nbytes() > 2 * value.nbytes else value
+def _span_of(tensor: Any) -> tuple[int, int]:
     storage = tensor.untyped_storage()
-    size = storage.nbytes() - storage.nbytes() % tensor.element_size()
-    memory = (ctypes.c_ubyte * size).from_address(storage.data_ptr())
-    memory.storage = storage  # Keeps those bytes alive.
-    layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
-    kind = None if type(value) is torch.Tensor else type(value)
-    return _rebuild, (np.frombuffer(memory, np.uint8), tensor.dtype, layout, kind, vars(value))
+    return storage.data_ptr(), storage.nbytes() - storage.nbytes() % tensor.element_size()
 
 
 def _rebuild(storage: Bytes, dtype: Any, layout: tuple[Any, ...], kind: Any, extras: Any) -> Any:

@@ -88,9 +88,9 @@ class MapWork(DatasetWork):
 
     def make(self, task: MapTask, context: BatchContext) -> BatchResult:
         if self.seeds_each_batch or self.seeds_next_batch:
-            self.seeds_next_batch = False
+            self.seeds_next_batch, of_batch = False, task.seed
             for seed, salt in self._seeders:
-                seed(task.seed ^ salt)
+                seed(of_batch ^ salt)
         if self._is_table and (columns := _rows_of(self.dataset.tensors, task.keys)):
             return BatchResult(columns, True, len(task.keys))
         result = BatchResult()
@@ -125,15 +125,14 @@ class MapWork(DatasetWork):
 
     def _one_by_one(self, task: MapTask, result: BatchResult, context: BatchContext) -> Any:
         samples, bad, (begin, _, buffers) = [], dict(task.fatal), context
-        load: Callable[[Any], Any] = functools.partial(operator.getitem, self.dataset)
-        load = self._load_alone if self.all_at_once else load
+        dataset = _OneAtATime(self.dataset) if self.all_at_once else self.dataset
         for item, key in enumerate(task.keys):
             if item not in bad:
                 begin(item)
                 if buffers is not None:
                     buffers.begin_row(item)
                 try:
-                    samples.append(load(key))
+                    samples.append(dataset[key])
                     continue
                 except BaseException as error:
                     bad[item] = context.failure(error, "transform", result)
@@ -147,7 +146,7 @@ class MapWork(DatasetWork):
             items = [item for item in range(len(keys)) if item not in bad]
             for row in result.failures:
                 wanted = self.on_error == "replace" or (self.keeps_step and not samples)
-                if wanted and (found := _replacement(task, row, load, bad, context)):
+                if wanted and (found := _replacement(task, row, dataset, bad, context)):
                     items.insert(row, found[0])
                     samples.insert(row, found[1])
             keys = [task.key(item) for item in items]
@@ -163,7 +162,12 @@ class MapWork(DatasetWork):
             result.error, result.rows = context.failure(error, "batch", result), 0
             return None
 
-    def _load_alone(self, key: Any) -> Any:
+
+@dataclass
+class _OneAtATime:
+    dataset: Any
+
+    def __getitem__(self, key: Any) -> Any:
         return self.dataset.__getitems__([key])
 
 
@@ -195,7 +199,7 @@ def _rows_of(tensors: Any, keys: Any) -> list[Any] | None:
 def _replacement(
     task: MapTask,
     row: int,
-    load: Callable[[Any], Any],
+    dataset: Any,
     bad: dict[int, Failure],
     context: BatchContext,
 ) -> tuple[int, Any] | None:
@@ -205,7 +209,7 @@ def _replacement(
         if item not in bad:
             context.begin(item)
             try:
-                return item, load(task.key(item))
+                return item, dataset[task.key(item)]
             except BaseException as error:  # It is reported in its own turn.
                 bad[item] = context.failure(error, "transform", BatchResult())
     return None

@@ -10,7 +10,6 @@ import numpy as np
 
 from asyncreader import ConfigError
 
-from .._making.generators import number
 from .._making.messages import IterablePass, IterableTask, MapTask, SharePosition
 from .._position import LoaderPosition
 from .._samplers import check_of
@@ -40,7 +39,7 @@ def map_tasks(
             key = keys[0] if len(keys) and isinstance(keys[0], _NAMEABLE) else ""
             worker = step % workers
             worker = worker if loads[worker] == min(loads) else loads.index(min(loads))
-            yield PlannedBatch(step, worker, MapTask(number(seed, step, str(key)), keys, [*spares]))
+            yield PlannedBatch(step, worker, MapTask((seed, step, str(key)), keys, [*spares]))
         elif step == first - 1 and check not in (None, check_of(keys)):
             break
         if spare:

@@ -121,7 +121,7 @@ class BufferSizes:
         self.sizes: list[int] | None = None
 
     def learn(self, reply: BatchReply) -> None:
-        if reply.result.has_batch:
+        if reply.result.has_batch and (reply.large or self.sizes != []):
             seen = sorted(one[1] if isinstance(one, tuple) else one.size for one in reply.large)
             pairs = itertools.zip_longest(seen[::-1], (self.sizes or [])[: len(seen)], fillvalue=0)
             self.sizes = [max(new, int(old * _SIZE_DECAY)) for new, old in pairs]
@@ -167,9 +167,10 @@ class WorkerQueue:
         run = functools.partial(self._run, session, jobs, planned, serial)
         while True:
             async with self._turn:
-                buffers = [await self._buffer(size) for size in self._sizes.sizes or ()]
-                # While no sizes are known, the next job waits: without buffers, a batch is pickled.
-                result = await run(buffers) if self._sizes.sizes is None else None
+                sizes = self._sizes.sizes
+                buffers = [await self._buffer(size) for size in sizes or ()]
+                # While no sizes are known, the next job waits for them.
+                result = await run(buffers, is_first=True) if sizes is None else None
             result = result or await run(buffers)
             if isinstance(result, WorkerLost):
                 deaths[result.item] += 1
@@ -193,12 +194,16 @@ class WorkerQueue:
         planned: PlannedBatch,
         serial: int,
         buffers: list[Lease],
+        is_first: bool = False,
+        is_second: bool = False,
     ) -> BatchResult | WorkerLost:
         task, timeout, meter = planned.task, jobs.timeout, self._meter
         if timeout is not None and jobs.all_at_once and isinstance(task, MapTask):
             timeout *= max(1, len(task.keys))
         spans = [(buffer.offset, buffer.nbytes) for buffer in buffers]
-        request = BatchRequest(task if _is_plain(task) else pickled(task), spans)
+        request = BatchRequest(
+            task if _is_plain(task) else pickled(task), spans, is_first, is_second
+        )
         describe = functools.partial(jobs.describe, task)
         job = Job(session, request, serial, [*buffers], describe, timeout, worker=planned.worker)
         job.on_end = functools.partial(self._keep, buffers)
@@ -206,6 +211,9 @@ class WorkerQueue:
             reply: BatchReply | WorkerLost = await session.run(job)
         if isinstance(reply, WorkerLost):
             return reply
+        if reply.waiting is not None:
+            buffers = [await self._buffer(size) for size in reply.waiting]
+            return await self._run(session, jobs, planned, serial, buffers, is_second=True)
         self._sizes.learn(reply)
         meter.worker_seconds += reply.seconds
         meter.count("transform", reply.result.rows)
@@ -249,7 +257,8 @@ def _opened(reply: BatchReply, buffers: list[Lease]) -> BatchResult:
         leases[one[0]].export(one[0], one[1:], np.uint8) if isinstance(one, tuple) else one
         for one in reply.large
     ]
-    _delivered.update({id(buffer): buffer for buffer in buffers})
+    for buffer in buffers:
+        _delivered[id(buffer)] = buffer
     if result.batch is not None:
         result.batch = pickle.loads(result.batch, buffers=large)
     return result

@@ -13,12 +13,24 @@ from typing import Any
 import anyio
 
 from asyncreader import ReaderError
-from asyncreader.internal import Arena, Lifetime, Loop, Meter, ScriptWorkers, explain, first_error
+from asyncreader.internal import (
+    Arena,
+    Job,
+    Lifetime,
+    Loop,
+    Meter,
+    ScriptWorkers,
+    Session,
+    explain,
+    first_error,
+)
 
 from .. import _speed
 from .._making.program import WorkerSetup
 from .tasks import PlannedBatch
 from .worker_queue import BufferSizes, PassJobs, WorkerQueue, delivered_memory
+
+_TIDY_SECONDS = 1.0
 
 
 @dataclass(eq=False)
@@ -101,15 +113,22 @@ async def _open(
     arena = Arena(shared=True)
     queues = [WorkerQueue(arena, meter, sizes) for _ in range(count)]
 
+    serving = anyio.CancelScope()
+
+    async def serve(session: Session) -> None:
+        with serving:
+            async with anyio.create_task_group() as tasks:
+                for queue in queues * 2:
+                    tasks.start_soon(queue.serve, session)
+        await _let_tidy_up(session)
+
     async def run() -> None:
         why = "This pass was cut short: its loader was closed."
         try:
-            async with (
-                processes.session(arena.memory, meter.worker_lost) as session,
-                anyio.create_task_group() as tasks,
-            ):
-                for queue in queues * 2:
-                    tasks.start_soon(queue.serve, session)
+            with anyio.CancelScope() as scope:
+                async with processes.session(arena.memory, meter.worker_lost) as session:
+                    scope.shield = True  # Cancelling would kill the workers in mid-sample.
+                    await serve(session)
         except Exception as error:
             why = explain(first_error(error))
         finally:
@@ -118,9 +137,25 @@ async def _open(
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(run)
-            yield Loop(), queues
+            try:
+                yield Loop(), queues
+            finally:
+                serving.cancel()
     finally:
         arena.close()
+
+
+async def _let_tidy_up(session: Session) -> None:
+    """And finish their samples, in the middle of which they may hold a lock of the script's."""
+
+    async def ask(worker: int) -> None:
+        with contextlib.suppress(ReaderError):
+            await session.run(Job(session, None, 0, [], lambda _: "its end", None, worker=worker))
+
+    with anyio.move_on_after(_TIDY_SECONDS):
+        async with anyio.create_task_group() as tasks:
+            for worker in range(session.workers):
+                tasks.start_soon(ask, worker)
 
 
 class LoaderWorkers:

@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -181,6 +182,73 @@ def test_large_tensors_are_not_copied_and_stay_intact():
     assert all(map(is_in_the_arena, kept))
     same(kept, [batch["half"] for batch in data.DataLoader(Nested(), batch_size=4)])
     assert set(os.listdir("/dev/shm")) <= before
+
+
+def test_a_first_batch_that_is_large_arrives_in_shared_memory_too():
+    rows = torch.rand(8, 200_000)
+    batches = list(DataLoader(list(rows), batch_size=2, num_workers=2))
+    assert all(map(is_in_the_arena, batches)) and torch.equal(torch.cat(batches), rows)
+
+
+@pytest.mark.parametrize("length", [5, 50_000])
+def test_views_stay_views_and_arrays_arrive_writeable(length):
+    def with_views(rows):
+        whole, array = torch.stack(rows), np.arange(length)
+        array.flags.writeable = False
+        return whole, whole[:, 0], array
+
+    def changed(kind):
+        rows = list(torch.ones(6, length))
+        for whole, column, array in kind(rows, 2, num_workers=1, collate_fn=with_views):
+            whole += 1
+            array += 1
+            yield column, array
+
+    same(list(changed(DataLoader)), list(changed(data.DataLoader)))
+
+
+def test_multiprocessing_gives_each_worker_of_each_pass_its_own_number():
+    def number(_):
+        process = multiprocessing.current_process()
+        return process._identity[0], process.name.rpartition("-")[2]
+
+    loader = DataLoader(range(2), num_workers=2, collate_fn=number)
+    numbers = [*loader, *loader]
+    assert len(set(numbers)) == 4 and all(str(number) == name for number, name in numbers)
+
+
+def test_a_worker_closes_its_generator_and_sends_what_it_has_queued_before_it_ends():
+    queue, received = multiprocessing.Queue(), []
+
+    class Logs(data.IterableDataset):
+        def __iter__(self):
+            try:
+                yield from range(99)
+            finally:
+                for line in [*["closed" * 9999] * 20, None]:
+                    queue.put(line)
+
+    listener = threading.Thread(target=lambda: received.extend(iter(queue.get, None)), daemon=True)
+    listener.start()
+    batches = iter(loader := DataLoader(Logs(), num_workers=1))
+    next(batches)
+    loader.close()
+    listener.join(10)
+    assert len(received) == 20
+
+
+def test_a_pass_that_is_left_does_not_kill_a_worker_that_holds_the_scripts_lock():
+    lock, is_held = multiprocessing.Lock(), multiprocessing.Event()
+
+    def slowly(keys):
+        with lock:
+            is_held.set()
+            time.sleep(0.2)
+
+    batches = iter(loader := DataLoader(range(9), num_workers=1, collate_fn=slowly))
+    assert is_held.wait(30)
+    loader.close()
+    assert batches is not None and lock.acquire(timeout=5)
 
 
 def test_workers_see_changes_between_epochs_unless_they_are_persistent():
