@@ -44,7 +44,7 @@ _ANTIALIASING = ("bilinear", "bicubic", "box", "hamming", "lanczos", *TORCH_FILT
 _FILTERS: dict[Filter | None, int] = {None: 0, ("bilinear", False): 1}
 _FILTERS |= {(name, True): number for number, name in enumerate(_ANTIALIASING, 2)}
 _JOB = struct.Struct("<4q29i4x")  # `Job` of work.h.
-_WARP = struct.Struct("<6dq7i4x")  # `Warp` of warp.c.
+_WARP = struct.Struct("<6dq8i")  # `Warp` of warp.c.
 _NEEDS = struct.Struct("<4q")  # `Needs` of packed.h.
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # `Step` of jitter.c.
 _PROGRESSIVE = 2  # In the answer of `ar_read_header`.
@@ -227,7 +227,8 @@ class Kernel:
         """Pillow's bicubic or bilinear affine transform to the same size, if it is taken."""
         if not self.takes(image):
             return None
-        job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, cubic, self.avx2)
+        flags = cubic, self.avx2, self.avx512
+        job = _WARP.pack(*matrix, image.strides[0], *image.shape[:2], *fill, *flags)
         out = np.empty(image.shape, _UINT8)
         return out if self._warp(address_of(image), job, address_of(out)) else None
 
