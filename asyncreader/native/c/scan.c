@@ -188,8 +188,12 @@ const Code *code_of(const Scan *scan, int component, bool dc) {
 const uint8_t *unstuff(const uint8_t *in, const uint8_t *end, uint8_t *data, uint32_t *starts,
                        int intervals) {
     uint8_t *out = data;
+    const uint8_t *fetched = in;
     starts[0] = 0;
     for (int restarts = 0;;) {
+        // The file comes from main memory, and the processor's own fetching stops at each page.
+        for (; fetched < end && fetched - in < 2048; fetched += smaller(64, (int)(end - fetched)))
+            __builtin_prefetch(fetched);
         const uint8_t *mark = memchr(in, 0xFF, end - in);
         if (!mark || mark + 1 == end) return NULL;
         memcpy(out, in, mark + 1 - in);
