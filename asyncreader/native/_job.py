@@ -14,7 +14,7 @@ Box: TypeAlias = tuple[int, int, int, int]
 Filter: TypeAlias = tuple[str, bool]
 """Its name, and whether it antialiases."""
 
-_FORMAT = struct.Struct("<3i7f4096s")  # `Format` of rows.h.
+_FORMAT = struct.Struct("<3i7f24x4096s")  # `Format` of rows.h.
 
 
 class Geometry(NamedTuple):

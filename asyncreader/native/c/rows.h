@@ -63,11 +63,11 @@ typedef struct {
     int32_t planar;
     float scale, mean[3], std[3];  // The formula of the table, unless `scale` is 0.
     union {                        // The result for each channel and value.
-        uint16_t halves[4][256];
+        _Alignas(64) uint16_t halves[4][256];
         float floats[4][256];
     };
 } Format;
-MIRRORED(Format, "<3i7f4096s", 4136);
+MIRRORED(Format, "<3i7f24x4096s", 4160);
 
 typedef struct {
     uint8_t *start;
