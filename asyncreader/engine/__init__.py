@@ -5,8 +5,8 @@ from ._ledger import Ledger
 from ._outbox import Delivery, Outbox
 from ._passes import Passes, open_passes
 from ._plan import PassRequest
-from ._service import Service, ServiceOptions, open_service
 from ._stats import Meter
+from .service.service import Service, ServiceOptions, open_service
 
 __all__ = [
     "Delivery",

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..aio.threads import Loop, LoopCall, OwnThread, close_thread, until_done
-from ..base.errors import ReaderError, as_exception
-from ..data.batch import Batch
+from ...aio.threads import Loop, LoopCall, OwnThread, close_thread, until_done
+from ...base.errors import ReaderError, as_exception
+from ...data.batch import Batch
 
 _CLOSE_SECONDS = 0.3
 

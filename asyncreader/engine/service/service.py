@@ -18,19 +18,19 @@ from typing import Any
 import anyio
 import numpy as np
 
-from ..aio.threads import Loop, Notifier, open_thread
-from ..base.errors import QueueFull, ReaderError, SampleError
-from ..core.chunk import Chunk, Holds, OpenStep
-from ..core.columns import Stored, value_at
-from ..core.grouping import ByArrival
-from ..data.batch import Batch
-from ..order import Planned
-from ._batch import BatchStage
-from ._engine import Engine
-from ._mix import Assembly
-from ._model import Model
-from ._pipeline import Inbox, Outlet, put, run_stages
-from ._work import WorkStage
+from ...aio.threads import Loop, Notifier, open_thread
+from ...base.errors import QueueFull, ReaderError, SampleError
+from ...core.chunk import Chunk, Holds, OpenStep
+from ...core.columns import Stored, value_at
+from ...core.grouping import ByArrival
+from ...data.batch import Batch
+from ...order import Planned
+from .._batch import BatchStage
+from .._engine import Engine
+from .._mix import Assembly
+from .._pipeline import Inbox, Outlet, put, run_stages
+from .._work import WorkStage
+from .model import Model
 
 _ANSWER_TURNS = 16
 _MOST_BATCHES = 2  # One in the model, and a full one made ready behind it.
