@@ -1,6 +1,6 @@
 """An asyncio streaming data reader."""
 
-from . import config, feed, ops, sources
+from . import config, feed, metrics, ops, sources
 from ._batcher import Batcher
 from ._batching import Buckets, Pack
 from ._epoch import Epoch
@@ -11,8 +11,9 @@ from .data.async_step import Async
 from .data.batch import Batch
 from .data.context import Context
 from .data.failures import Failures
+from .data.histogram import Histogram
 from .data.settled import Settled
-from .data.stats import StageStats, Stats
+from .data.stats import BatcherStats, PoolStats, StageStats, Stats
 from .order import Sampler, Step, WeightedSampler
 from .pool import Pool
 
@@ -20,13 +21,16 @@ __all__ = [
     "Async",
     "Batch",
     "Batcher",
+    "BatcherStats",
     "Buckets",
     "ConfigError",
     "Context",
     "Epoch",
     "Failures",
+    "Histogram",
     "Pack",
     "Pool",
+    "PoolStats",
     "QueueFull",
     "Reader",
     "ReaderError",
@@ -40,6 +44,7 @@ __all__ = [
     "config",
     "feed",
     "from_config",
+    "metrics",
     "ops",
     "register_operator",
     "sources",

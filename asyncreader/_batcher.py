@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from ._batching import Buckets
 from ._engine_owner import EngineOwner
-from ._options import DefaultSeconds, Options
+from ._options import DefaultSeconds, Options, callables
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
-from .base.checks import whole
+from .base.checks import seconds, whole
 from .base.errors import ConfigError, SampleError
 from .data.async_step import Async
 from .data.batch import Batch
 from .data.context import Collate, Transform
+from .data.stats import BatcherStats
 from .data.values import owned_record
-from .engine import Meter, Service, ServiceOptions, open_service
+from .engine import Service, ServiceMeter, ServiceOptions, open_service
 from .pool import Pool
 from .sources import Storage
 from .sources.internal import MAX_FILE_BYTES, Source
 
-_PENDING_BATCHES = 4
+_BATCH_SIZE, _BUCKET_SIZE = 32, 128
+_PENDING_BATCHES = 3  # Beside those in the model.
 _TIMEOUT = DefaultSeconds(60)
 
 
@@ -36,8 +42,12 @@ class Batcher(EngineOwner[Service]):
         model: Callable[[Batch], Any],
         transforms: Sequence[Transform] | Transform | None = (),
         *,
-        batch_size: int = 32,
+        batch_size: int | None = None,
+        batching: Buckets | None = None,
         max_wait: float = 0.005,
+        concurrency: int = 1,
+        model_timeout: float | None = 60.0,
+        warm_up: Mapping[str, Any] | None = None,
         max_pending: int | None = None,
         when_full: Literal["wait", "refuse"] = "wait",
         allow_paths: bool = False,
@@ -50,16 +60,26 @@ class Batcher(EngineOwner[Service]):
         storage: Storage | None = None,
         max_file_bytes: int | str = MAX_FILE_BYTES,
     ) -> None:
-        if not callable(model):
-            raise ConfigError(f"model must be a function of a batch, not {model!r}.")
         if max_wait is None:
             raise ConfigError("max_wait cannot be None: a lone request would wait for ever.")
         if when_full not in ("wait", "refuse"):
             raise ConfigError(f"when_full must be 'wait' or 'refuse', not {when_full!r}.")
+        if batching is not None and not isinstance(batching, Buckets):
+            raise ConfigError(f"A Batcher's batching must be Buckets, not {batching!r}.")
+        if warm_up is not None and not isinstance(warm_up, Mapping):
+            raise ConfigError(
+                f'warm_up is a record such as {{"data": ...}}, not {type(warm_up).__name__}.'
+            )
+        pads = batching is not None and collate is None
         options = Options(
-            transforms=transforms,  # type: ignore[arg-type]
-            batch_size=batch_size,
-            collate=collate,
+            transforms=[*callables("transforms", transforms), *filter(None, [batching])],
+            batch_size=(_BUCKET_SIZE if batching else _BATCH_SIZE)
+            if batch_size is None
+            else batch_size,
+            batching=batching,
+            is_service=True,
+            collate=batching.collate if batching and pads else collate,
+            pads_in_collate=pads,
             ordered=False,
             max_wait=max_wait,
             on_error="skip",
@@ -73,32 +93,65 @@ class Batcher(EngineOwner[Service]):
         if options.yields:
             raise ConfigError("A Batcher gives one result for a record, so no step may yield.")
         super().__init__(Source(iter(())), options, workers, pool)
+        concurrency = whole("concurrency", concurrency, 1)
         if max_pending is None:
-            max_pending = _PENDING_BATCHES * max(options.batch_size, self._pool.workers)
+            max_pending = (_PENDING_BATCHES + concurrency) * max(
+                options.batch_size, self._pool.workers
+            )
             max_pending += sum(op.concurrency for op in options.transforms if isinstance(op, Async))
         self._service_options = ServiceOptions(
-            model=model,
+            model=_checked(model),
+            concurrency=concurrency,
+            model_timeout=seconds("model_timeout", model_timeout),
+            warm_up=None if warm_up is None else owned_record(warm_up),
             max_pending=whole("max_pending", max_pending, 1),
             refuses=when_full == "refuse",
         )
+        self._meter = ServiceMeter()
 
     @property
     def pending(self) -> int:
         """How many calls of `submit` are waiting."""
-        return 0 if self._inside is None else self._inside.pending
+        return 0 if self._inside is None else len(self._inside.requests.unanswered)
 
-    async def submit(self, record: Mapping[str, Any]) -> Any:
+    async def submit(self, record: Mapping[str, Any], *, timeout: float | None = None) -> Any:
         """This record's row of the model's output. Cancelling withdraws this record alone.
 
-        Raises `SampleError` if the record is at fault, `QueueFull` if it is refused, and
-        whatever the model raised for its batch.
+        Raises `QueueFull` at once if it is refused, as when it cannot be answered in `timeout`
+        seconds, and `TimeoutError` if that shows only later. Raises `SampleError` if the record is
+        at fault, and whatever the model raised for its batch.
         """
         service = self._entered()
+        if isinstance(timeout, numbers.Real) and float(timeout) <= 0:  # What a deadline has left.
+            raise TimeoutError("The record's time was up before it was submitted.")
         if not isinstance(record, Mapping):
             reason = f'a record is a dict such as {{"data": ...}}, not {type(record).__name__}'
             raise SampleError(reason, stage="read")
-        return await service.submit(owned_record(record))
+        limit = seconds("timeout", timeout) or math.inf
+        return await service.requests.submit(owned_record(record), limit)
+
+    def swap(self, model: Callable[[Batch], Any]) -> None:
+        """Calls that have begun end on the old model, and all later ones go to this one."""
+        self._service_options = dataclasses.replace(self._service_options, model=_checked(model))
+        if (service := self._inside) is not None:
+            service.swap(model)
+
+    async def drain(self) -> None:
+        """Refuses new records until the block is left. Returns when the others are answered."""
+        await self._entered().drain()
+
+    def stats(self) -> BatcherStats:
+        """From any thread, also outside the block."""
+        service = self._inside
+        return service.stats() if service else self._meter.snapshot()
 
     def _open(self) -> Lifetime[Service]:
-        around = functools.partial(open_service, self._service_options, Loop.current())
-        return self._open_engine(Meter(), around)
+        loop = Loop.current()
+        parts = self._service_options, self._meter, loop, self._is_awaited
+        return self._open_engine(self._meter.engine, functools.partial(open_service, *parts))
+
+
+def _checked(model: Callable[[Batch], Any]) -> Callable[[Batch], Any]:
+    if not callable(model):
+        raise ConfigError(f"model must be a function of a batch, not {model!r}.")
+    return model

@@ -1,4 +1,4 @@
-"""Batches by size: what a reader's `batching=` takes."""
+"""Batches by size: what `batching=` takes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from .base.arrays import Array
 from .base.checks import whole
 from .base.errors import ConfigError, SampleError
 from .core.forming import BudgetFormer, FitFormer, Former, FormingMark, PackedRows, SplitFormer
+from .core.padding import padded_columns
 from .data.context import Context, Sample
+from .data.stack import stack_column
 from .data.values import as_array
 from .ops import Operator
 
@@ -167,6 +169,14 @@ class Buckets(Batching):
             if (own := f"{name}_length") in sample and sample[own] != len(sample[name]):
                 raise SampleError(f"{self!r} makes {own!r} itself, so give yours another name.")
         return sample
+
+    def collate(self, samples: list[Sample]) -> dict[str, Any]:
+        """For a Batcher, whose samples agree in all but their lengths."""
+        padded = padded_columns(samples, range(len(samples)), self.fills)
+        others = (name for name in samples[0] if name not in padded)
+        return {
+            name: stack_column(name, [one[name] for one in samples]) for name in others
+        } | padded
 
     def former(self, start: FormingMark, batch_size: int | None, key: tuple[Any, ...]) -> Former:
         return BudgetFormer(start, self.window, self.fills, self.budget, batch_size, key)

@@ -45,6 +45,8 @@ class Options:
     most_rows: int | None = None  # The user's `batch_size`, which a budget can do without.
     epoch_steps: int | None = None
     keep_step: bool = True
+    is_service: bool = False  # It groups by itself, also under `batching`.
+    pads_in_collate: bool = False  # A Batcher's `collate` is that of its `batching`.
     tells_outcomes: bool = False  # There is an `on_settled`.
     cache_bytes: int = 0
     fuse: bool = True
@@ -93,7 +95,7 @@ class Options:
     @property
     def forms_batches(self) -> bool:
         """After the steps, so that their number depends on the data."""
-        return self.batching is not None or self.yields
+        return (self.batching is not None and not self.is_service) or self.yields
 
     @property
     def spans_epochs(self) -> bool:

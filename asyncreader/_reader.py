@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from ._batching import Batching, Buckets
 from ._engine_owner import EngineOwner
@@ -168,7 +168,7 @@ class Reader(EngineOwner[Passes]):
         super().__init__(source, options, workers, pool)
         self._delivered = Delivered(ledger=ledger_of(source, self._plan, key, on_settled))
         self._request: PassRequest | None = None
-        self._is_drained = self._may_await_exit = False
+        self._is_drained = False
 
     @property
     def source(self) -> Any:
@@ -266,7 +266,7 @@ class Reader(EngineOwner[Passes]):
         request, ledger = self._request, self._delivered.ledger
         if request is not None and request.is_started and request.loop == loop:
             return request.outbox
-        is_blocking = loop is not None and loop == self._entered_on and not self._may_await_exit
+        is_blocking = loop is not None and loop == self._entered_on and not self._is_awaited
         if is_blocking and ledger is not None and is_async(ledger.on_settled):
             raise ConfigError(
                 "Leaving a plain `with` blocks the loop that on_settled needs. Use `async with`."
@@ -290,17 +290,12 @@ class Reader(EngineOwner[Passes]):
         if self._request is not None:
             self._request.drain()
 
-    async def __aenter__(self) -> Self:
-        await super().__aenter__()
-        self._may_await_exit = True
-        return self
-
     def __exit__(self, *raised: object) -> None:
         try:
             if ledger := self._ledger_to_wait_for(raised):
                 ledger.wait_until_told()
         finally:
-            self._is_drained = self._may_await_exit = False
+            self._is_drained = False
             super().__exit__(*raised)
         self._raise_untold(raised)
 
@@ -309,7 +304,7 @@ class Reader(EngineOwner[Passes]):
             if ledger := self._ledger_to_wait_for(raised):
                 await ledger.until_told()
         finally:
-            self._is_drained = self._may_await_exit = False
+            self._is_drained = False
             await super().__aexit__(*raised)
         self._raise_untold(raised)
 

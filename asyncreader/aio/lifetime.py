@@ -184,13 +184,15 @@ class Openable(Generic[T]):
 
     _lifetime: Lifetime[T] | None = None
     _inside: T | None = None
+    _is_awaited = False  # It is entered by `async with`, so the caller's loop is never blocked.
 
     def _open(self) -> Lifetime[T]:
         raise NotImplementedError
 
-    def _begin(self) -> Lifetime[T]:
+    def _begin(self, *, is_awaited: bool) -> Lifetime[T]:
         if self._lifetime is not None:
             raise ReaderError(f"This {type(self).__name__} is already open.")
+        self._is_awaited = is_awaited
         self._lifetime = self._open()
         return self._lifetime
 
@@ -210,7 +212,7 @@ class Openable(Generic[T]):
         return self._inside
 
     def __enter__(self) -> Self:
-        lifetime = self._begin()
+        lifetime = self._begin(is_awaited=False)
         try:
             self._inside = lifetime.wait_open()
         except BaseException:
@@ -219,7 +221,7 @@ class Openable(Generic[T]):
         return self
 
     async def __aenter__(self) -> Self:
-        lifetime = self._begin()
+        lifetime = self._begin(is_awaited=True)
         try:
             self._inside = await lifetime.await_open()
         except BaseException:

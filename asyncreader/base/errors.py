@@ -62,7 +62,11 @@ class NothingLeft(ReaderError):
 
 
 class QueueFull(ReaderError):
-    """A Batcher with `when_full="refuse"` already has `max_pending` records."""
+    """A Batcher has refused a record at once. It may have room in `retry_after` seconds."""
+
+    def __init__(self, *lines: str, retry_after: float = 1.0) -> None:
+        super().__init__(*lines)
+        self.retry_after = retry_after
 
 
 def name_sample(path: str | None, index: int | None, origin: str | None = None) -> str:

@@ -10,9 +10,12 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from .chunk import Chunk, OpenStep
+from .columns import value_at
 from .failure import Loss
 
 Group: TypeAlias = list[Chunk]
+
+_MOST_PADDED = 1.2
 
 
 class Grouper(abc.ABC):
@@ -86,9 +89,9 @@ class ByArrival(Grouper):
     """A batch is formed when it is full, or `max_wait` after its first row was ready.
 
     A lost row keeps its place, so that its batch is shorter, unless `refills` gives the place to
-    the next. With `in_order`, a row is ready only after all before it. With `most_busy`, that many
-    groups may await `finished`, and a short one is formed only when none does: until then it may
-    as well go on filling.
+    the next. With `in_order`, a row is ready only after all before it. With `at_once`, that many
+    groups are in use until `finished`, and one full group is made ready behind them. A short one
+    is formed only when it can be used: until then it may as well go on filling.
     """
 
     def __init__(
@@ -99,13 +102,14 @@ class ByArrival(Grouper):
         in_order: bool = False,
         refills: bool = False,
         drop_last: bool = False,
-        most_busy: int | None = None,
+        at_once: float = math.inf,
     ) -> None:
         super().__init__()
         self._kind_of, self._max_wait = kind_of, math.inf if max_wait is None else max_wait
         self._in_order = InOrder() if in_order else None
         self._refills, self._drop_last = refills, drop_last
-        self._most_busy = most_busy
+        self._at_once = at_once
+        self.most_rows = self.usual_rows = math.inf  # The latter, of groups that leave rows behind.
         self._lines: dict[Hashable, _Line] = {}
         self.busy = 0
 
@@ -137,22 +141,30 @@ class ByArrival(Grouper):
         self.busy -= 1
         self.advance(now)
 
+    def stop_waiting(self, now: float) -> None:
+        self._max_wait = 0
+        for line in self._lines.values():
+            line.chunks = deque((min(due, now), chunk) for due, chunk in line.chunks)
+        self.advance(now)
+
     def due(self) -> float:
         deadlines = (line.due for line in self._lines.values())
-        return math.inf if self.busy else min(deadlines, default=math.inf)
+        return math.inf if self.busy >= self._at_once else min(deadlines, default=math.inf)
 
     def advance(self, now: float) -> None:
-        while self._most_busy is None or self.busy < self._most_busy:
+        while self.busy <= self._at_once:
             lines = self._lines
-            ripe = [k for k, line in lines.items() if line.rows >= line.capacity or line.due <= now]
+            ripe = [k for k, line in lines.items() if self._is_full(line) or line.due <= now]
             if not ripe:
                 return
             # The oldest goes first, even if it is short, so that a rare kind cannot starve.
             kind = min(ripe, key=lambda kind: lines[kind].due)
-            if self.busy and lines[kind].rows < lines[kind].capacity:
+            if self.busy == self._at_once and not self._is_full(lines[kind]):
                 return
-            self.formed.append(self._close(kind))
-            self.busy += self._most_busy is not None
+            self.formed.append(group := self._close(kind))
+            if self._at_once < math.inf:
+                self.busy += 1
+                self._learn_size(len(group))
 
     def end(self) -> None:
         for kind in list(self._lines):
@@ -170,9 +182,18 @@ class ByArrival(Grouper):
         line.rows += len(chunk)
         self.advance(now)
 
+    def _is_full(self, line: _Line) -> bool:
+        return line.rows >= min(line.capacity, self.most_rows)
+
+    def _learn_size(self, rows: int) -> None:
+        if self._lines:
+            self.usual_rows = rows if self.usual_rows == math.inf else (self.usual_rows + rows) / 2
+        else:
+            self.usual_rows = max(self.usual_rows, rows)
+
     def _close(self, kind: Hashable) -> Group:
         line, group = self._lines[kind], []
-        room = min(line.rows, line.capacity)
+        room = int(min(line.rows, line.capacity, self.most_rows))
         line.rows -= room
         while room:
             due, chunk = line.chunks.popleft()
@@ -181,6 +202,49 @@ class ByArrival(Grouper):
                 chunk = chunk.take(slice(room))
             group.append(chunk)
             room -= len(chunk)
+        if not line.rows:
+            del self._lines[kind]
+        return group
+
+
+class ByLength(ByArrival):
+    """For chunks of one row: the oldest goes with those whose `field` is most like it in length."""
+
+    def __init__(
+        self,
+        kind_of: Callable[[Chunk], Hashable],
+        max_wait: float | None,
+        at_once: int,
+        field: str,
+        budget: int,
+    ) -> None:
+        super().__init__(kind_of, max_wait, at_once=at_once)
+        self._field, self._budget = field, budget
+
+    def _length(self, chunk: Chunk) -> int:
+        return int(value_at((chunk.fields or {})[self._field], 0).shape[0])
+
+    def _is_full(self, line: _Line) -> bool:
+        """While the model is busy, each arrival widens the choice."""
+        if self.busy >= self._at_once:
+            return False
+        lengths = (self._length(chunk) for _, chunk in line.chunks)
+        return super()._is_full(line) or sum(lengths) >= self._budget
+
+    def _close(self, kind: Hashable) -> Group:
+        line, group = self._lines[kind], list[Chunk]()
+        lengths = {chunk: self._length(chunk) for _, chunk in line.chunks}
+        oldest, longest, total = next(iter(lengths.values())), 0, 0
+        for chunk in sorted(lengths, key=lambda chunk: abs(lengths[chunk] - oldest)):
+            size = (len(group) + 1) * max(longest, length := lengths[chunk])
+            # A little padding costs less than another call.
+            most = min(self._budget, _MOST_PADDED * (total + length) + self._budget / 32)
+            if size <= most and len(group) < min(line.capacity, self.most_rows):
+                group.append(chunk)
+                longest, total = max(longest, length), total + length
+        taken = set(group)
+        line.chunks = deque(entry for entry in line.chunks if entry[1] not in taken)
+        line.rows -= len(group)
         if not line.rows:
             del self._lines[kind]
         return group

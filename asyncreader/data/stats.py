@@ -1,9 +1,11 @@
-"""What `Reader.stats()` returns."""
+"""What `stats()` returns, of a Reader, a Batcher or a Pool."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from .histogram import Histogram
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,29 @@ class Stats:
             for name, stage in self.stages.items()
         ]
         return "\n".join(filter(None, [*lines, self._decoding(), self.verdict]))
+
+
+@dataclass(frozen=True)
+class BatcherStats:
+    """Totals of all blocks, and the present moment. docs/services.md describes each."""
+
+    outcomes: Mapping[str, int]
+    depths: Mapping[str, int]  # The requests that are in each stage now.
+    batch_sizes: Histogram
+    seconds: Mapping[str, Histogram]  # By stage, and "total".
+    workers_lost: int
+    stuck_calls: int
+    is_ready: bool
+
+
+@dataclass(frozen=True)
+class PoolStats:
+    """Totals of all blocks, and the present moment. A job is one message to a worker."""
+
+    workers: int
+    ready_workers: int
+    busy_workers: int
+    waiting_jobs: int
+    outcomes: Mapping[str, int]  # Of jobs.
+    seconds: Mapping[str, Histogram]  # A job's, in "queue" and at "work".
+    workers_lost: int

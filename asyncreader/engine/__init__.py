@@ -6,6 +6,7 @@ from ._outbox import Delivery, Outbox
 from ._passes import Passes, open_passes
 from ._plan import PassRequest
 from ._stats import Meter
+from .service.meter import ServiceMeter
 from .service.service import Service, ServiceOptions, open_service
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "PassRequest",
     "Passes",
     "Service",
+    "ServiceMeter",
     "ServiceOptions",
     "open_engine",
     "open_passes",

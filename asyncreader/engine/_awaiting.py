@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -22,6 +23,7 @@ from ..aio.loop_calls import (
 )
 from ..aio.threads import Loop, Notifier, in_thread, wait_until
 from ..base.errors import ReaderError, SampleError, first_error
+from ..core.admission import Preparation
 from ..core.chunk import Chunk
 from ..core.chunk_state import ChunkState
 from ..core.columns import has_large, samples_in
@@ -49,6 +51,7 @@ class AsyncSteps:
         self._steps = [op for op in self._options.transforms if isinstance(op, Async)]
         self._segments = segments_of(self._options.transforms)
         self._calls: dict[tuple[Loop, int], tuple[LoopCalls, TimeLimits]] = {}
+        self._seconds = [0.0] * len(self._steps)  # Of a usual call.
         self._own_loop: Loop | None = None
         self._starting, self._open = anyio.Lock(), contextlib.ExitStack()
 
@@ -56,6 +59,11 @@ class AsyncSteps:
     def rows_ahead(self) -> int:
         """With twice their concurrency under way, the steps stay busy behind a slow call."""
         return 2 * sum(step.concurrency for step in self._steps)
+
+    @property
+    def preparations(self) -> list[Preparation]:
+        pairs = zip(self._seconds, self._steps, strict=True)
+        return [Preparation(seconds, step.concurrency) for seconds, step in pairs]
 
     async def run(self, chunk: Chunk, then: Callable[[Chunk], Awaitable[None]]) -> None:
         """Each row goes to `then` once: ready for the next segment, failed or broken."""
@@ -91,8 +99,9 @@ class AsyncSteps:
         ended += (place for place, count in enumerate(missing) if not count)
 
         async def call(place: int, number: int, key: tuple[int | str, ...], index: int) -> None:
-            sample = given[place][number]
+            sample, began, usual = given[place][number], time.monotonic(), self._seconds
             results[place][number] = await self._outcome(chunk, sample, key, index, limits)
+            usual[chunk.segment] += (time.monotonic() - began - usual[chunk.segment]) / 16
 
         def on_end(place: int) -> None:
             missing[place] -= 1

@@ -27,7 +27,7 @@ class Meter:
         self.decoded: Counter[str] = Counter()  # By why the kernel declined; "" if it did not.
         self.worker_seconds = 0.0
         self._read_cpu_seconds = 0.0  # Of a blocking source too.
-        self._workers_lost = 0
+        self.workers_lost = 0
         self._active = dict.fromkeys(_BITS, 0)
         self._state = 0
         self._since = time.monotonic()
@@ -51,7 +51,7 @@ class Meter:
         self._read_cpu_seconds += seconds
 
     def worker_lost(self) -> None:
-        self._workers_lost += 1
+        self.workers_lost += 1
 
     def delivered(self, samples: int, elapsed: float, waited: float, first: bool) -> None:
         """From the consumer's thread. A pass's first wait says nothing about the steady state."""
@@ -104,7 +104,7 @@ class Meter:
             bottleneck=name,
             verdict=advice,
             cache_hits=self.cache_hits,
-            workers_lost=self._workers_lost,
+            workers_lost=self.workers_lost,
             native_samples=native_samples,
             declined=dict(declined.most_common()),
         )

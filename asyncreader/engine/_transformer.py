@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ..core.chunk import Chunk, single_out
 from ..core.chunk_state import ChunkState
@@ -12,7 +13,7 @@ from ..core.columns import Space
 from ..core.retries import WorkerLost, after_death
 from ..core.sizing import LONG_JOB_SECONDS, SHORT_JOB_SECONDS, Forecast
 from ..data.async_step import segments_of
-from ..pool import Job, Session
+from ..pool import WARM_UP_SECONDS, Job, Session, WarmUpJob
 from ..worker import ChunkInput, Transformed, TransformJob
 from ._resources import Resources
 
@@ -26,10 +27,25 @@ class Transformer:
         self._forecasts = [Forecast() for _ in segments_of(self._options.transforms)]
         self.forecast = self._forecasts[-1]  # Of the samples that go into batches.
         self.rows_of_jobs = [1] * len(self._forecasts)  # For each segment.
+        self._recorded: list[WarmUpJob] | None = None
 
     @property
     def job_rows(self) -> int:
         return max(self.rows_of_jobs)
+
+    @property
+    def row_seconds(self) -> float:
+        """Of the workers' time."""
+        return sum(forecast.row_seconds or 0 for forecast in self._forecasts)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[WarmUpJob]]:
+        """The jobs that are run meanwhile."""
+        self._recorded = []
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = None
 
     def _resize_jobs(self, segment: int) -> None:
         hurried = self._options.max_wait is not None or self.session.has_rivals
@@ -85,6 +101,10 @@ class Transformer:
         forecast = self._forecasts[segment := chunks[0].segment]
         good_state = ChunkState.GOOD if forecast is self.forecast else ChunkState.AWAITING
         job.keep = [lease for chunk in chunks for lease in chunk.held()]
+        job.segment = segment
+        if self._recorded is not None:
+            self._recorded.append(WarmUpJob(job.message, list(job.keep), segment))
+            job.timeout = WARM_UP_SECONDS
         job.on_slow, job.slow_seconds = (
             on_slow,
             max(_SLOW_SECONDS, 3 * (forecast.row_seconds or 0)),
@@ -98,7 +118,8 @@ class Transformer:
             parts += output.split(chunk, good_state)
             forecast.learn_forms(chunk.step.kind, output.forms)
         good = sum(len(part) for part in parts if part.state is good_state)
-        if not job.was_slow:  # One slow row says little about the others.
+        # One slow row says little about the others, nor does a service's first in a worker.
+        if not (job.was_slow or job.is_first):
             forecast.learn_cost(sum(map(len, chunks)), good, result.seconds)
         self._resize_jobs(segment)
         meter.count("transform", good if good_state is ChunkState.GOOD else 0)

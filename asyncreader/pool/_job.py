@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sized
+import time
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,6 +14,8 @@ from ..base.errors import ConfigError, ReaderError, in_the_worker
 from ..core.sharing import Scheduler, Share
 from ..memory import Memory
 from ..worker import JobError
+
+WARM_UP_SECONDS = 600.0
 
 
 class JobRunner(Protocol):
@@ -25,7 +28,30 @@ class JobRunner(Protocol):
     @property
     def slots(self) -> Sized: ...
 
+    @property
+    def has_worker(self) -> bool: ...
+
     async def run(self, job: Job) -> Any: ...
+
+    async def warm_up(self, session: Session) -> None: ...
+
+
+@dataclass
+class WarmUpJob:
+    """Each worker runs it before any other job of its session. Its result is dropped."""
+
+    message: Any
+    keep: list[Any]
+    segment: int = -1
+
+    def for_worker(self, session: Session, number: int) -> Job:
+        job = Job(session, self.message, -1, list(self.keep), _warming, WARM_UP_SECONDS)
+        job.worker, job.segment, job.is_warm_up = number, self.segment, True
+        return job
+
+
+def _warming(_: int) -> str:
+    return "warming up"
 
 
 class Session:
@@ -45,6 +71,16 @@ class Session:
         self.workers, self.shares_memory = len(supervisor.slots), supervisor.shares_memory
         self.pickles = supervisor.can_kill  # Only threads cannot be killed, and need no pickling.
         self.install_deaths = 0
+        self.warm_ups: Sequence[WarmUpJob] = ()
+
+    @property
+    def has_worker(self) -> bool:
+        return self.supervisor.has_worker
+
+    async def warm_up(self, jobs: Sequence[WarmUpJob]) -> None:
+        """Every worker runs them now, and each replacement when it has started."""
+        self.warm_ups = jobs
+        await self.supervisor.warm_up(self)
 
     @property
     def has_rivals(self) -> bool:
@@ -80,7 +116,11 @@ class Job:
     slow_seconds: float = 0.0
     was_slow: bool = False
     on_end: Callable[[Any], None] | None = None  # Called once, when no worker can write any more.
+    segment: int = -1  # Of the chain that it runs, if it runs one.
+    is_warm_up: bool = False
 
+    queued_at: float = field(default_factory=time.monotonic)
+    is_first: bool = False  # Of a service's segment in its worker, which may have much to load.
     number: int = 0  # With its present worker.
     reruns: int = 0
     evict_at: float = math.inf  # Once nobody waits for it, its worker has until then.

@@ -9,7 +9,9 @@ from typing import Any
 from ..aio.lifetime import Lifetime, Openable
 from ..base import host
 from ..base.checks import whole
+from ..data.stats import PoolStats
 from ..data.values import dumps
+from ._meter import PoolMeter
 from ._process import ProcessWorker, fresh_interpreter, launch, search_path
 from ._supervisor import Supervisor, open_supervisor
 from ._thread import ThreadWorker
@@ -31,6 +33,12 @@ class Pool(Openable[Supervisor]):
     def __init__(self, workers: int | None = None) -> None:
         self.workers = host.default_workers() if workers is None else whole("workers", workers)
         self._threaded = self.shares_memory and (self.workers == 0 or not host.POSIX)
+        self._meter = PoolMeter()
+
+    def stats(self) -> PoolStats:
+        """From any thread, also outside the block."""
+        supervisor = self._inside
+        return supervisor.stats() if supervisor else self._meter.snapshot(max(1, self.workers))
 
     @classmethod
     def _of_threads(cls) -> Pool:
@@ -56,5 +64,9 @@ class Pool(Openable[Supervisor]):
 
     def _supervise(self) -> AbstractAsyncContextManager[Supervisor]:
         return open_supervisor(
-            self.start_worker, max(1, self.workers), not self._threaded, self.shares_memory
+            self.start_worker,
+            max(1, self.workers),
+            not self._threaded,
+            self.shares_memory,
+            self._meter,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ..core.sharing import INSTALLING, MOST_STARTS, Blame, Progress, Scheduler, 
 from ..core.stalls import LOOK_SECONDS, Stall
 from ..worker import JobError
 from ._job import Job, Session
+from ._meter import PoolMeter
 from ._worker import Listener, Worker
 
 logger = logging.getLogger("asyncreader")
@@ -29,6 +31,8 @@ class SlotOwner(Protocol):
     """What a slot needs of its pool's supervisor."""
 
     can_kill: bool
+    meter: PoolMeter
+    sessions: list[Session]
     scheduler: Scheduler[Job]
     start_worker: Callable[[Listener], Worker]
 
@@ -61,11 +65,12 @@ class WorkerSlot:
         self.jobs: deque[Job] = deque()
         self.waiting: list[Job] = []  # Those that only this worker may run, until it is ready.
         self.is_ready = False
-        self._ever_ready = False
+        self._ever_ready = self._died_warming = False
         self._reset()
 
     def _reset(self) -> None:
         self._installed: set[int] = set()
+        self._worked: set[tuple[int, int]] = set()  # Sessions' keys, with segments.
         self._has_started = False
         self._numbered = 0
         self._job_since = 0.0
@@ -182,6 +187,12 @@ class WorkerSlot:
         assert self._ending is not None
         logger.info("Replacing a worker that %s.", self._ending.reason)
         jobs, self.jobs = self.jobs, deque()
+        self._supervisor.meter.workers_lost += 1
+        self._supervisor.meter.outcomes["interrupted"] += len(jobs)
+        self._died_warming = bool(jobs) and jobs[0].is_warm_up
+        for session in self._supervisor.sessions:
+            if session.warm_ups and not (jobs and jobs[0].session is session):
+                session.on_worker_lost()  # A service has its code in every worker.
         for job in jobs:
             self._supervisor.scheduler.finished(job.session.share, 0.0)
             result = None
@@ -231,10 +242,18 @@ class WorkerSlot:
             job.end(JobError.of(error))
             return
         job.number = self._numbered = self._numbered + 1
+        job.is_first = bool(session.warm_ups) and (session.key, job.segment) not in self._worked
         if not self.jobs:
             self._job_since = time.monotonic()
         self.jobs.append(job)
         self._changed.notify()
+
+    def warm_up(self, session: Session) -> None:
+        """Nobody waits for these jobs, but no others come here until they are done."""
+        for each in session.warm_ups:
+            (job := each.for_worker(session, self.number)).answer(None)
+            session.share.running += 1
+            self.send(job)
 
     def withdraw(self, job: Job, grace_seconds: float) -> None:
         job.answer(ReaderError("The job was withdrawn."))
@@ -243,6 +262,7 @@ class WorkerSlot:
             self._worker.withdraw(job.number)
 
     def forget(self, session: Session) -> None:
+        self._worked = {each for each in self._worked if each[0] != session.key}
         if session.key in self._installed and self._worker is not None:
             self._installed.remove(session.key)
             self._worker.forget(session.key)
@@ -250,12 +270,22 @@ class WorkerSlot:
     def ready(self) -> None:
         if self._worker is not None and not self._ending:
             self.is_ready = self._has_started = self._ever_ready = True
+            # Or one that dies of it would be started again without end.
+            for session in () if self._died_warming else self._supervisor.sessions:
+                self.warm_up(session)
             self._changed.notify()
             self._supervisor.dispatch()
 
     def answered(self, result: Any) -> None:
         job, now = self.jobs.popleft(), time.monotonic()
         self._supervisor.scheduler.finished(job.session.share, now - self._job_since)
+        if getattr(result, "has_worked", False):
+            self._worked.add((job.session.key, job.segment))
+        meter, is_unwanted = self._supervisor.meter, job.evict_at < math.inf
+        outcome = "failed" if isinstance(result, JobError) else "done"
+        meter.outcomes["withdrawn" if is_unwanted else outcome] += 1
+        meter.queue_seconds.add(self._job_since - job.queued_at)
+        meter.work_seconds.add(now - self._job_since)
         job.session.install_deaths, self._job_since = 0, now
         job.end(result)
         self._supervisor.dispatch()

@@ -11,15 +11,20 @@ from typing import Any
 import anyio
 
 from ..aio.threads import SHORTAGE_SECONDS, Notifier
-from ..base.errors import ReaderError
+from ..base.errors import ReaderError, first_error
+from ..core.retries import WorkerLost
 from ..core.sharing import Scheduler
+from ..data.stats import PoolStats
 from ..memory import Memory
 from ._job import Job, Session
+from ._meter import PoolMeter
 from ._slot import WorkerSlot
 from ._worker import Listener, Worker
 
 _LEAVE_GRACE_SECONDS = 0.4
 _CANCEL_GRACE_SECONDS = 5.0  # Longer: a new worker may have to import a framework again.
+_FIRST_GRACE_SECONDS = 120.0  # Or callers who give up would keep any worker from loading its code.
+_HELD_SECONDS = 1.0
 
 
 class Supervisor:
@@ -29,8 +34,11 @@ class Supervisor:
         workers: int,
         can_kill: bool,
         shares_memory: bool,
+        meter: PoolMeter,
     ) -> None:
         self.start_worker, self.can_kill, self.shares_memory = start_worker, can_kill, shares_memory
+        self.meter = meter
+        self.sessions: list[Session] = []
         self.scheduler: Scheduler[Job] = Scheduler()
         self.slots = [WorkerSlot(self, number) for number in range(workers)]
         self.scope = anyio.CancelScope()  # Of the slots' tasks.
@@ -38,6 +46,42 @@ class Supervisor:
         self._changed = Notifier()
         self._started = False
         self._error: str | None = None
+
+    @property
+    def has_worker(self) -> bool:
+        return self._error is None and any(slot.is_ready for slot in self.slots)
+
+    def stats(self) -> PoolStats:
+        """From any thread."""
+        ready = [slot for slot in self.slots if slot.is_ready]
+        waiting = sum(len(share.waiting) for share in list(self.scheduler.shares))
+        busy = sum(bool(slot.jobs) for slot in ready)
+        return self.meter.snapshot(len(self.slots), len(ready), busy, waiting)
+
+    async def warm_up(self, session: Session) -> None:
+        """It does not wait long for a worker that another session is holding."""
+
+        def is_held(slot: WorkerSlot) -> bool:
+            return bool(slot.jobs) and slot.jobs[0].session is not session
+
+        async def warm(slot: WorkerSlot) -> None:
+            with anyio.move_on_after(_HELD_SECONDS):
+                await self._changed.until(lambda: not is_held(slot))
+            if is_held(slot):
+                slot.warm_up(session)
+                return
+            for each in session.warm_ups:
+                if isinstance(
+                    lost := await session.run(each.for_worker(session, slot.number)), WorkerLost
+                ):
+                    raise ReaderError(f"A worker {lost.reason} while it was warming up.")
+
+        try:
+            async with anyio.create_task_group() as tasks:
+                for slot in self.slots:
+                    tasks.start_soon(warm, slot)
+        except ExceptionGroup as group:
+            raise first_error(group) from None
 
     async def started(self) -> None:
         await self._changed.until(lambda: self._error or all(slot.is_ready for slot in self.slots))
@@ -51,10 +95,13 @@ class Supervisor:
         self._raise_if_failed()
         session = Session(self, next(self._keys), program, memory, on_worker_lost, may_queue)
         self.scheduler.shares.append(session.share)
+        self.sessions.append(session)
         try:
             yield session
         finally:
             self.scheduler.shares.remove(session.share)
+            self.sessions.remove(session)
+            session.warm_ups = ()
             for slot in self.slots:
                 slot.forget(session)
                 for job in slot.jobs:
@@ -96,9 +143,6 @@ class Supervisor:
                 return
             ready[chosen[0]].send(chosen[1])
 
-    async def until_idle(self) -> None:
-        await self._changed.until(lambda: not any(slot.jobs for slot in self.slots))
-
     def cannot_start(self, message: str, may_pass: bool, seconds: float) -> None:
         """A slot has had no worker for that long. If the cause may pass, it goes on trying."""
         overdue = seconds > SHORTAGE_SECONDS
@@ -136,19 +180,24 @@ class Supervisor:
 
     def _withdraw(self, job: Job) -> None:
         if slot := next((slot for slot in self.slots if job in slot.jobs), None):
-            slot.withdraw(job, _CANCEL_GRACE_SECONDS)
+            slot.withdraw(job, _FIRST_GRACE_SECONDS if job.is_first else _CANCEL_GRACE_SECONDS)
         else:
             self.scheduler.remove(job.session.share, job)
             if job.worker is not None and job in (waiting := self.slots[job.worker].waiting):
                 waiting.remove(job)
+            self.meter.outcomes["withdrawn"] += 1
             job.end(None)
 
 
 @contextlib.asynccontextmanager
 async def open_supervisor(
-    start_worker: Callable[[Listener], Worker], workers: int, can_kill: bool, shares_memory: bool
+    start_worker: Callable[[Listener], Worker],
+    workers: int,
+    can_kill: bool,
+    shares_memory: bool,
+    meter: PoolMeter | None = None,
 ) -> AsyncIterator[Supervisor]:
-    supervisor = Supervisor(start_worker, workers, can_kill, shares_memory)
+    supervisor = Supervisor(start_worker, workers, can_kill, shares_memory, meter or PoolMeter())
 
     async def supervise() -> None:
         with supervisor.scope:

@@ -145,6 +145,10 @@ class Transformed:
     decoded: Counter[str]  # Files by why the native kernel declined them; "" if it did not.
     seconds: float
 
+    @property
+    def has_worked(self) -> bool:
+        return any(chunk.good for chunk in self.chunks)
+
 
 @dataclass(slots=True)
 class FinishJob:
@@ -208,6 +212,7 @@ class Finished:
     fields: dict[str, Any]
     spilled_bytes: int  # Of large arrays that had no target.
     seconds: float
+    has_worked = True
 
 
 @dataclass(slots=True)

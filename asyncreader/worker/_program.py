@@ -84,8 +84,10 @@ class Program:
             ) from error
 
     def __call__(
-        self, job: TransformJob | FinishJob, context: JobContext
-    ) -> Transformed | Finished | Refused:
+        self, job: TransformJob | FinishJob | None, context: JobContext
+    ) -> Transformed | Finished | Refused | None:
+        if job is None:  # It was sent only to have this program loaded.
+            return None
         if isinstance(job, TransformJob):
             chains = [*self.earlier, self.chains][job.chunks[0].segment]
             work = chains, self.seed, self.source_size, job, context

@@ -85,7 +85,7 @@ def test_drop_last_drops_a_short_batch_but_not_its_failures():
 
 
 def test_while_a_batch_is_busy_a_short_one_goes_on_filling():
-    grouper = by_arrival(max_wait=0, most_busy=2)
+    grouper = by_arrival(max_wait=0, at_once=1)
     chunks = [good(chunk_of(1, n, capacity=2)) for n in range(7)]
     for chunk in chunks:
         grouper.add(chunk, 0)

@@ -19,8 +19,8 @@ async def outcomes(batcher, records):
 
 
 async def lined_up(batcher, count):
-    """Wait until that many records are transformed, and in no batch yet."""
-    await await_for(lambda: batcher._inside._grouper.waiting_rows == count)
+    """Wait until that many records are transformed, and not yet in the model."""
+    await await_for(lambda: batcher.stats().depths["batch"] == count)
 
 
 class Gated:
@@ -28,10 +28,11 @@ class Gated:
 
     def __init__(self):
         self.batches = []
-        self.gate = threading.Event()
+        self.gate, self.began = threading.Event(), threading.Event()
 
     def __call__(self, batch):
         self.batches.append(sorted(batch["n"].tolist()))
+        self.began.set()
         assert self.gate.wait(PATIENCE)
         return batch["n"]
 

@@ -45,9 +45,9 @@ async def test_the_next_batch_fills_while_the_model_is_busy(pool):
             calls += start(batcher, [n])
             await lined_up(batcher, n)
         calls += start(batcher, [4])
-        await lined_up(batcher, 0)  # Full, so it is stacked ahead of its turn.
+        await lined_up(batcher, 4)
         calls += start(batcher, [5, 6])
-        await lined_up(batcher, 2)
+        await lined_up(batcher, 6)
         assert model.batches == [[0]]
         model.gate.set()
         assert await asyncio.gather(*calls) == list(range(7))
@@ -167,7 +167,7 @@ async def test_a_batch_that_nobody_waits_for_is_dropped(pool):
         [first] = start(batcher, [0])
         await model.called()
         [gone] = start(batcher, [1])
-        await await_for(lambda: batcher._inside._grouper.busy == 2)
+        await lined_up(batcher, 1)
         gone.cancel()
         await asyncio.wait([gone])
         model.gate.set()
@@ -316,7 +316,7 @@ async def test_a_storm_of_requests_leaves_nothing_behind(pool, caplog):
         before = census()
         for _ in range(2):
             await storm(batcher)
-        assert batcher.pending == 0 and not batcher._inside._grouper.waiting_rows
+        assert batcher.pending == 0 and not any(batcher.stats().depths.values())
         # One leak for each failed or cancelled request would be hundreds.
         await await_for(lambda: kinds_census() - made_by_requests < 20 and census() - before < 150)
     # max_pending and the workers bound it, whatever the load. The storms sent 90 MB.

@@ -1,98 +1,168 @@
-"""Calls a user's model, one batch at a time, and cuts its output into rows."""
+"""Calls a user's model, a limited number of batches at a time, and none for too long."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-from ...aio.threads import Loop, LoopCall, OwnThread, close_thread, until_done
+import anyio
+
+from ...aio.threads import Loop, LoopCall, Notifier, OwnThread, close_thread, open_thread
 from ...base.errors import ReaderError, as_exception
 from ...data.batch import Batch
+from ...pool import WARM_UP_SECONDS
+from .rows import split
 
-_CLOSE_SECONDS = 0.3
+logger = logging.getLogger("asyncreader")
+
+_CLOSE_SECONDS, _LOOK_SECONDS = 0.3, 0.25
+_UNWANTED_SECONDS, _UNWANTED_TIMES = 5.0, 10  # The latter, of the longest call that has worked.
+
+
+@dataclass(eq=False)
+class _ModelVersion:
+    function: Callable[[Batch], Any]
+    row_lists: set[str] = field(default_factory=set)
+    longest: float | None = None  # Seconds, of the calls that have worked.
+
+
+@dataclass(eq=False)
+class ModelThread:
+    """It also waits for an async model's calls."""
+
+    own: OwnThread
+    is_taken: bool = True
+    call: LoopCall[Any] | None = None  # Until that has returned.
+    overdue: _ModelVersion | None = None  # Whose call that is, once it has been given up.
 
 
 class Model:
-    """A blocking model always gets the same thread: frameworks keep costly state for each."""
+    """A blocking model gets the same few threads: frameworks keep costly state for each."""
 
-    def __init__(self, function: Callable[[Batch], Any], thread: OwnThread) -> None:
-        self._function, self._thread = function, thread
-        self._call: LoopCall[Any] | None = None
-        self._row_lists: set[str] = set()
+    def __init__(
+        self, function: Callable[[Batch], Any], concurrency: int, timeout: float | None
+    ) -> None:
+        self._version, self._concurrency = _ModelVersion(function), concurrency
+        self._timeout = timeout or math.inf
+        self._threads: list[ModelThread] = []
+        self._changed = Notifier()
 
-    async def rows(self, batch: Batch, loop: Loop) -> list[Any] | Exception:
-        """Each row's output, or what the model raised. An async model runs on `loop`."""
-        self._call = LoopCall(loop, "The model")
-        running = self._thread.submit(self._run, batch, self._call)
-        await until_done(running)
-        return running.result()
+    @property
+    def stuck_calls(self) -> int:
+        return sum(self._is_stuck(thread) for thread in self._threads)
+
+    @property
+    def is_stuck(self) -> bool:
+        """No further call can be made. Those of an earlier model hold up nothing."""
+        stuck = (self._is_stuck(one) and one.overdue is self._version for one in self._threads)
+        return sum(stuck) >= self._concurrency
+
+    def swap(self, function: Callable[[Batch], Any]) -> None:
+        """From any thread."""
+        self._version = _ModelVersion(function)
+        self._changed.notify()
+
+    async def free_thread(self) -> ModelThread | Exception:
+        """To be given back. An error if there will be none."""
+
+        def in_use() -> list[ModelThread]:
+            ours = (one for one in self._threads if one.overdue in (None, self._version))
+            return [thread for thread in ours if thread.is_taken or thread.call]
+
+        await self._changed.until(lambda: len(in_use()) < self._concurrency or self.is_stuck)
+        if self.is_stuck:
+            return ReaderError("The model is stuck in an earlier call.")
+        for thread in self._threads:
+            if not (thread.is_taken or thread.call):
+                thread.is_taken, thread.overdue = True, None
+                return thread
+        try:
+            self._threads.append(ModelThread(await open_thread("model")))
+        except ReaderError as error:
+            return error
+        return self._threads[-1]
+
+    def give_back(self, thread: ModelThread | Exception) -> None:
+        if isinstance(thread, ModelThread):
+            thread.is_taken = False
+            self._changed.notify()
+
+    async def warm_up(self, batch: Batch, loop: Loop | None) -> None:
+        outcome: object = await self.free_thread()
+        if isinstance(thread := outcome, ModelThread):
+            outcome = await self.rows(thread, batch, loop, lambda: True, WARM_UP_SECONDS)
+            self.give_back(thread)
+        if isinstance(outcome, Exception):
+            raise outcome
+
+    async def rows(
+        self,
+        thread: ModelThread,
+        batch: Batch,
+        loop: Loop | None,
+        is_wanted: Callable[[], bool],
+        least_timeout: float = 0,
+    ) -> list[Any] | Exception:
+        """Each row's output, or what went wrong. An async model runs on `loop`."""
+        if thread.call is not None:  # The other half of a batch has just been given up.
+            return ReaderError("The model is stuck in an earlier call.")
+        version, began, outcome = self._version, time.monotonic(), list[Any]()
+        call = thread.call = LoopCall(loop, "The model")
+        thread.own.post(self._run, version, batch, thread, outcome)
+        timeout, seconds = max(self._timeout, least_timeout), 0.0
+        while not outcome and seconds < timeout:
+            await self._wait(lambda: outcome, min(_LOOK_SECONDS, timeout - seconds))
+            seconds = time.monotonic() - began
+            # A first call may be loading the model, which it would have to begin again.
+            usual = max(_UNWANTED_SECONDS, _UNWANTED_TIMES * (version.longest or math.inf))
+            if seconds > usual and not is_wanted():
+                call.cancel()
+        if outcome:
+            if isinstance(result := outcome.pop(), list):
+                version.longest = max(seconds, 0.9 * (version.longest or 0))
+            taken: list[Any] | Exception = result
+            return taken
+        call.cancel()
+        await self._wait(lambda: outcome, _CLOSE_SECONDS)
+        if not outcome:
+            thread.overdue = version
+            logger.error("A call of the model is stuck, and cannot be stopped.")
+        return ReaderError(f"The model took over {timeout:g} s (model_timeout).")
 
     async def close(self) -> None:
         """A blocking call cannot be stopped: its thread ends when it returns."""
-        if self._call is not None:
-            self._call.cancel()
-        await close_thread(self._thread, _CLOSE_SECONDS)
+        for thread in self._threads:
+            if call := thread.call:
+                call.cancel()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for thread in self._threads:
+            await close_thread(thread.own, max(0.02, deadline - time.monotonic()))
 
-    def _run(self, batch: Batch, call: LoopCall[Any]) -> list[Any] | Exception:
+    @staticmethod
+    def _is_stuck(thread: ModelThread) -> bool:
+        return thread.overdue is not None and thread.call is not None
+
+    async def _wait(self, condition: Callable[[], object], seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            await self._changed.until(condition)
+
+    def _run(
+        self, version: _ModelVersion, batch: Batch, thread: ModelThread, outcome: list[Any]
+    ) -> None:
+        result: list[Any] | Exception
         try:
-            output = self._function(batch)
-            if inspect.isawaitable(awaited := output):
-                output = call.run(lambda: awaited)
-            return split(output, len(batch.indices), self._row_lists)
+            output = version.function(batch)
+            if inspect.isawaitable(awaited := output) and thread.call is not None:
+                output = thread.call.run(lambda: awaited)
+            result = split(output, len(batch.indices), version.row_lists)
         except BaseException as error:
-            return as_exception(error, "The model")
-
-
-def split(output: Any, count: int, row_lists: set[str], name: str = "output") -> list[Any]:
-    """Arrays, tensors and lists hold rows. Dicts and tuples hold several such outputs.
-
-    `row_lists` gathers the names of the lists that have shown that they hold rows.
-    """
-    if isinstance(output, Mapping):
-        columns = {
-            key: split(part, count, row_lists, f"{name}[{key!r}]") for key, part in output.items()
-        }
-        return [{key: column[row] for key, column in columns.items()} for row in range(count)]
-    if isinstance(output, tuple) and any(_length(part) is not None for part in output):
-        parts = [
-            split(part, count, row_lists, f"{name}[{place}]") for place, part in enumerate(output)
-        ]
-        # Named tuples keep their names: Python's, and C's, which torch.topk returns.
-        plain = type(output) if hasattr(output, "n_fields") else tuple
-        make = getattr(output, "_make", plain)
-        return [make(row) for row in zip(*parts, strict=True)]
-    if isinstance(output, list) and name not in row_lists:
-        if not all(hasattr(part, "shape") and _length(part) == count for part in output):
-            row_lists.add(name)
-        elif len(output) > 1:  # Taken as rows, each caller could get the others' results.
-            raise ReaderError(
-                f"The model's {name} is a list of {len(output)} arrays with a row for each record, "
-                "so it may hold several outputs, as ONNX Runtime's does. Return tuple(outputs) if "
-                "so. If each array is one record's, stack them, or put each in a dict."
-            )
-    if (length := _length(output)) != count:
-        found = f"is {type(output).__name__}, with no" if length is None else f"has {length}"
-        raise ReaderError(
-            f"The model's {name} {found} rows, but its batch has {count}. Return an array, a "
-            "tensor or a list with one row for each record, or a tuple or dict of those."
-        )
-    return [_own(output[row]) for row in range(count)]
-
-
-def _length(value: Any) -> int | None:
-    if isinstance(value, str | bytes) or not hasattr(value, "__getitem__"):
-        return None
-    if hasattr(value, "shape") and len(value.shape) == 0:
-        return None
-    return len(value) if hasattr(value, "__len__") else None
-
-
-def _own(row: Any) -> Any:
-    """A view would hold the whole batch, and change if the model fills its buffer again."""
-    if type(row) is dict:
-        return {key: _own(part) for key, part in row.items()}
-    if type(row) is tuple:
-        return tuple(map(_own, row))
-    copy = getattr(row, "clone", None) or getattr(row, "copy", None)
-    return copy() if copy is not None and hasattr(row, "shape") else row
+            result = as_exception(error, "The model")
+        thread.call = None
+        outcome.append(result)
+        del result  # An error's traceback holds this frame.
+        self._changed.notify()

@@ -1,96 +1,105 @@
-"""A Batcher's pipeline: each request is a step of one row, and the model is the last stage.
-
-Every request that is accepted gets one answer, unless its caller has gone.
-"""
+"""A Batcher's pipeline: each request is a step of one row, and the model is the last stage."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-import threading
+import functools
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
 import numpy as np
 
-from ...aio.threads import Loop, Notifier, open_thread
-from ...base.errors import QueueFull, ReaderError, SampleError
+from ...aio.threads import Loop, Notifier
+from ...base.errors import SampleError
+from ...core.admission import Admission, CallTimes, Preparation
 from ...core.chunk import Chunk, Holds, OpenStep
 from ...core.columns import Stored, value_at
-from ...core.grouping import ByArrival
+from ...core.grouping import ByArrival, ByLength
 from ...data.batch import Batch
+from ...data.stats import BatcherStats
 from ...order import Planned
 from .._batch import BatchStage
 from .._engine import Engine
 from .._mix import Assembly
 from .._pipeline import Inbox, Outlet, put, run_stages
 from .._work import WorkStage
-from .model import Model
+from .meter import ServiceMeter
+from .model import Model, ModelThread
+from .requests import Request, Requests, timed_out
+from .warm_up import warm_up
 
-_ANSWER_TURNS = 16
-_MOST_BATCHES = 2  # One in the model, and a full one made ready behind it.
+_LOOK_SECONDS = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceOptions:
     model: Callable[[Batch], Any]
+    concurrency: int
+    model_timeout: float | None
+    warm_up: dict[str, Any] | None
     max_pending: int
     refuses: bool
 
 
-@dataclass(eq=False, slots=True)
-class _Request:
-    number: int
-    record: dict[str, Any]
-    loop: Loop = field(default_factory=Loop)  # The caller's, as is the event.
-    answered: anyio.Event = field(default_factory=anyio.Event)
-    value: Any = None
-    error: Exception | None = None
-
-
 class Service:
-    """`submit` and `pending` are for any thread. All else runs on the engine's loop."""
+    """Its public methods are for any thread. The stages run on the engine's loop."""
 
     def __init__(
-        self, engine: Engine, options: ServiceOptions, model: Model, loop: Loop | None
+        self,
+        engine: Engine,
+        options: ServiceOptions,
+        meter: ServiceMeter,
+        model: Model,
+        loop: Loop | None,
     ) -> None:
-        self.engine, self._options, self._model = engine, options, model
-        self._loop, self._model_loop = Loop(), loop
-        self._lock = threading.Lock()
-        self._numbers = itertools.count()
-        self._unanswered: dict[int, _Request] = {}
-        self._closed = False
-        self._waiting: dict[int, _Request] = {}  # For one of the `max_pending` places.
+        self.engine, self._options, self._meter = engine, options, meter
+        self._model, self._model_loop = model, loop
         self._admitted: dict[int, OpenStep] = {}
         self._holds, self._changed = Holds(), Notifier()
+        self._is_draining = False
         self._work = WorkStage(engine.producers, engine.transformer, self._changed)
-        self._grouper = ByArrival(
-            self._kind_of, engine.resources.options.max_wait, most_busy=_MOST_BATCHES
+        reading, self._loop = engine.resources.options, Loop()
+        self._admission = Admission(
+            reading.batch_size, options.concurrency, options.max_pending, self._preparations
+        )
+        withdraw = functools.partial(self._loop.post, self._withdraw)
+        self.requests = Requests(self._admission, meter, self._why_refused, withdraw)
+        self._padded: tuple[str, ...] = () if reading.batching is None else reading.batching.fields
+        parts = self._kind_of, reading.max_wait
+        self._grouper = (
+            ByArrival(*parts, at_once=options.concurrency)
+            if reading.batching is None
+            else ByLength(
+                *parts, options.concurrency, reading.batching.fields[0], reading.batching.budget
+            )
         )
 
-    @property
-    def pending(self) -> int:
-        return len(self._unanswered)
+    def stats(self) -> BatcherStats:
+        admission, model = self._admission, self._model
+        with self.requests.lock:
+            ready = admission.uncalled - admission.unprepared
+            called = len(self.requests.unanswered) - admission.waiting - admission.uncalled
+            has_worker = self.engine.transformer.session.has_worker
+            return self._meter.snapshot(
+                (admission.waiting, admission.unprepared, ready, called),
+                model.stuck_calls,
+                has_worker and not (self._is_draining or model.is_stuck),
+            )
 
-    async def submit(self, record: dict[str, Any]) -> Any:
-        request = self._accept(record)
-        try:
-            await request.answered.wait()
-        except BaseException:
-            if self._claim(request.number):
-                self._loop.post(self._withdraw, request.number)
-            raise
-        try:
-            if request.error is not None:
-                raise request.error
-            return request.value
-        finally:
-            del request  # It holds the error, whose traceback holds this frame.
+    def swap(self, function: Callable[[Batch], Any]) -> None:
+        self._model.swap(function)
+        with self.requests.lock:
+            self._admission.times = CallTimes()
+
+    async def drain(self) -> None:
+        with self.requests.lock:
+            self._is_draining = True
+        self._loop.post(self._hurry)
+        await self.requests.changed.until(lambda: not self.requests.unanswered)
 
     async def run(self) -> None:
         await run_stages(
@@ -102,38 +111,25 @@ class Service:
             last=self._call_model,
         )
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            numbers = list(self._unanswered)
-        for number in numbers:
-            self._answer([number], _closed_error())
+    def _why_refused(self) -> str | None:
+        if self._is_draining:
+            return "has been drained"
+        if self._model.is_stuck:
+            return "has a model that is stuck"
+        if self._options.refuses and len(self.requests.unanswered) >= self._options.max_pending:
+            return f"already has max_pending={self._options.max_pending} records"
+        return None
 
-    def _accept(self, record: dict[str, Any]) -> _Request:
-        with self._lock:
-            if self._closed:
-                raise _closed_error()
-            if self._options.refuses and self.pending >= self._options.max_pending:
-                raise QueueFull(
-                    f"The Batcher already has max_pending={self._options.max_pending} records. "
-                    "Try again later."
-                )
-            request = _Request(next(self._numbers), record)
-            self._unanswered[request.number] = request
-        self._loop.post(self._line_up, request)
-        return request
+    def _preparations(self) -> Sequence[Preparation]:
+        transformer = self.engine.transformer
+        working = Preparation(transformer.row_seconds, transformer.session.workers)
+        return [working, *self.engine.producers.async_steps.preparations]
 
-    def _claim(self, number: int) -> _Request | None:
-        """The request, for whoever ends it first: its caller, its answer or the closing."""
-        with self._lock:
-            return self._unanswered.pop(number, None)
-
-    def _line_up(self, request: _Request) -> None:
-        self._waiting[request.number] = request
+    def _hurry(self) -> None:
+        self._grouper.stop_waiting(time.monotonic())
         self._changed.notify()
 
     def _withdraw(self, number: int) -> None:
-        self._waiting.pop(number, None)
         if (step := self._admitted.pop(number, None)) is not None:
             self._work.withdraw(step)
             for chunk in self._grouper.withdraw(step):
@@ -142,23 +138,39 @@ class Service:
         self._changed.notify()
 
     async def _admit(self, outlet: Outlet[Chunk]) -> None:
-        most = self._options.max_pending
+        requests, admission = self.requests, self._admission
         while True:
-            await self._changed.until(lambda: self._waiting and len(self._admitted) < most)
-            await put(outlet, self._open_step(next(iter(self._waiting))).chunk())
+            if (request := requests.admit_next()) is not None:
+                if not self._expires(request, 1):
+                    await put(outlet, self._open_step(request).chunk())
+                del request
+            elif admission.waiting:
+                with anyio.move_on_after(_LOOK_SECONDS):
+                    await requests.changed.until(requests.next)
+            else:
+                await requests.changed.until(lambda: admission.waiting)
 
-    def _open_step(self, number: int) -> OpenStep:
+    def _expires(self, request: Request, rows: int) -> bool:
+        if is_late := self._admission.is_late(request.arrival, rows, time.monotonic()):
+            self._answer([request.arrival.number], timed_out(request))
+        return is_late
+
+    def _open_step(self, request: Request) -> OpenStep:
+        number = request.arrival.number
         plan = Planned.of([number], self.engine.resources.options.batch_size)
-        request = self._waiting.pop(number)
         step = self._admitted[number] = OpenStep(plan, self._holds, 0, number, [request.record])
         step.loop = request.loop
         return step
 
     def _is_wanted(self, chunk: Chunk) -> bool:
         """Failures are answered at once, since they need not wait for a batch."""
-        if not (wanted := chunk.is_good and not chunk.step.withdrawn):
-            self._drop(chunk)
-        return wanted
+        with self.requests.lock:
+            if (request := self.requests.unanswered.get(chunk.start)) and chunk.is_good:
+                self._admission.prepared(request.arrival)
+                self.requests.end_stage(request, "transform", time.monotonic())
+                return True
+        self._drop(chunk)
+        return False
 
     def _drop(self, chunk: Chunk) -> None:
         if chunk.error is not None:
@@ -169,84 +181,116 @@ class Service:
 
     def _kind_of(self, chunk: Chunk) -> Hashable:
         """Equal for samples that stack without one changing the type of another's field."""
-        fields = chunk.fields or {}
-        if self.engine.mix.assembler.finisher.collate is not None:
+        fields, options = chunk.fields or {}, self.engine.resources.options
+        if options.collate is not None and not options.pads_in_collate:
             return frozenset(fields)
-        return frozenset((name, _form(value_at(column, 0))) for name, column in fields.items())
+        return frozenset(
+            (name, _form(value_at(column, 0), name in self._padded))
+            for name, column in fields.items()
+        )
 
     async def _call_model(self, inbox: Inbox[Assembly]) -> None:
-        async for assembly in inbox:
-            await self._infer(await assembly.completed())
-            self._grouper.finished(time.monotonic())
-            self._changed.notify()
-
-    async def _infer(self, assembly: Assembly) -> None:
-        chunks = assembly.chunks
-        if isinstance(assembly.error, SampleError) and (half := len(chunks) // 2):
-            # Halving finds the records that cannot be collated, and lets the others through.
-            assembly.hold.release(1)
-            for group in chunks[:half], chunks[half:]:
-                await self._infer(await self.engine.mix.complete(Assembly(group)))
-            return
-        batch, numbers = assembly.take_batch(), sorted(c.start for c in chunks if c.is_good)
-        for chunk in chunks:
-            if not chunk.is_good:  # It was transformed again after a crash, and failed then.
-                self._drop(chunk)
-        caller = next(filter(None, map(self._unanswered.get, numbers)), None)
-        if assembly.error is not None:
-            self._answer(numbers, assembly.error)
-        elif batch is not None and caller is not None:
-            loop = self._model_loop
-            loop = loop if loop is not None and loop.is_running() else caller.loop
-            self._answer(numbers, await self._model.rows(batch, loop))
-
-    def _answer(self, numbers: list[int], outcome: list[Any] | Exception) -> None:
-        callers: defaultdict[Loop, list[_Request]] = defaultdict(list)
-        for place, number in enumerate(numbers):
-            self._admitted.pop(number, None)
-            if (request := self._claim(number)) is not None:
-                if isinstance(outcome, Exception):
-                    request.error = outcome
+        async with anyio.create_task_group() as calls:
+            async for assembly in inbox:
+                thread = await self._model.free_thread()
+                if self._options.concurrency == 1:
+                    await self._serve(assembly, thread)
                 else:
-                    request.value = outcome[place]
-                callers[request.loop].append(request)
-        for loop, requests in callers.items():
-            loop.post(_wake, loop, requests, -(-len(requests) // _ANSWER_TURNS))
+                    calls.start_soon(self._serve, assembly, thread)
+                del assembly
+
+    async def _serve(self, assembly: Assembly, thread: ModelThread | Exception) -> None:
+        try:
+            await self._infer(await assembly.completed(), thread)
+        finally:
+            self._model.give_back(thread)
+        self._grouper.most_rows = self._admission.most_rows
+        self._grouper.finished(time.monotonic())
+        self._admission.usual_rows = self._grouper.usual_rows
         self._changed.notify()
 
+    async def _infer(self, assembly: Assembly, thread: ModelThread | Exception) -> None:
+        chunks, unanswered = assembly.chunks, self.requests.unanswered
+        wanted = [
+            chunk
+            for chunk in chunks
+            if chunk.is_good
+            and (request := unanswered.get(chunk.start))
+            and not self._expires(request, len(chunks))
+        ]
+        is_bad = isinstance(assembly.error, SampleError)
+        if len(wanted) < len(chunks) or (is_bad and len(wanted) > 1):
+            assembly.hold.release(1)
+            for chunk in set(chunks).difference(wanted):  # Some fail when they are done again.
+                self._drop(chunk)
+            # Halving finds the records that cannot be collated, and lets the others through.
+            half = len(wanted) // 2 if is_bad else 0
+            for group in filter(None, [wanted[:half], wanted[half:]]):
+                await self._infer(await self.engine.mix.complete(Assembly(group)), thread)
+            return
+        batch, numbers = assembly.take_batch(), sorted(chunk.start for chunk in chunks)
+        if isinstance(thread, Exception) or batch is None:
+            error = thread if isinstance(thread, Exception) else assembly.error
+            assert error is not None
+            self._answer(numbers, error)
+        else:
+            self._answer(numbers, await self._call(batch, numbers, thread))
 
-def _wake(loop: Loop, requests: list[_Request], each_turn: int) -> None:
-    """A few at a time: a whole batch's handlers, woken at once, would stall their loop."""
-    for request in requests[:each_turn]:
-        request.answered.set()
-    if rest := requests[each_turn:]:
-        loop.post(_wake, loop, rest, each_turn)
+    async def _call(
+        self, batch: Batch, numbers: list[int], thread: ModelThread
+    ) -> list[Any] | Exception:
+        requests, admission, loop = self.requests, self._admission, self._model_loop
+        with requests.lock:
+            callers = list(filter(None, map(requests.unanswered.get, numbers)))
+            admission.call_began(
+                thread, [each.arrival for each in callers], now := time.monotonic()
+            )
+            for request in callers:
+                requests.end_stage(request, "batch", now)
+            self._meter.batch_sizes.add(len(numbers))
+        if callers and (loop is None or not loop.is_running()):
+            loop = callers[0].loop
+        times = admission.times
+        outcome = await self._model.rows(
+            thread, batch, loop, lambda: any(map(requests.unanswered.__contains__, numbers))
+        )
+        with requests.lock:
+            is_typical = isinstance(outcome, list) and times is admission.times
+            is_whole = len(callers) == len(numbers)
+            admission.call_ended(thread, time.monotonic(), is_typical=is_typical and is_whole)
+        return outcome
+
+    def _answer(self, numbers: list[int], outcome: list[Any] | Exception) -> None:
+        for number in numbers:
+            self._admitted.pop(number, None)
+        self.requests.answer(numbers, outcome)
 
 
-def _form(value: Any) -> object:
+def _form(value: Any, is_padded: bool) -> object:
     if isinstance(value, Stored | np.ndarray):
-        return value.shape, value.dtype, isinstance(value, np.ma.MaskedArray)
+        return value.shape[is_padded:], value.dtype, isinstance(value, np.ma.MaskedArray)
     return np.asarray(value).dtype if type(value) is int else type(value)
-
-
-def _closed_error() -> ReaderError:
-    return ReaderError("This record got no result: its Batcher or pool has been closed.")
 
 
 @contextlib.asynccontextmanager
 async def open_service(
-    options: ServiceOptions, loop: Loop | None, opening: AbstractAsyncContextManager[Engine]
+    options: ServiceOptions,
+    meter: ServiceMeter,
+    loop: Loop | None,
+    may_use_loop: bool,
+    opening: AbstractAsyncContextManager[Engine],
 ) -> AsyncIterator[Service]:
-    """An async model runs on `loop`, while that runs."""
+    """An async model runs on `loop`, while that runs. A plain `with` blocks it during warm-up."""
     async with opening as engine:
-        model = Model(options.model, await open_thread("model"))
-        service = Service(engine, options, model, loop)
+        model = Model(options.model, options.concurrency, options.model_timeout)
+        service = Service(engine, options, meter, model, loop)
         try:
+            await warm_up(engine, model, options.warm_up, loop if may_use_loop else None)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(service.run)
                 yield service
                 tasks.cancel_scope.cancel()
         finally:
-            service.close()
+            service.requests.close()
             service._holds.release_all()
             await model.close()

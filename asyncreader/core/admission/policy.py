@@ -1,0 +1,203 @@
+"""Admission by time: the model's time goes to requests whose callers will still be there.
+
+A request with a time-out is refused on arrival if it cannot finish, and is otherwise served in
+order. One without is never refused. While such callers are giving up, the newest goes first, and
+those who have outlasted them all go before that.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .call_times import CallTimes
+from .patience import Patience
+
+# The share of a caller's spare time that queueing may use. Under overload there is an excess
+# anyway, and a short queue is sooner gone.
+_QUEUE_SHARE, _OVERLOADED_QUEUE_SHARE = 0.8, 0.5
+_OVERLOADED_BUDGET = 0.9
+_OVERLOAD_SECONDS = 1.0  # After a refusal.
+_SURELY = 0.8  # A call takes at least this share of its usual time.
+_FRESH = 0.1  # Of the callers' patience.
+_MOST_ERROR = 8.0
+
+
+class Preparation(NamedTuple):
+    """A stage before the model."""
+
+    seconds: float  # For a row.
+    at_once: int
+
+
+class _Outlook(NamedTuple):
+    at: float
+    least: float  # Seconds, if nothing were ahead but the model's present calls.
+    queueing: float
+
+
+@dataclass(slots=True, eq=False)
+class Arrival:
+    number: int
+    at: float
+    timeout: float = math.inf
+    outlook: _Outlook | None = None
+    is_trial: bool = False  # It is served whatever is expected, since that may be out of date.
+
+
+class Admission:
+    """A request *waits*, is then *inside*, and is *called* when the model has its batch."""
+
+    def __init__(
+        self,
+        batch_size: int,
+        concurrency: int,
+        most_inside: int,
+        preparations: Callable[[], Sequence[Preparation]] = tuple,
+    ) -> None:
+        self._batch_size, self._concurrency = batch_size, concurrency
+        self._most_inside, self._preparations = most_inside, preparations
+        self.times, self._patience = CallTimes(), Patience()
+        self.most_rows = batch_size  # Of a batch, so that its callers are answered in time.
+        self.usual_rows = math.inf  # Of a batch that left others behind.
+        self._timed, self._untimed = OrderedDict[int, Arrival](), OrderedDict[int, Arrival]()
+        self._inside: set[int] = set()
+        self._unprepared: set[int] = set()
+        self._uncalled: set[int] = set()
+        self._calls: dict[Hashable, tuple[float, int]] = {}  # When each began, and its rows.
+        self._timeouts = deque[float](maxlen=15)
+        self._refused_at, self._refused_timeout = -math.inf, 0.0
+        self._error = 1.0  # How much longer queueing has taken than was expected.
+
+    @property
+    def waiting(self) -> int:
+        return len(self._timed) + len(self._untimed)
+
+    @property
+    def unprepared(self) -> int:
+        return len(self._unprepared)
+
+    @property
+    def uncalled(self) -> int:
+        return len(self._uncalled)
+
+    def offer(self, arrival: Arrival, now: float) -> float | None:
+        """None if it is accepted. Otherwise, the seconds that it would have needed."""
+        self._timeouts.append(timeout := arrival.timeout)
+        if timeout == math.inf:
+            self._untimed[arrival.number] = arrival
+            return None
+        is_shedding = self._patience.usual(now) < math.inf
+        ahead = len(self._timed) + (0 if is_shedding else len(self._untimed))
+        outlook = arrival.outlook = self._outlook(ahead, now)
+        # The refusal of a hurried caller says nothing of one who has far more time.
+        is_overloaded = now < self._refused_at + _OVERLOAD_SECONDS
+        if not self._fits(outlook, timeout, is_overloaded and timeout <= 2 * self._refused_timeout):
+            if ahead or self._inside or self._calls:
+                self._refused_at, self._refused_timeout = now, timeout
+                return outlook.least + self._error * outlook.queueing
+            arrival.is_trial = True
+        self._timed[arrival.number] = arrival
+        return None
+
+    def next(self, now: float) -> Arrival | None:
+        """The one to go inside now, if any. While some wait, time alone may change that."""
+        if len(self._inside) >= self._most_inside:
+            return None
+        timed, untimed = next(iter(self._timed.values()), None), self._next_untimed(now)
+        return timed if timed and (not untimed or timed.number < untimed.number) else untimed
+
+    def admit(self, arrival: Arrival, now: float) -> None:
+        if self._untimed.pop(arrival.number, None) is None:
+            del self._timed[arrival.number]
+        elif self._patience.usual(now) < math.inf:
+            arrival.outlook = self._outlook(0, now)
+        for numbers in self._inside, self._unprepared, self._uncalled:
+            numbers.add(arrival.number)
+
+    def prepared(self, arrival: Arrival) -> None:
+        self._unprepared.discard(arrival.number)
+
+    def is_late(self, arrival: Arrival, rows: int, now: float) -> bool:
+        """Whether a call of that many rows, begun now, would end after its time-out."""
+        end = now + _SURELY * self.times.seconds(rows)
+        return end > arrival.at + arrival.timeout and not arrival.is_trial
+
+    def call_began(self, call: Hashable, arrivals: Iterable[Arrival], now: float) -> None:
+        numbers = [arrival.number for arrival in arrivals]
+        self._uncalled.difference_update(numbers)
+        self._calls[call] = now, len(numbers)
+
+    def call_ended(self, call: Hashable, now: float, *, is_typical: bool = True) -> None:
+        began, rows = self._calls.pop(call)
+        if is_typical:
+            self.times.learn(rows, now - began)
+        self._error = 1 + 0.97 * (self._error - 1)  # Or a large one would never be put right.
+        patience = self._patience.usual(now)
+        budget = statistics.median_low(
+            [patience if each == math.inf else each for each in self._timeouts] or [math.inf]
+        )
+        self.most_rows = int(min(self._batch_size, self.times.most_rows(budget)))
+
+    def leave(self, arrival: Arrival, now: float, *, has_given_up: bool) -> bool:
+        """It has its answer, or has gone. Returns whether it was inside."""
+        number, waited = arrival.number, now - arrival.at
+        was_inside = number in self._inside
+        for numbers in self._inside, self._unprepared, self._uncalled:
+            numbers.discard(number)
+        (self._untimed if arrival.timeout == math.inf else self._timed).pop(number, None)
+        if arrival.timeout == math.inf and not has_given_up:
+            self._patience.was_answered(waited)
+        elif arrival.timeout == math.inf and waited > self.times.seconds(1):  # Else nothing helps.
+            self._patience.gave_up(waited, now)
+        if (outlook := arrival.outlook) and outlook.queueing > outlook.least / 4:
+            error = (now - outlook.at - outlook.least) / outlook.queueing
+            error = max(self._error, 1.5 * error) if has_given_up else error
+            self._error += 0.05 * (min(_MOST_ERROR, max(1, error)) - self._error)
+        return was_inside
+
+    def _next_untimed(self, now: float) -> Arrival | None:
+        if not self._untimed:
+            return None
+        patience, oldest = self._patience, next(iter(self._untimed.values()))
+        if (usual := patience.usual(now)) == math.inf or patience.is_beyond_all(now - oldest.at):
+            return oldest
+        outlook, newest = (
+            self._outlook(len(self._timed), now),
+            next(reversed(self._untimed.values())),
+        )
+        if self._fits(outlook, usual / 2 - (now - oldest.at), is_overloaded=True):
+            return oldest
+        if self._fits(outlook, usual - (now - newest.at), is_overloaded=True):
+            return newest
+        if self._inside or self._calls:
+            return None
+        # With nothing else to do, a guess that may be wrong is no reason to stand still.
+        if now - newest.at < _FRESH * usual:
+            return newest
+        return oldest if patience.is_beyond_usual(now - oldest.at) else None
+
+    def _fits(self, outlook: _Outlook, seconds: float, is_overloaded: bool) -> bool:
+        share = _OVERLOADED_QUEUE_SHARE if is_overloaded else _QUEUE_SHARE
+        budget = _OVERLOADED_BUDGET * seconds if is_overloaded else seconds
+        return self._error * outlook.queueing <= share * (budget - outlook.least)
+
+    def _outlook(self, waiting: int, now: float) -> _Outlook:
+        """For a request behind all that are inside, and that many others."""
+        stages, ahead = self._preparations(), waiting + len(self._unprepared)
+        preparing = sum(stage.seconds for stage in stages)
+        prepared = preparing + max((ahead // n * seconds for seconds, n in stages), default=0)
+        size = round(min(self.most_rows, self.usual_rows))
+        batches, beside = divmod(waiting + len(self._uncalled), size)
+        # A call that is overdue is given as long again.
+        ends = [abs(began + self.times.seconds(rows) - now) for began, rows in self._calls.values()]
+        free = sorted([*ends, *[0.0] * (self._concurrency - len(ends))])
+        turns, lane = divmod(batches, self._concurrency)
+        soonest = max(preparing, free[0])
+        begins = max(prepared, free[lane] + turns * self.times.seconds(size))
+        own = self.times.seconds(size if batches else beside + 1)
+        return _Outlook(now, soonest + own, begins - soonest)
