@@ -1,16 +1,21 @@
 """How much of an async step's concurrency is used, and what a call costs the host.
 
-    python benchmarks/steps.py [--concurrency 64] [--seconds 3]
+    pip install . psutil spdl
+    python benchmarks/steps.py
 
-The step sleeps for 50 ms. SPDL, if it is installed, runs the same step, in interleaved rounds.
+The step sleeps for 50 ms. SPDL runs the same step, also in order, in interleaved rounds. It has no
+process but the host.
 """
 
 import argparse
 import asyncio
-import importlib.util
 import itertools
+import logging
 import statistics
 import time
+
+from cpu_time import cpu_seconds, print_row
+from spdl.pipeline import PipelineBuilder
 
 import asyncreader as ar
 
@@ -27,13 +32,13 @@ def records():
 
 
 def measured(batches, seconds):
-    """Calls a second, and the host's CPU seconds for each, after a second to warm up."""
-    for stretch in (1, seconds):
-        count, started, cpu = 0, time.perf_counter(), time.process_time()
-        while time.perf_counter() - started < stretch:
+    """Calls a second, and the CPU seconds for each of all processes and of the host."""
+    for stretch in (1, seconds):  # The first warms up.
+        before, count, started = cpu_seconds(), 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < stretch:
             next(batches)
             count += BATCH_SIZE
-    return count / (time.perf_counter() - started), (time.process_time() - cpu) / count
+    return count / elapsed, *((b - a) / count for a, b in zip(before, cpu_seconds(), strict=True))
 
 
 def with_asyncreader(args):
@@ -43,8 +48,6 @@ def with_asyncreader(args):
 
 
 def with_spdl(args):
-    from spdl.pipeline import PipelineBuilder
-
     async def alone(sample):
         return await call(sample)
 
@@ -61,14 +64,15 @@ def main():
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    loaders = {"asyncreader": with_asyncreader}
-    loaders |= {"SPDL": with_spdl} if importlib.util.find_spec("spdl") else {}
-    rounds = [{name: run(args) for name, run in loaders.items()} for _ in range(args.rounds)]
-    print(f"{'':12} {'calls/s':>8} {'of the most':>12} {'host µs':>8}")
-    for name in loaders:
-        rate, cost = (statistics.median(each[name][n] for each in rounds) for n in (0, 1))
+    logging.disable(logging.WARNING)  # Of the records that are left over.
+    rounds = [(with_asyncreader(args), with_spdl(args)) for _ in range(args.rounds)]
+    print_row("Loader", "Of the calls that it may make", "The host's µs for each", "With workers")
+    for name, its in zip(("asyncreader", "SPDL"), zip(*rounds, strict=True), strict=True):
+        rate, whole, host = map(statistics.median, zip(*its, strict=True))
         share = rate * CALL_SECONDS / args.concurrency
-        print(f"{name:12} {rate:8.0f} {share:12.0%} {cost * 1e6:8.0f}")
+        print_row(name, f"{share:.1%}", f"{host * 1e6:.0f}", f"{whole * 1e6:.0f}")
+    ratio = statistics.median(ours[2] / theirs[2] for ours, theirs in rounds)
+    print(f"The host's CPU is {ratio:.2f} × SPDL's.")
 
 
 if __name__ == "__main__":
