@@ -26,18 +26,19 @@ from asyncreader import sources
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")
 
 TAIL = [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
+SHIFT_AND_FLIP = transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()
 BICUBIC = transforms.InterpolationMode.BICUBIC
 
 
-class Files(torch.utils.data.Dataset):
-    def __init__(self, root, load):
-        self.paths, self.load = paths_in(root), load
+class Mapped(torch.utils.data.Dataset):
+    def __init__(self, values, load):
+        self.values, self.load = values, load
 
     def __len__(self):
-        return len(self.paths)
+        return len(self.values)
 
     def __getitem__(self, index):
-        return self.load(self.paths[index]), index
+        return self.load(self.values[index]), index
 
 
 class Rows(torch.utils.data.Dataset):
@@ -62,7 +63,7 @@ def recipe(*between, size=224, **crop):
 
 def hand_written(root, transform=None):
     transform = transform or recipe()
-    return Files(root, lambda path: transform(Image.open(path).convert("RGB")))
+    return Mapped(paths_in(root), lambda path: transform(Image.open(path).convert("RGB")))
 
 
 def hugging_face(root):
@@ -112,7 +113,16 @@ def by_opencv(root):
     chain = albumentations.Compose(
         [*steps, albumentations.Normalize(), albumentations.ToTensorV2()]
     )
-    return Files(root, lambda path: chain(image=cv2.cvtColor(cv2.imread(path), 4))["image"])
+    return Mapped(
+        paths_in(root), lambda path: chain(image=cv2.cvtColor(cv2.imread(path), 4))["image"]
+    )
+
+
+def small_images(shape, *steps):
+    """As torchvision's MNIST and CIFAR make their samples."""
+    arrays = torch.randint(256, (4096, *shape), dtype=torch.uint8).numpy()
+    chain = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
+    return Mapped(arrays, lambda array: chain(Image.fromarray(array)))
 
 
 def table(rows):
@@ -134,6 +144,8 @@ WORKS = {
     "timm": (timms, 64, WORKERS),
     "dino": (dino, 32, WORKERS),
     "albumentations": (by_opencv, 64, WORKERS),
+    "cifar": (lambda _: small_images((32, 32, 3), *SHIFT_AND_FLIP), 128, WORKERS),
+    "mnist-inline": (lambda _: small_images((28, 28)), 64, 0),
     "small": (lambda _: Rows(16384, 3, 32, 32), 128, WORKERS),
     "tiny": (lambda _: Rows(16384, 16), 64, WORKERS),
     "tiny-inline": (lambda _: Rows(16384, 16), 64, 0),

@@ -118,9 +118,13 @@ class MapWork(DatasetWork):
         if self.on_error != "raise" or self.seeds_each_batch:
             return self._one_by_one(task, result, context)
         before = states_of(self._generators)  # torch would not search, so that must draw nothing.
-        self._one_by_one(task, result, context)
+        self._one_by_one(task, found := BatchResult(), context)
         restore(self._generators, before)
-        result.error, result.rows = None if result.failures else failure, 0
+        # With other draws, the search may meet another error.
+        if found.failures and (type(found.cause) is type(result.cause) or task.fatal):
+            result.failures, result.raised, result.cause = found.failures, found.raised, found.cause
+        else:
+            result.error = failure
         return None
 
     def _one_by_one(self, task: MapTask, result: BatchResult, context: BatchContext) -> Any:

@@ -64,7 +64,7 @@ def _can_change_colours(image: Any) -> bool:
 
 
 def _jittered(image: Any, steps: Sequence[tuple[str, float]]) -> Any:
-    pixels = pixels_of(image)
+    pixels = pixels_of(image, however_few=True)
     return image_of(native().jitter(pixels.array() if pixels else np.asarray(image), steps), {})
 
 

@@ -8,7 +8,16 @@ from typing import Any
 
 from PIL import JpegImagePlugin, PngImagePlugin
 
-from ._pillow import deferred, derived, has_pixels, left_to_pillow, load, stand_in, with_pixels
+from ._pillow import (
+    deferred,
+    derived,
+    has_pixels,
+    is_small,
+    left_to_pillow,
+    load,
+    stand_in,
+    with_pixels,
+)
 from ._pixels import DeferredPixels, count, decoded, decodes_as_pillow, native
 from ._switch import depends_on_replacements, replaces
 
@@ -16,6 +25,7 @@ _DAMAGED = "irregular or damaged data"
 _WEBP = "PIL.WebPImagePlugin"
 _CONTENT = "_webp_content"  # Pillow reads such a file when it is opened, and keeps it from us.
 _CONVERTED = "L", "RGBA", "LA", "P", "1"  # The modes that the kernel turns into RGB as it decodes.
+_FLAT = 32  # Pixels for each byte of a file, as in a mask. Pillow hardly does more than copy them.
 
 Decoded = tuple[DeferredPixels, bytes] | str
 """A file's pixels in RGB and its content, or why the kernel does not take it."""
@@ -35,13 +45,17 @@ def _as_loaded(image: Any, read: Callable[[Any], Decoded]) -> tuple[DeferredPixe
 
 
 def _load_file(image: Any, read: Callable[[Any], Decoded]) -> Any:
-    if _is_unread(image) and (found := _as_loaded(image, read)):
+    if _is_worth_reading(image) and (found := _as_loaded(image, read)):
         with_pixels(image, found[0])
     return load(None, image)
 
 
 def _is_unread(image: Any) -> bool:
     return bool(image.tile or _CONTENT in vars(image)) and not has_pixels(image)
+
+
+def _is_worth_reading(image: Any) -> bool:
+    return _is_unread(image) and not is_small(image)
 
 
 def _whole_file(image: Any) -> bytes | str:
@@ -84,6 +98,8 @@ def _of_png(image: Any) -> Decoded:
         return "an animation"
     if isinstance(data := _whole_file(image), str):
         return data
+    if image.mode in ("L", "P", "1") and len(data) * _FLAT < image.width * image.height:
+        return "the library is faster"
     at = image.tile[0][2] - 8  # Where its first chunk of data begins.
     while data[at + 4 : at + 8] == b"IDAT":
         at += 12 + int.from_bytes(data[at : at + 4], "big")
@@ -125,7 +141,7 @@ def _load_jpeg(_: Any, self: Any) -> Any:
 def _load_other(_: Any, self: Any) -> Any:
     if self.mode == "RGB" and (read := _reader_of(self)):
         return _load_file(self, read)
-    if _is_unread(self):
+    if _is_worth_reading(self):
         count("not in RGB, and loaded before convert('RGB')")
     vars(self).pop(_CONTENT, None)
     return load(None, self)
@@ -158,7 +174,7 @@ def _convert(original: Any, self: Any, mode: Any = None) -> Any:
     pixels = deferred(self)
     # To find a transparent colour in a palette, Pillow may look at the pixels.
     read = None if pixels or type(self.info.get("transparency")) is tuple else _reader_of(self)
-    if read and _is_unread(self) and (found := _as_loaded(self, read)):
+    if read and _is_worth_reading(self) and (found := _as_loaded(self, read)):
         pixels, data = found
         if self.mode == "P":  # Loading changes the palette's form.
             (pixel := stand_in(self)).palette = self.palette

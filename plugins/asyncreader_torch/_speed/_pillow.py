@@ -33,7 +33,7 @@ _BLANK = Image.new("RGB", (1, 1))
 _FILTERS = {int(filter): filter.name.lower() for filter in Image.Resampling} | {None: "bicubic"}
 _FLIPS = {0: (False, True), 1: (True, False), 3: (True, True)}  # By `Image.Transpose`.
 _INTEGERS = frozenset({int, np.int64, np.int32})
-_LEAST_PIXELS = 64 * 64  # Taking fewer out of Pillow costs more than the kernel saves.
+_LEAST_PIXELS = 64 * 64
 _LONGEST_SIDE = 1 << 14
 
 
@@ -49,8 +49,8 @@ def _core_of(image: Any) -> Any:
     if (pixels := attributes.get(_PIXELS)) is not None and _CORE not in attributes:
         array = pixels.array()
         with originals():
-            made = Image.fromarray(array)
-            made = made if image.mode == "RGB" else made.getchannel(0)
+            samples = array if image.mode == "RGB" else array[..., 0]
+            made = Image.frombytes(image.mode, pixels.size, np.ascontiguousarray(samples).data)
         attributes.setdefault(_CORE, made.im)
     elif (data := attributes.get(_FILE)) is not None and _CORE not in attributes:
         with originals():
@@ -85,6 +85,10 @@ def deferred(image: Any) -> DeferredPixels | None:
     return None if _CORE in attributes else attributes.get(_PIXELS)
 
 
+def _is_made(image: Any) -> bool:
+    return vars(image).get(_CORE) is not None
+
+
 def has_pixels(image: Any) -> bool:
     """Made, or deferred."""
     return vars(image).get(_CORE, True) is not None
@@ -101,15 +105,27 @@ def with_pixels(new: Any, pixels: DeferredPixels) -> Any:
 
 
 def is_rgb(image: Any) -> bool:
-    """And of one of Pillow's own classes, whose methods are known."""
+    return plain_mode(image) == "RGB"
+
+
+def plain_mode(image: Any) -> str | None:
+    """None with a palette, or for a class that is not Pillow's, whose methods are not known."""
     kind = type(image)
     is_pillows = kind is Image.Image or (
         kind.__module__.startswith("PIL.") and isinstance(image, Image.Image)
     )
-    return is_pillows and image.mode == "RGB" and image.palette is None
+    return image.mode if is_pillows and image.palette is None else None
 
 
-def pixels_of(image: Any, *, only_deferred: bool = False) -> DeferredPixels | None:
+def is_small(image: Any) -> bool:
+    """Then the way to the kernel and back costs more than it saves."""
+    width, height = image.size
+    return bool(width * height < _LEAST_PIXELS)
+
+
+def pixels_of(
+    image: Any, *, only_deferred: bool = False, however_few: bool = False
+) -> DeferredPixels | None:
     """An RGB image's, as they are now. It is loaded, as Pillow's operations would load it."""
     if not is_rgb(image):
         return None
@@ -118,7 +134,7 @@ def pixels_of(image: Any, *, only_deferred: bool = False) -> DeferredPixels | No
         pixels = deferred(image)
     if pixels or only_deferred or not is_rgb(image):
         return pixels
-    if image.width * image.height < _LEAST_PIXELS or max(image.size) > _LONGEST_SIDE:
+    if (is_small(image) and not however_few) or max(image.size) > _LONGEST_SIDE:
         return None
     return DeferredPixels.of(np.frombuffer(image.tobytes(), np.uint8).reshape(*image.size[::-1], 3))
 
@@ -147,12 +163,17 @@ class _PixelAccess:
 
 @replaces("PIL.Image", "Image.load")
 def load(_: Any, self: Any) -> Any:
-    return NotImplemented if deferred(self) is None else _PixelAccess(self)
+    attributes = vars(self)
+    return (
+        _PixelAccess(self) if _PIXELS in attributes and _CORE not in attributes else NotImplemented
+    )
 
 
 def derived(
     image: Any, change: Callable[[DeferredPixels], DeferredPixels], *, only_deferred: bool = True
 ) -> Any:
+    if only_deferred and _is_made(image):
+        return NotImplemented
     pixels = pixels_of(image, only_deferred=only_deferred)
     return NotImplemented if pixels is None else with_pixels(stand_in(image), change(pixels))
 
@@ -196,7 +217,7 @@ def _can_resize(sides: Sequence[int], filter: str) -> bool:
 
 @replaces("PIL.Image", "Image.crop")
 def _crop(_: Any, self: Any, box: Any = None) -> Any:
-    if (corners := integers(box, 4)) is None:
+    if _is_made(self) or (corners := integers(box, 4)) is None:
         return NotImplemented
     left, top, right, bottom = corners
     is_inside = 0 <= left < right <= self.width and 0 <= top < bottom <= self.height
@@ -209,6 +230,8 @@ def _crop(_: Any, self: Any, box: Any = None) -> Any:
 def _resize(
     _: Any, self: Any, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
 ) -> Any:
+    if self.mode != "RGB":
+        return NotImplemented
     sides = integers(size, 2)
     filter = _FILTERS.get(resample) if resample is None or isinstance(resample, int) else None
     if box is not None or reducing_gap is not None or sides is None or filter is None:
@@ -248,7 +271,7 @@ def _transpose(_: Any, self: Any, method: Any) -> Any:
 
 @replaces("PIL.Image", "Image.__array_interface__")
 def _array_interface(_: Any, self: Any) -> Any:
-    if (pixels := pixels_of(self, only_deferred=True)) is None:
+    if _is_made(self) or (pixels := pixels_of(self, only_deferred=True)) is None:
         return NotImplemented
     array = pixels.fresh_array()
     return {"version": 3, "data": array.data.toreadonly(), "shape": array.shape, "typestr": "|u1"}

@@ -213,6 +213,15 @@ def test_bad_samples_are_skipped_or_replaced(workers, caplog):
     assert next(iter(whole))["x"].tolist() == [0, 2, 6] and whole.reader.failures[0].index == 2
 
 
+def test_the_search_for_a_batchs_bad_sample_does_not_change_the_error():
+    class Fickle:
+        def __getitems__(self, keys):
+            raise KeyError("first") if len(keys) > 1 else ZeroDivisionError("second")
+
+    with pytest.raises(KeyError, match="first"):
+        list(DataLoader(Fickle(), 2, sampler=range(2)))
+
+
 def test_too_many_errors_end_the_pass_for_good():
     batches = iter(DataLoader(Faulty(raises={1, 5}), 4, on_error="skip", max_errors=1))
     next(batches)

@@ -182,8 +182,10 @@ def composed(rng):
 def ending(rng, side):
     """From any image to a tensor, or an array, of one size."""
     dtype = rng.choice([torch.float32, torch.float32, torch.float16, torch.bfloat16, torch.float64])
-    fit = [lambda image: image.convert("RGB"), v1.Resize((side, side + 1))]
-    normalize = v1.Normalize(MEAN, STD, inplace=rng.random() < 0.2)
+    mode = rng.choice(["RGB", "RGB", "RGB", "L"])
+    fit = [lambda image: image.convert(mode), v1.Resize((side, side + 1))]
+    mean, std = MEAN[: len(mode)], STD[: len(mode)]
+    normalize = v1.Normalize(mean, std, inplace=rng.random() < 0.2)
     endings = [
         lambda: v1.Compose([*fit, v1.ToTensor(), normalize]),
         lambda: v1.Compose([*fit, v1.ToTensor(), normalize, v1.RandomErasing(inplace=side % 2)]),
@@ -193,10 +195,9 @@ def ending(rng, side):
         lambda: v1.Compose([*fit, v1.PILToTensor(), v1.ConvertImageDtype(dtype), normalize]),
         lambda: v1.Compose([*fit, np.array, v1.ToTensor()]),
         lambda: v1.Compose([*fit, np.array]),
-        lambda: v2.Compose([*fit, v2.ToImage(), v2.ToDtype(dtype, True), v2.Normalize(MEAN, STD)]),
+        lambda: v2.Compose([*fit, v2.ToImage(), v2.ToDtype(dtype, True), v2.Normalize(mean, std)]),
         lambda: v2.Compose([*fit, v2.ToImage(), v2.ToDtype(dtype), v2.ToPureTensor()]),
-        lambda: v1.Compose([fit[0], timms(rng, side)]),
-        lambda: v1.Compose([fit[0], timms(rng, side)]),
+        *[lambda: v1.Compose([lambda image: image.convert("RGB"), timms(rng, side)])] * 2,
     ]
     return rng.choice(endings)()
 
@@ -307,7 +308,9 @@ def outcome(kind, number, files):
     if rng.random() < 0.2:
         dataset = Streamed(dataset)
     else:
-        dataset = AllAtOnce(dataset, range(len(dataset))) if rng.random() < 0.2 else dataset
+        # The search for a sample that failed loads others again, which a data set may keep.
+        if rng.random() < 0.25 and (dataset.catches or not dataset.keeps):
+            dataset = AllAtOnce(dataset, range(len(dataset)))
         options["shuffle"] = rng.random() < 0.7
     if rng.random() < 0.2:
         options["generator"] = torch.Generator().manual_seed(number)

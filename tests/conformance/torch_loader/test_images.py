@@ -79,6 +79,17 @@ def test_the_usual_steps_make_no_tensors_for_their_draws(root, t):
     assert "aten::uniform_" in called and not called & {"aten::rand", "aten::randint", "aten::eq"}
 
 
+@pytest.mark.parametrize("shape", [(28, 28), (32, 32, 3)])
+def test_a_small_image_becomes_a_tensor_with_no_arithmetic(shape):
+    images = [Image.fromarray(np.random.randint(0, 256, shape, np.uint8)) for _ in range(24)]
+    steps = v1.Compose([v1.ToTensor(), v1.Normalize(0.1307, 0.3081)])
+    loader = both(images, 8, collate_fn=lambda images: [*map(steps, images)])
+    with torch.autograd.profiler.profile() as profile:
+        list(loader)
+    called = {event.name for event in profile.function_events}
+    assert "aten::empty" in called and not called & {"aten::div", "aten::div_"}
+
+
 def test_opencvs_decoding_runs_in_the_kernel(root):
     loader = both(datasets.ImageFolder(root, loader=lambda path: cv2.imread(path)))
     assert loader.reader.stats().native_samples == PHOTOS
