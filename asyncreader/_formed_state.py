@@ -13,7 +13,7 @@ from .order import FormingPlace
 def dump_forming(options: Options, place: FormingPlace | None, first_batch: int) -> dict[str, Any]:
     if not options.forms_batches:
         return {}
-    listed = place and [first_batch, *place[:3], *map(list, place[3:])]
+    listed = place and [first_batch, *place[:4], *map(list, place[4:])]
     return {"forming": {**_identity(options), "place": listed}}
 
 
@@ -38,15 +38,15 @@ def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], Forming
                     f"reader's is {value!r}. Where batches are formed after the steps, each rank "
                     "resumes from its own state, with the same options."
                 )
-        first_batch, first_epoch, batches, position, mark, lost = saved[own]["place"]
-        numbers = first_batch, first_epoch, batches, position, *mark, *lost
+        first_batch, first_epoch, batches, position, told, mark, failed = saved[own]["place"]
+        numbers = first_batch, first_epoch, batches, position, told, *mark, *failed
         if len(mark) != 4 or not all(type(number) is int and number >= 0 for number in numbers):
             raise ValueError
     except ConfigError:
         raise
     except (LookupError, TypeError, ValueError):
         raise ConfigError("The state is damaged: pass what state_dict() returned.") from None
-    place = FormingPlace(first_epoch, batches, position, tuple(mark), tuple(lost))
+    place = FormingPlace(first_epoch, batches, position, told, tuple(mark), tuple(failed))
     return [states[own]], place, first_batch
 
 

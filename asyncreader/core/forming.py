@@ -48,6 +48,7 @@ class Former(abc.ABC):
         self._each, self._outputs = each, deque[tuple[FormingMark, Any]]()
         self._open = start  # Of the output that is being made.
         self._next = start.sample
+        self.had_left = set[int]()  # Samples that it is given again only to arrange the others.
 
     @property
     def mark(self) -> FormingMark:
@@ -94,11 +95,16 @@ class SplitFormer(Former):
     def __init__(self, start: FormingMark, each: int, layout: PackedRows) -> None:
         super().__init__(start, each)
         self._layout, self._skip = layout, start.used * TOKEN_BYTES
-        self._row: list[_Indexed] = []
+        self._field, self._row = layout.fields[0], list[_Indexed]()
         self._room = layout.length * TOKEN_BYTES
 
     def add(self, index: int, sample: Sample) -> None:
-        size, done, self._skip = len(sample[self._layout.fields[0]]), self._skip, 0
+        size = len(sample[self._field])
+        if 0 < size < self._room and self._row:  # As most short ones are.
+            self._row.append((index, sample))
+            self._room, self._next = self._room - size, self._next + 1
+            return
+        done, self._skip = self._skip, 0
         while done < size:
             stop = min(size, done + self._room)
             part = sample if stop - done == size else {n: v[done:stop] for n, v in sample.items()}
@@ -161,8 +167,9 @@ class WindowFormer(Former):
     def _close_window(self) -> None:
         start, window, self._window = self._open, self._window, []
         numbers = {id(each): number for number, each in enumerate(window, start.sample)}
-        outputs = self._arranged(window, start.window)[start.used :]
-        for used, output in enumerate(outputs, start.used):
+        outputs = self._arranged(window, start.window)
+        self.had_left.update(numbers[id(each)] for gone in outputs[: start.used] for each in gone)
+        for used, output in enumerate(outputs[start.used :], start.used):
             self._outputs.append((start._replace(used=used, size=len(window)), output))
             self._numbers.append([numbers[id(each)] for each in output])
         self._open = FormingMark(start.sample + len(window), 0, start.window + 1)

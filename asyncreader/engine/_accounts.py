@@ -23,7 +23,7 @@ class PassAccounts:
 
     def __init__(self, request: PassRequest, resources: Resources) -> None:
         self._ledger: Ledger | None = request.ledger
-        self._resources = resources
+        self._resources, self._resumed_at = resources, request.start.forming
         self._keyless, self._any_key, self._size = 0, False, resources.source.size
         self._fields: list[str] = []
         source = request.order
@@ -54,11 +54,20 @@ class PassAccounts:
 
     def lost(self, chunk: Chunk) -> None:
         """The samples first planned in its rows, if they are lost."""
+        place = self._resumed_at
         if self._ledger is not None and chunk.losses:
             for row, loss in zip(chunk.rows.tolist(), chunk.losses, strict=True):
                 if loss is not None and row in chunk.step.tickets:
-                    error = None if loss.failure.rejected else self._resources.error_for(loss)
-                    self._ledger.lost(chunk.step.tickets.pop(row), error)
+                    ticket, is_rejection = chunk.step.tickets.pop(row), loss.failure.rejected
+                    if place and place.has_told(chunk.step.plan.positions[row], is_rejection):
+                        self.forget(ticket)
+                    else:
+                        error = None if is_rejection else self._resources.error_for(loss)
+                        self._ledger.lost(ticket, error)
+
+    def forget(self, ticket: int) -> None:
+        if self._ledger is not None:
+            self._ledger.forget(ticket)
 
     def tickets_in(self, chunks: Sequence[Chunk]) -> list[int]:
         """Of the good rows, once any that were lost late are settled."""

@@ -6,6 +6,8 @@ Its cursor is the plan's before the step that has the oldest record still held, 
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
 import time
 from collections import deque
@@ -38,11 +40,13 @@ from ._plan import PassPlan, PassRequest
 _MOST_BARREN_ROWS = 100_000  # With epoch_steps, the rounds may never give a sample.
 
 
-class _HeldRecord(NamedTuple):
-    first: int  # The number of its first sample.
+class _HeldRecords(NamedTuple):
+    """Of one chunk."""
+
+    firsts: Sequence[int]  # The number of each one's first sample.
     stop: int
-    position: int
-    before: Cursor  # Its step.
+    positions: list[int]
+    before: Cursor  # Their step.
     since: float
 
 
@@ -63,14 +67,14 @@ class FormStage:
         self._resources, self._options = engine.resources, engine.resources.options
         self._losses, self._give_credit = losses, give_credit
         self._start = start = request.start.forming or FormingPlace(request.epoch)
-        self._held = deque[_HeldRecord]()
+        self._held = deque[_HeldRecords]()
         self._tickets: dict[int, range] = {}  # With the numbers of their samples.
         # Of the first record's samples, so many had left.
         self._first, self._samples = 0, start.mark[0]
         self._before, self._position = request.start, start.position  # Of the next record.
         self._batches = start.batches
         self._barren_rows = self._waiting = 0
-        self._lost = set(start.lost)
+        self._failed = list(start.failed)
         self._unreported: list[Loss] = []
         self._accounts = accounts
         self._changed = Notifier()
@@ -121,24 +125,21 @@ class FormStage:
             raise chunk.error
         step = chunk.step
         positions = step.plan.positions[chunk.rows].tolist()
-        # One that was lost before a resume stays so, and is not reported again.
-        found = zip(chunk.losses or (), positions, strict=False)
-        losses = [loss for loss, position in found if loss and position not in self._lost]
+        losses = [
+            loss
+            for loss, position in zip(chunk.losses or (), positions, strict=False)
+            if loss is not None and not self._start.has_told(position, loss.failure.rejected)
+        ]
         self._unreported += losses
         if error := self._losses.add(len(chunk), losses):
             raise error
         self._barren_rows += len(chunk)
         if chunk.is_good:
-            samples, now = await self._samples_of(chunk), time.monotonic()
-            rows = zip(chunk.rows.tolist(), chunk.indices.tolist(), positions, samples, strict=True)
-            for row, index, position, sample in rows:
-                given = sample[SEVERAL] if self._options.yields else (sample,)
-                numbers = self._add(index, position, () if position in self._lost else given, now)
-                if row in step.tickets:
-                    self._tickets[step.tickets[row]] = numbers
+            self._add(chunk, positions, await self._samples_of(chunk))
         else:
-            self._lost.update(positions)
-            self._first = self._samples
+            found = zip(chunk.failures or (), positions, strict=True)
+            self._failed += (position for failure, position in found if not failure.rejected)
+        self._first = self._samples
         self._position = positions[-1] + 1
         if chunk.rows[-1] == len(step.plan.indices) - 1:
             self._before = self._plan.cursor_after([chunk], None) or self._before
@@ -150,18 +151,28 @@ class FormStage:
                 "the source cannot fill epoch_steps."
             )
 
-    def _add(self, index: int, position: int, samples: Sequence[Sample], now: float) -> range:
-        """Returns the numbers of that record's samples."""
-        first = self._first
-        for sample in samples[self._samples - first :]:
-            self._former.add(index, sample)
-            self._samples += 1
-            if self._barren_rows and self._former.has_content(sample):
-                self._barren_rows = 0
-        if (stop := self._samples) > first:
-            self._held.append(_HeldRecord(first, stop, position, self._before, now))
-        self._first = stop
-        return range(first, stop)
+    def _add(self, chunk: Chunk, positions: list[int], samples: list[Sample]) -> None:
+        indices, first = chunk.indices.tolist(), self._first
+        edges: Sequence[int] = range(first, first + len(samples) + 1)
+        if self._options.yields:
+            counts = [len(each[SEVERAL]) for each in samples]
+            edges = list(itertools.accumulate(counts, initial=first))
+            indices = np.repeat(indices, counts).tolist()
+            samples = [one for each in samples for one in each[SEVERAL]]
+        add, skipped = self._former.add, self._samples - first
+        for index, sample in zip(indices[skipped:], samples[skipped:], strict=True):
+            add(index, sample)
+        if any(map(self._former.has_content, samples)):
+            self._barren_rows = 0
+        if (stop := edges[-1]) > self._samples:
+            self._samples = stop
+            self._held.append(
+                _HeldRecords(edges[:-1], stop, positions, self._before, time.monotonic())
+            )
+        if tickets := chunk.step.tickets:
+            for row, edge in zip(chunk.rows.tolist(), itertools.pairwise(edges), strict=True):
+                if row in tickets:
+                    self._tickets[tickets[row]] = range(*edge)
 
     async def _samples_of(self, chunk: Chunk) -> list[Sample]:
         arguments = chunk.fields or {}, len(chunk), self._resources.arena.memory
@@ -193,7 +204,8 @@ class FormStage:
         epoch = self._start.first_epoch + int(self._batches // self._steps_an_epoch)
         step = OpenStep(plan, self._holds, epoch, is_formed=True)
         chunk = Chunk(step, np.arange(len(indices)), plan.indices, ChunkState.GOOD, fields=fields)
-        assembly = await self._engine.mix.complete(Assembly([chunk]))
+        if not self._engine.mix.complete_at_once(assembly := Assembly([chunk])):
+            await self._engine.mix.complete(assembly)
         self._unreported += (losses := [loss for _, loss in losses_in(assembly.chunks)])
         if failure := self._losses.add(0, losses) or assembly.error:
             raise failure
@@ -211,19 +223,37 @@ class FormStage:
 
     def _delivery(self, **more: Any) -> Delivery:
         losses, self._unreported = self._unreported, []
-        is_waiting = self._former.waiting() if self._tickets else bool
-        tickets = [one for one, its in self._tickets.items() if not any(map(is_waiting, its))]
-        for ticket in tickets:
-            del self._tickets[ticket]
+        tickets = self._finished_tickets() if self._tickets else []
         return Delivery.of(losses, self._resources.error_for, tickets=tickets, **more)
 
+    def _finished_tickets(self) -> list[int]:
+        """Those whose samples had all left before a resume have been told already."""
+        is_waiting, had_left, finished = self._former.waiting(), self._former.had_left, []
+        for ticket, numbers in list(self._tickets.items()):
+            if not any(map(is_waiting, reversed(numbers))):
+                del self._tickets[ticket]
+                if numbers and had_left.issuperset(numbers):
+                    self._accounts.forget(ticket)
+                else:
+                    finished.append(ticket)
+        return finished
+
     def _cursor(self) -> Cursor:
-        mark, held = self._former.mark, self._held
+        mark, held, start = self._former.mark, self._held, self._start
         while held and held[0].stop <= mark.sample:
             held.popleft()
-        oldest = held[0] if held else _HeldRecord(self._first, 0, self._position, self._before, 0)
-        self._lost = {position for position in self._lost if position >= oldest.position}
-        mark = mark._replace(sample=mark.sample - oldest.first)
-        start, lost = self._start.first_epoch, tuple(sorted(self._lost))
-        place = FormingPlace(start, self._batches, oldest.position, tuple(mark), lost)
-        return oldest.before._replace(forming=place)
+        first, position, before = self._first, self._position, self._before
+        if held:
+            firsts, _, positions, before, _ = held[0]
+            oldest = bisect.bisect(firsts, mark.sample) - 1
+            first, position = firsts[oldest], positions[oldest]
+        self._failed = [each for each in self._failed if each >= position]
+        place = FormingPlace(
+            start.first_epoch,
+            self._batches,
+            position,
+            max(start.told, self._position),
+            (mark.sample - first, *mark[1:]),
+            tuple(self._failed),
+        )
+        return before._replace(forming=place)

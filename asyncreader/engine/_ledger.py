@@ -85,6 +85,11 @@ class Ledger:
             self._untold += self._close([ticket], "rejected" if error is None else "failed", error)
         self.changed.notify()
 
+    def forget(self, ticket: int) -> None:
+        """It was taken again only for a resume, and its outcome has been told before."""
+        with self._lock:
+            self._close([ticket], "unused")
+
     def hand_over(self, tickets: Iterable[int]) -> None:
         """They are delivered once the consumer has come back."""
         with self._lock:

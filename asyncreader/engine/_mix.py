@@ -49,11 +49,11 @@ class MixStage:
     async def __call__(self, inbox: Inbox[Group], outlet: Outlet[Assembly]) -> None:
         async with anyio.create_task_group() as tasks:
             async for group in inbox:
-                if not self._complete_at_once(assembly := Assembly(group)):
+                if not self.complete_at_once(assembly := Assembly(group)):
                     tasks.start_soon(self.complete, assembly)
                 await put(outlet, assembly)
 
-    def _complete_at_once(self, assembly: Assembly) -> bool:
+    def complete_at_once(self, assembly: Assembly) -> bool:
         """For the usual batch, which a task would cost more than all else that is left to do."""
         with contextlib.suppress(Exception):  # `complete` meets it again, and reports it.
             chunks = assembly.chunks

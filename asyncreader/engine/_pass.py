@@ -109,8 +109,9 @@ class Pass:
             async with contextlib.aclosing(self._steps.steps()) as steps:
                 async for step in steps:
                     if self._drops_padding:
-                        has_left = step.plan.positions < (place.position if place else 0)
-                        step.drop_rows(step.plan.padding | has_left)
+                        step.drop_rows(step.plan.padding)
+                        if place and len(at := step.plan.positions) and at[0] < place.told:
+                            step.drop_rows((at < place.position) | np.isin(at, place.failed))
                         if not len(step.plan.indices):
                             continue
                     step.draws_epoch = step.epoch

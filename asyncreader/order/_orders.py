@@ -29,8 +29,13 @@ class FormingPlace(NamedTuple):
     first_epoch: int  # With `epoch_steps`, later epochs go on in this one's order and draws.
     batches: int = 0  # Delivered since that epoch began.
     position: int = 0  # Of the oldest record that is still held.
+    told: int = 0  # The losses before this position have been reported.
     mark: tuple[int, ...] = (0, 0, 0, 0)  # The former's, with samples counted from that record's.
-    lost: tuple[int, ...] = ()  # Later positions, whose loss has been reported.
+    failed: tuple[int, ...] = ()  # Positions. They might work now, so they are not run again.
+
+    def has_told(self, position: int, is_rejection: bool) -> bool:
+        """Of a loss on replay. Rejections are not listed, since a filter makes too many."""
+        return is_rejection and position < self.told
 
 
 class Cursor(NamedTuple):

@@ -11,6 +11,7 @@ import asyncreader as ar
 from asyncreader.sources import Dataset, ShuffleBuffer
 from tests.engine.support import await_for, epoch_of, indices_of, records, wait_for
 from tests.streams.shards import labels, on_disk
+from tests.streams.trees import Restarting
 
 
 class Messages:
@@ -256,3 +257,47 @@ def test_a_slow_listener_holds_the_source_back(threads):
         threading.Timer(1, may_return.set).start()
         early = sum(not may_return.is_set() for _ in itertools.islice(reader, 14))
     assert early < 14
+
+
+def test_a_resume_inside_a_window_tells_no_outcome_twice_and_its_state_is_small(threads):
+    def step(sample, ctx):
+        return None if sample["n"] % 10 else {"ids": [0] * 3, "x": 1 / (sample["n"] - 500)}
+
+    messages, state, rejected = Messages(), None, []
+    options = messages.options(batching=ar.Buckets("ids", 30, window=150), pool=threads)
+    for most in (3, 3, None):
+        with ar.Reader(records(2000), step, **options) as reader:
+            reader.load_state_dict(state or reader.state_dict())
+            rejected += (n for batch in itertools.islice(reader, most) for n in batch.rejected)
+            state = reader.state_dict()
+            assert len(str(state)) < 500
+    assert messages.keys("delivered") == [n for n in range(0, 2000, 10) if n != 500]
+    assert messages.keys("failed") == [500] and len(set(rejected)) == len(rejected)
+    assert messages.keys("rejected").count(1) == 1
+
+
+def test_a_rank_that_drains_keeps_to_its_share_of_a_stream(threads):
+    class Pausing(Restarting):
+        async def __aiter__(self):
+            async for record in super().__aiter__():
+                if record["label"] == 5 and not has_paused.is_set():
+                    has_paused.set()
+                    await asyncio.Event().wait()
+                self.given = self.done
+                yield record
+
+        def state_dict(self):
+            return getattr(self, "given", 0)
+
+    has_paused, seen, state = threading.Event(), [], None
+    options = {"batch_size": 4, "rank": 1, "world_size": 2, "keep_step": False, "pool": threads}
+    for drains in (True, False):
+        with ar.Reader(Pausing(16, 0), **options) as reader:
+            reader.load_state_dict(state or reader.state_dict())
+            batches = iter(reader)
+            if drains:
+                has_paused.wait()
+                reader.drain()
+            seen += labels(batches)
+            state = reader.state_dict()
+    assert seen == [4, 5, 6, 7, 12, 13, 14, 15]
