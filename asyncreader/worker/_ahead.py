@@ -16,6 +16,7 @@ from ..data.values import PLAIN
 from ..ops.internal import Fused
 from ._inputs import ChunkContext, SampleContext
 from ._lending import Lend
+from ._records import unpack
 
 _BYTE = np.dtype(np.uint8)
 
@@ -41,13 +42,19 @@ def prepare(
     ctx = SampleContext(shared, place)
     if shared.chunk.cached:
         file = None
-    elif type(file) is list and type(sample) is dict and "data" not in sample:
-        if not PLAIN.issuperset(map(type, sample.values())):
+    elif type(sample) is dict and (file is None) == ("data" in sample):
+        sample = sample.copy()
+        span = sample.pop("data", file)  # A shard's record has brought its file along.
+        if type(span) not in (list, tuple):
             return None
-        sample, file = sample.copy(), shared.memory.array(file[0], (file[1],), _BYTE)
+        if not PLAIN.issuperset(map(type, sample.values())):
+            sample = unpack(sample, None, shared.memory)
+            if not PLAIN.issuperset(map(type, sample.values())):
+                return None
+        file = shared.memory.array(span[0], (span[1],), _BYTE)
     else:
         return None
-    ctx._handed["image"] = row = shared.arrays["image"][ctx._row]
+    ctx._handed[step.field] = row = shared.arrays[step.field][ctx._row]
     call = step.prepare(sample, file, ctx, row)
-    sample["image"] = row
+    sample[step.field] = row
     return None if call is None else Prepared(call, sample, ctx)

@@ -131,7 +131,7 @@ class TransformRun:
         """Empty where the chunk has no use for it."""
         chunk, chains = shared.chunk, self._chains
         step = lone_step(chains.rest if chunk.cached else chains.whole)
-        if step is None or "image" not in shared.arrays or chains.foreign:
+        if step is None or step.field not in shared.arrays or chains.foreign:
             return []
         if chains.fallback or not (self._cache is None or chunk.cached):
             return []  # A device will decode, or the cache is being filled.

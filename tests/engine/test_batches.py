@@ -315,3 +315,17 @@ def test_an_empty_source_and_drop_last(pool):
     assert epoch_of(ar.Reader([], batch_size=4, pool=pool)) == []
     reader = ar.Reader(records(11), batch_size=4, drop_last=True, pool=pool)
     assert (len(reader), indices_of(epoch_of(reader))) == (2, list(range(8)))
+
+
+def test_files_that_come_with_their_records_give_the_unfused_operators_batches(photos, pool):
+    extras = [{}, {"note": "text"}, {"note": {"nested": 1}}]
+    given = [{"data": path.read_bytes(), "label": 1} for path in photos.parent.glob("*.jpg")] * 8
+    chain = [ops.Decode(), ops.RandomResizedCrop(32), ops.Normalize(), ops.ToCHW()]
+    for extra in extras:
+        source = [record | extra for record in given]
+        fused, plain = (
+            epoch_of(ar.Reader(source, chain, batch_size=16, fuse=fuse, pool=pool))
+            for fuse in (True, False)
+        )
+        for ours, theirs in zip(fused, plain, strict=True):
+            assert list(ours) == list(theirs) and (ours["image"] == theirs["image"]).all()

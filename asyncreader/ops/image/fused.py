@@ -30,6 +30,7 @@ class Fused(Operator):
     """
 
     deterministic = True
+    field = "image"
 
     def __init__(self, operators: Sequence[Any]) -> None:
         self.operators = tuple(operators)
