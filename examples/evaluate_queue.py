@@ -30,7 +30,7 @@ async def messages(client, idle_seconds):
             after = ">"
         for name, fields in entries:
             after = after if after == ">" else name
-            yield {"id": name, **fields}
+            yield {**fields, "id": name}
 
 
 async def main(args):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import wave
 
 import pytest
 import redis
@@ -62,7 +63,8 @@ def model_url():
 
 def test_an_evaluation_that_is_killed_twice_stores_and_acknowledges_all(redis_url, model_url):
     with redis.from_url(redis_url, decode_responses=True, protocol=2) as client:
-        asked = {client.xadd("questions", {"question": f"q{n}"}): n for n in range(QUESTIONS)}
+        questions = ({"id": n, "question": f"q{n}"} for n in range(QUESTIONS))
+        asked = {client.xadd("questions", each): each["id"] for each in questions}
         command = [sys.executable, EXAMPLES / "evaluate_queue.py", redis_url, model_url]
         command += ["--concurrency", "4", "--idle-seconds", "0.5"]
         for stored in (50, 150):
@@ -123,8 +125,11 @@ def test_bucketed_clips_are_transcribed(tmp_path):
             ["espeak-ng", "-v", "en-us", "-s", "130", "-w", tmp_path / name, text], check=True
         )
     (tmp_path / "cut.wav").write_bytes((tmp_path / "1.wav").read_bytes()[:9000])
+    with wave.open(str(tmp_path / "long.wav"), "wb") as long:
+        long.setparams((1, 2, 8000, 0, "NONE", ""))
+        long.writeframes(bytes(2 * 8000 * 31))
     done = subprocess.run(
-        [sys.executable, EXAMPLES / "transcribe.py", *said, "cut.wav"],
+        [sys.executable, EXAMPLES / "transcribe.py", *said, "cut.wav", "long.wav"],
         env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"},
         cwd=tmp_path,
         capture_output=True,
@@ -133,4 +138,4 @@ def test_bucketed_clips_are_transcribed(tmp_path):
     )
     heard = dict(line.split("\t") for line in done.stdout.lower().splitlines())
     assert "morning" in heard["0.wav"] and "today" in heard["1.wav"]
-    assert "cut.wav" in done.stderr and "cut.wav" not in heard
+    assert "cut.wav" in done.stderr and "long.wav" in done.stderr and set(heard) == set(said)
