@@ -2,11 +2,11 @@
 
     python benchmarks/service.py LIST [--root FOLDER] [--rate PER_SECOND]
 
-The service is examples/service.py under uvicorn, with two workers. 64 clients upload the list's
-photos, at --rate or as fast as they are answered: 48 wait for their result, 8 send junk and 8 hang
-up. Halfway through each round a worker is killed. Each such round is followed by one against the
-same routes with no decoding, in which each client keeps the pace that it has just reached. A
-process of its own asks for /health every 2 ms. Needs the `test` extra.
+The service is examples/service.py under uvicorn, with two workers and a model that costs nothing.
+64 clients upload the list's photos, at --rate or as fast as they are answered: 48 wait for their
+result, 8 send junk and 8 hang up. Halfway through each round a worker is killed. Each such round is
+followed by one against the same routes with no decoding, in which each client keeps the pace that
+it has just reached. A process of its own asks for /health every 2 ms. Needs the `test` extra.
 """
 
 import argparse
@@ -35,19 +35,27 @@ WORKERS = 2
 CLIENTS = 64
 PROBE_SECONDS = 0.002
 MAX_IMAGES = 200
+UPLOAD = b"POST /classify?timeout=60 HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"
 CHAIN = [ops.Decode(), ops.Resize(short=256), ops.CenterCrop(224), ops.Normalize(), ops.ToCHW()]
 
 
 class NoDecoding:
-    async def submit(self, record):
-        return {"colour": "red", "mean_rgb": [0.0, 0.0, 0.0]}
+    async def submit(self, record, timeout):
+        return {"class": 0}
+
+
+def load_free_model():
+    def model(batch):
+        return {"class": batch["image"][:, 0, 0, 0].tolist()}
+
+    return model, [ops.Decode(), ops.Resize(224), ops.ToCHW()]
 
 
 def serve(listener, decodes, loop):
     import uvicorn
 
     os.environ["WORKERS"] = str(WORKERS)
-    app = runpy.run_path(str(EXAMPLE))["app"]
+    app = runpy.run_path(str(EXAMPLE))["create_app"](load_free_model)
 
     @contextlib.asynccontextmanager
     async def idle(app):
@@ -109,8 +117,7 @@ async def client(port, number, photos, seconds, count, decodes):
         incoming, outgoing = connection = connection or await asyncio.open_connection(
             "127.0.0.1", port
         )
-        head = b"POST /classify HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(data)
-        outgoing.write(head + data)
+        outgoing.write(UPLOAD % len(data) + data)
         if hangs_up:
             outgoing.close()
             connection = None

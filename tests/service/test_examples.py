@@ -3,22 +3,19 @@
 import asyncio
 import contextlib
 import io
-import os
+import json
 import re
-import signal
 import subprocess
 import sys
-from pathlib import Path
 
-import httpx
 import numpy as np
-import psutil
 import pytest
 from PIL import Image
 
-from tests.engine.support import PATIENCE, await_for, wait_for
+from tests.engine.support import PATIENCE, await_for
+from tests.service.example_process import ROOT, serving
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 CLIENTS, ROUNDS = 64, 6
 
 
@@ -27,58 +24,59 @@ def png(colour, side=200):
     return file.getvalue()
 
 
-class Service:
-    def __init__(self, process, log):
-        self.process, self.log = process, log
-        wait_for(lambda: "running on" in log.read_text() or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
-        self.port = int(re.search(r"http://127\.0\.0\.1:(\d+)", log.read_text())[1])
-
-    def workers(self):
-        return psutil.Process(self.process.pid).children()
-
-    def client(self):
-        return httpx.AsyncClient(
-            base_url=f"http://127.0.0.1:{self.port}",
-            timeout=PATIENCE,
-            limits=httpx.Limits(max_keepalive_connections=0),
-            trust_env=False,
-        )
-
-    async def send(self, data, missing=0):
-        """Starts a request, and leaves its connection open."""
-        incoming, outgoing = await asyncio.open_connection("127.0.0.1", self.port)
-        head = f"POST /classify HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data) + missing}\r\n"
-        outgoing.write(head.encode() + b"\r\n" + data)
-        await outgoing.drain()
-        return incoming, outgoing
-
-    def assert_ends_cleanly(self, workers):
-        # uvicorn raises the signal again once it has shut down.
-        assert self.process.wait(PATIENCE) in (0, -signal.SIGTERM)
-        log = self.log.read_text()
-        assert "Application shutdown complete" in log
-        assert all(line.startswith("INFO:") for line in log.splitlines()), log
-        assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
+@pytest.fixture
+def weights(tmp_path):
+    (path := tmp_path / "weights.json").write_text("{}")
+    return path
 
 
 @pytest.fixture
-def service(tmp_path):
-    command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "service:app"]
-    command += ["--host", "127.0.0.1", "--port", "0"]
-    with (log := tmp_path / "log").open("w") as file:
-        process = subprocess.Popen(
-            command, stdout=file, stderr=file, env={**os.environ, "WORKERS": "2"}
-        )
-    try:
-        yield Service(process, log)
-    finally:
-        process.kill()
-        process.wait()
+def service(tmp_path, weights):
+    with serving("tests.service.colour_service:app", tmp_path / "log", MODEL=weights) as service:
+        yield service
+
+
+async def swap_under_load(service, http, weights):
+    async def colour():
+        response = await http.post("/classify", content=png("red", 20))
+        assert response.status_code == 200, response.text
+        return response.json()["colour"]
+
+    async def until_swapped():
+        while (name := await colour()) == "red":
+            pass
+        return name
+
+    for unfit, cause in [("{", "JSONDecodeError"), ('{"side": 100}', "other transforms")]:
+        weights.write_text(unfit)
+        assert cause in await service.reload()
+        assert await colour() == "red"
+    weights.write_text(json.dumps({"names": ["rot", "gruen", "blau"]}))
+    async with asyncio.timeout(PATIENCE):
+        results = await asyncio.gather(*(until_swapped() for _ in range(8)), service.reload())
+    assert results == ["rot"] * 8 + ["Swapped the model"]
+
+
+async def overload(service, http, weights):
+    weights.write_text(json.dumps({"seconds_a_row": 0.05}))
+    assert await service.reload() == "Swapped the model"
+    data, responses = png("red", 20), []
+
+    async def client():  # Together, they ask for over three times what the model can do.
+        while not {200, 503} <= {response.status_code for response in responses}:
+            responses.append(await http.post("/classify", content=data, params={"timeout": 0.3}))
+
+    async with asyncio.timeout(PATIENCE):
+        await asyncio.gather(*(client() for _ in range(40)))
+    assert {response.status_code for response in responses} <= {200, 503, 504}
+    refusals = [response for response in responses if response.status_code == 503]
+    assert all(int(response.headers["Retry-After"]) >= 1 for response in refusals)
+    assert await service.metric(http, "requests_total", outcome="refused") == len(refusals)
+    assert (await http.post("/classify", content=data)).json()["colour"] == "red"
 
 
 @pytest.mark.anyio
-async def test_the_service_answers_every_good_request_whatever_else_happens(service):
+async def test_the_service_answers_every_good_request_whatever_else_happens(service, weights):
     answered = []
 
     async def client(http, number):
@@ -110,8 +108,15 @@ async def test_the_service_answers_every_good_request_whatever_else_happens(serv
 
     async with service.client() as http:
         await asyncio.gather(kill_a_worker(http), *(client(http, n) for n in range(CLIENTS)))
+        assert len(answered) == CLIENTS * ROUNDS * 6 // 8
+        assert await service.metric(http, "workers_lost_total") == 1
+        assert (await http.get("/ready")).status_code == 200
         assert (await http.post("/classify", content=bytes(10_000_001))).status_code == 413
-    assert len(answered) == CLIENTS * ROUNDS * 6 // 8
+        Image.new("1", (5001, 5000)).save(huge := io.BytesIO(), "PNG")
+        response = await http.post("/classify", content=huge.getvalue())
+        assert response.status_code == 422 and "max_pixels" in response.text
+        await swap_under_load(service, http, weights)
+        await overload(service, http, weights)
 
     # SIGTERM lets a request that is under way finish.
     workers, data = service.workers(), png((1, 2, 3))
@@ -123,7 +128,7 @@ async def test_the_service_answers_every_good_request_whatever_else_happens(serv
     outgoing.write(data[-1:])
     assert b'"mean_rgb":[1.0,2.0,3.0]' in await incoming.read()
     outgoing.close()
-    service.assert_ends_cleanly(workers)
+    service.assert_ends_cleanly(workers, errors=2)  # The models that it did not take.
 
 
 def evaluate(*arguments):
