@@ -7,6 +7,7 @@ from typing import Any
 
 from ._options import Options
 from .base.errors import ConfigError
+from .core.forming import FormingMark
 from .order import FormingPlace
 
 
@@ -40,7 +41,9 @@ def own_forming(options: Options, states: list[Any]) -> tuple[list[Any], Forming
                 )
         first_batch, first_epoch, batches, position, told, mark, failed = saved[own]["place"]
         numbers = first_batch, first_epoch, batches, position, told, *mark, *failed
-        if len(mark) != 4 or not all(type(number) is int and number >= 0 for number in numbers):
+        if len(mark) != len(FormingMark._fields) or not all(
+            type(number) is int and number >= 0 for number in numbers
+        ):
             raise ValueError
     except ConfigError:
         raise

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import abc
 import bisect
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.errors import ReaderError
 from ..data.context import Sample
 from ..order import permute
 from .columns import Columns
 from .padding import padded_columns
+
+_CHECK_PRIME = 2**31 - 1
 
 TOKEN_BYTES = 8
 """A field to be packed comes as the bytes of 64-bit values, which are the quickest to send."""
@@ -31,6 +35,7 @@ class FormingMark(NamedTuple):
     used: int = 0  # Tokens of that sample, or rows or batches of the window that it begins.
     window: int = 0  # How many came before that one.
     size: int = 0  # Of that window, once it has been arranged. It may have been cut short.
+    check: int = 0  # Of the indices of the records whose tokens or outputs those were.
 
 
 class FormedBatch(NamedTuple):
@@ -94,7 +99,11 @@ class SplitFormer(Former):
 
     def __init__(self, start: FormingMark, each: int, layout: PackedRows) -> None:
         super().__init__(start, each)
-        self._layout, self._skip = layout, start.used * TOKEN_BYTES
+        self._layout, self._skip, self._skipped_index = (
+            layout,
+            start.used * TOKEN_BYTES,
+            start.check,
+        )
         self._field, self._row = layout.fields[0], list[_Indexed]()
         self._room = layout.length * TOKEN_BYTES
 
@@ -104,17 +113,15 @@ class SplitFormer(Former):
             self._row.append((index, sample))
             self._room, self._next = self._room - size, self._next + 1
             return
-        done, self._skip = self._skip, 0
+        done, self._skip = self._skip * (index == self._skipped_index), 0  # It may fail this time.
         while done < size:
             stop = min(size, done + self._room)
             part = sample if stop - done == size else {n: v[done:stop] for n, v in sample.items()}
             self._row.append((index, part))
             self._room, done = self._room - (stop - done), stop
             if not self._room:
-                following = (
-                    (self._next, done // TOKEN_BYTES) if done < size else (self._next + 1, 0)
-                )
-                self._close_row(FormingMark(*following))
+                within = FormingMark(self._next, done // TOKEN_BYTES, check=index)
+                self._close_row(within if done < size else FormingMark(self._next + 1))
         self._next += 1
         if not self._row:
             self._open = FormingMark(self._next)
@@ -168,14 +175,27 @@ class WindowFormer(Former):
         start, window, self._window = self._open, self._window, []
         numbers = {id(each): number for number, each in enumerate(window, start.sample)}
         outputs = self._arranged(window, start.window)
+        checks = list(itertools.accumulate(outputs, _check, initial=0))
+        if checks[start.used : start.used + 1] != [start.check]:
+            raise ReaderError(
+                "The records that the state held have not given the same samples again, so going "
+                "on would repeat some and lose others. If one has failed by chance, load the state "
+                "once more. Otherwise begin another epoch."
+            )
         self.had_left.update(numbers[id(each)] for gone in outputs[: start.used] for each in gone)
         for used, output in enumerate(outputs[start.used :], start.used):
-            self._outputs.append((start._replace(used=used, size=len(window)), output))
+            mark = start._replace(used=used, size=len(window), check=checks[used])
+            self._outputs.append((mark, output))
             self._numbers.append([numbers[id(each)] for each in output])
         self._open = FormingMark(start.sample + len(window), 0, start.window + 1)
 
     @abc.abstractmethod
     def _arranged(self, window: list[_Indexed], number: int) -> list[list[_Indexed]]: ...
+
+
+def _check(before: int, output: list[_Indexed]) -> int:
+    """It does not depend on their order, nor on which of the outputs has which."""
+    return (before + sum(pow(index + 2, 3, _CHECK_PRIME) for index, _ in output)) % _CHECK_PRIME
 
 
 class FitFormer(WindowFormer):

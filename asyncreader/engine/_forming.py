@@ -256,4 +256,4 @@ class FormStage:
             (mark.sample - first, *mark[1:]),
             tuple(self._failed),
         )
-        return before._replace(forming=place)
+        return before._replace(forming=place, stream_ahead=self._plan.stream_ahead)

@@ -54,6 +54,9 @@ class PassPlan(abc.ABC):
     as_they_come = False
     """A step is whatever has arrived, and batches are formed later."""
 
+    stream_ahead: Any = None
+    """Where a mixture's members stand after the latest step."""
+
     latest_round = 0
     """In which the latest step begins, if the pass spans epochs."""
 

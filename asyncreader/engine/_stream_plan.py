@@ -79,6 +79,8 @@ class StreamPlan(PassPlan):
             # This rank may have no record left for the epoch's last step, only padding.
             if not len(records := records if wanted else await stream.read(first, 1, 1)):
                 break
+            if self._source.shape.has_mixture and (at := stream.progress(first + len(records)).at):
+                self.stream_ahead = at.members
             plan, rows = order.plan(position, count)
             plan.after, position = Cursor(position + count), position + count
             step = OpenStep(plan, self._holds, request.order_epoch)

@@ -30,7 +30,7 @@ class FormingPlace(NamedTuple):
     batches: int = 0  # Delivered since that epoch began.
     position: int = 0  # Of the oldest record that is still held.
     told: int = 0  # The losses before this position have been reported.
-    mark: tuple[int, ...] = (0, 0, 0, 0)  # The former's, with samples counted from that record's.
+    mark: tuple[int, ...] = (0, 0, 0, 0, 0)  # The former's. Samples count from that record's.
     failed: tuple[int, ...] = ()  # Positions. They might work now, so they are not run again.
 
     def has_told(self, position: int, is_rejection: bool) -> bool:
@@ -45,6 +45,7 @@ class Cursor(NamedTuple):
     steps: int = 0
     stream: Any = None  # What a stream needs to get there.
     forming: FormingPlace | None = None
+    stream_ahead: Any = None  # Beyond all that a resume from `forming` will take again.
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import queue
 from collections import Counter
 
@@ -246,3 +247,56 @@ def test_a_quiet_stream_holds_up_no_batch_that_is_full_or_due(threads, options, 
         rows = next(iter(reader))["ids"].tolist()
         waiting.put(None)
     assert rows == expected if expected else rows[0][:2] == [1, 2]
+
+
+@pytest.mark.parametrize("batching", [ar.Pack("ids", 7), ar.Buckets("ids", 6, window=50)], ids=repr)
+def test_a_mixtures_weights_may_change_at_each_resume(threads, batching):
+    def reader(weights, **options):
+        lists = [[{"ids": [first + n] * 3} for n in range(1, 1501)] for first in (0, 2000)]
+        mixture = sources.ShuffleBuffer(sources.Mixture(lists, weights), 20)
+        return ar.Reader(mixture, batch_size=2, batching=batching, pool=threads, **options)
+
+    found, state = [], None
+    for weights, most in [([5, 1], 30), ([1, 0], 3), ([1, 5], None)]:
+        with reader(weights) as resumed:
+            resumed.load_state_dict(json.loads(json.dumps(state or resumed.state_dict())))
+            found += (n for b in itertools.islice(resumed, most) for n in b["ids"].flat if n)
+            state = resumed.state_dict()
+    assert Counter(Counter(found).values()) == {3: 3000}
+    assert (
+        np.mean(np.array(found[:100]) < 2000) > 0.6 > 2 * np.mean(np.array(found[5000:6000]) < 2000)
+    )
+
+    shared = {"rank": 0, "world_size": 2, "keep_step": False}
+    with reader([1, 1], **shared) as first:
+        next(iter(first))
+    with pytest.raises(ar.ConfigError, match="weights cannot change"):
+        reader([1, 2], **shared).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    "batching", [ar.Pack("ids", 4), ar.Buckets("ids", 12, window=40)], ids=repr
+)
+def test_a_record_that_fails_only_on_a_resume_costs_no_other(threads, batching):
+    def reader(bad):
+        def step(sample, ctx):
+            return (
+                {"ids": [sample["n"] + 1] * (2 + sample["n"] % 5)} if sample["n"] != bad else 1 / 0
+            )
+
+        options = {"batch_size": 3, "batching": batching, "on_error": "skip", "pool": threads}
+        return ar.Reader(records(60), step, **options)
+
+    def tokens(batches):
+        return Counter(n - 1 for batch in batches for n in batch["ids"].flat if n)
+
+    with reader(None) as first:
+        before = tokens(itertools.islice(first, 3))
+    for bad in range(12):
+        (again := reader(bad)).load_state_dict(first.state_dict())
+        try:
+            found = before + tokens(epoch_of(again))
+        except ar.ReaderError as error:
+            assert isinstance(batching, ar.Buckets) and "same samples again" in str(error)
+        else:
+            assert all(found[n] == 2 + n % 5 for n in range(60) if n != bad)

@@ -265,11 +265,11 @@ class MixtureNode(StreamNode):
     ) -> None:
         super().__init__(start.round)
         self._member, self._setup, self._sources = member, setup, sources
-        self._one_by_one = one_by_one
+        self._one_by_one, self._earlier = one_by_one, start.earlier
         self._begin(start.drawn, start.ended)
 
     def position(self) -> MixturePosition:
-        return MixturePosition(self.round, self._draws.drawn, self._ended)
+        return MixturePosition(self.round, self._draws.drawn, self._ended, self._earlier)
 
     def begin_round(self, epoch: int, seed: int) -> None:
         """Sources that were stopped before their end go on from where they are."""
@@ -284,15 +284,16 @@ class MixtureNode(StreamNode):
         self._go_on_without(ended)
 
     def _go_on_without(self, ended: tuple[int, ...]) -> None:
-        weights, stops = self._member.weights, ended and self._member.on_end == "stop"
+        weights = self._earlier[0].weights if self._earlier else self._member.weights
+        stops = ended and self._member.on_end == "stop"
         self._ended = ended
         self._live = [n for n, weight in enumerate(weights) if weight and n not in ended]
         self._live = [] if stops else self._live
         self._bounds = np.cumsum([weights[number] for number in self._live])
 
     def _make(self, most: int) -> Records:
-        while self._live:
-            chances = self._draws.peek(1 if self._one_by_one else most) * self._bounds[-1]
+        while (count := self._under_one_weighing(most)) and self._live:
+            chances = self._draws.peek(1 if self._one_by_one else count) * self._bounds[-1]
             chosen = self._bounds[:-1].searchsorted(chances, "right")
             if len(records := self._as_chosen(chosen)):
                 self._draws.take(len(records))
@@ -307,6 +308,16 @@ class MixtureNode(StreamNode):
             else:
                 raise ReaderError(f"Source {number} of the mixture is empty, and cannot restart.")
         return NO_RECORDS
+
+    def _under_one_weighing(self, most: int) -> int:
+        """How many of the next draws are, once those weighings that are over have been dropped."""
+        now = self.round.number, self._draws.drawn
+        while self._earlier and self._earlier[0][:2] <= now:
+            self._earlier = self._earlier[1:]
+            self._go_on_without(self._ended)
+        if self._earlier and self._earlier[0].round == now[0]:
+            return min(most, self._earlier[0].drawn - now[1])
+        return most
 
     def _as_chosen(self, chosen: NDArray[np.intp]) -> Records:
         """Up to the first choice of a source that has no more."""

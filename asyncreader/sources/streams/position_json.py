@@ -14,7 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from .positions import Holding, Kept, LeafPosition, Refill, Round, StreamPosition
+from .positions import (
+    Holding,
+    Kept,
+    LeafPosition,
+    MixturePosition,
+    Refill,
+    Round,
+    StreamPosition,
+    Weighing,
+)
 from .slices import KeyRange, RecordPlace, ShardSlice
 
 _LONGEST_PLAIN = 12
@@ -111,8 +120,11 @@ def _inflated(text: str) -> bytes:
 
 def _member(at: Any) -> Any:
     at = at._replace(round=Round(*map(_whole, at.round)))
+    if isinstance(at, MixturePosition):
+        earlier = (Weighing(_whole(n), _whole(k), (*map(float, w),)) for n, k, w in at.earlier)
+        return MixturePosition(at.round, _whole(at.drawn), _unpacked(at.ended), tuple(earlier))
     if not isinstance(at, LeafPosition):
-        return type(at)(at.round, _whole(at.drawn), *map(_unpacked, at[2:]))
+        return type(at)(at.round, _whole(at.drawn))
     return LeafPosition(
         at.round,
         _whole(at.opened),

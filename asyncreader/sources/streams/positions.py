@@ -53,10 +53,19 @@ class BufferPosition(NamedTuple):
     drawn: int = 0
 
 
+class Weighing(NamedTuple):
+    """The weights by which a mixture drew, up to that draw of that round."""
+
+    round: int
+    drawn: int
+    weights: tuple[float, ...]
+
+
 class MixturePosition(NamedTuple):
     round: Round
     drawn: int = 0
     ended: tuple[int, ...] = ()  # The sources that it has found at their end.
+    earlier: tuple[Weighing, ...] = ()  # For draws that are to be made again as they were.
 
 
 MemberPosition: TypeAlias = LeafPosition | BufferPosition | MixturePosition

@@ -20,6 +20,7 @@ from .positions import (
     Round,
     StreamPosition,
     StreamSetup,
+    Weighing,
 )
 from .slices import RecordPlace, ShardSlice, deal
 
@@ -96,6 +97,25 @@ class StreamShape:
             places = [place for each in lists for place in each]
             if number >= len(self.members) or max(places, default=-1) >= count:
                 raise IndexError(number)
+
+    def weighed(self, position: StreamPosition, ahead: Sequence[MemberPosition]) -> StreamPosition:
+        """A position from which the draws up to `ahead` are the same, whatever the weights."""
+        members: list[Any] = list(position.members)
+        for number, member in enumerate(self.members):
+            if isinstance(member, MixtureMember):
+                at, until = members[number], ahead[number]
+                assert isinstance(until, MixturePosition)
+                now = Weighing(until.round.number, until.drawn, (*map(float, member.weights),))
+                members[number] = at._replace(earlier=(*at.earlier, now))
+        return position._replace(members=tuple(members))
+
+    def has_other_weights(self, position: StreamPosition) -> bool:
+        return any(
+            each.weights != tuple(member.weights)
+            for member, at in zip(self.members, position.members, strict=True)
+            if isinstance(member, MixtureMember) and isinstance(at, MixturePosition)
+            for each in at.earlier
+        )
 
     def slices(
         self, number: int, setup: StreamSetup, round_: Round, rest: RecordPlace | None

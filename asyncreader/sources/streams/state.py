@@ -117,13 +117,16 @@ class StreamSource:
 
     def dump(self, epoch: int, cursor: Cursor) -> dict[str, Any]:
         mark: StreamProgress = self._placed(epoch, cursor).stream
+        position = mark.position() or self.afresh(epoch)
+        if cursor.stream_ahead is not None:
+            position = self.shape.weighed(position, cursor.stream_ahead)
         stream = {
             "sources": [member.identity() for member in self.shape.members],
             "ranks": self.order.parts,
             "rank": self.order.part,
             "lost": mark.lost,
             "filler_index": mark.filler_index,
-            "position": as_json(mark.position() or self.afresh(epoch)),
+            "position": as_json(position),
         }
         return dump_state(self.order, "", epoch, cursor._replace(stream=stream))
 
@@ -176,6 +179,12 @@ class StreamSource:
                 raise ConfigError("The state was saved with a stream of other sources.")
             position = from_json(saved["position"], self.afresh(0))
             self.shape.check(position)
+            if self.order.world_size > self.order.parts and self.shape.has_other_weights(position):
+                raise ConfigError(
+                    "The weights cannot change in mid-epoch here: the ranks share one stream, and "
+                    "each has formed its batches from another length of it. Give each rank shards "
+                    "of its own, with epoch_steps and at least as many shards as ranks."
+                )
             mark = StreamProgress(position, lost=int(saved["lost"]))
             mark.filler_index = position.filler and int(saved["filler_index"])
             if not 0 <= cursor.position - mark.lost <= (size or cursor.position):

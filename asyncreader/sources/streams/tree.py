@@ -148,9 +148,9 @@ class StreamTree:
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
-            for number, leaf in self._shape.active.items():
+            for number, leaf in self._shape.leaves.items():
                 closing.callback((node := self._nodes[number]).close)
-                if not node.was_asked:
+                if number in self._shape.active and not node.was_asked:
                     closing.callback(leaf.close_unopened, self._access)
 
     def _read(self, each: Kept) -> Records:
