@@ -104,6 +104,42 @@ def test_real_models_of_transformers(real_files, name, back_end):
     assert_same(processor, as_in_a_pipeline(processor), real_files)
 
 
+def with_transparent_colours():
+    """Black is in each palette twice, and is transparent once."""
+    levels = noise(40, 60) // 64 * 85
+    indexed = Image.fromarray(levels[..., 0] // 85).convert("P")
+    indexed.putpalette([0, 0, 0, 200, 30, 90, 0, 0, 0, 10, 20, 30])
+    grey = Image.fromarray(levels[..., 0])
+    for picture, format, key in [
+        *((indexed, format, key) for format in ("PNG", "GIF") for key in (0, 1)),
+        (indexed, "PNG", bytes([0, 128, 255, 255])),
+        *((grey, format, 85) for format in ("PNG", "GIF")),
+        (grey.convert("1"), "PNG", 0),
+        (Image.fromarray(levels), "PNG", (0, 85, 170)),
+    ]:
+        picture.save(file := io.BytesIO(), format, transparency=key)
+        yield file.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore:Palette images with Transparency")
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("family", ["CLIP", "ViT", "MobileViT"])
+def test_a_transparent_colour_is_treated_as_the_processor_does(family, back_end):
+    processor = processor_of(family, back_end, **SMALLER if family != "ViT" else {})
+    assert_same(processor, as_in_a_pipeline(processor), with_transparent_colours())
+
+
+def test_a_timm_model_that_was_built_for_another_input():
+    model = timm.create_model("vit_tiny_patch16_224", img_size=(48, 64), depth=1).eval()
+    image = run(ops.for_model(model), FILES[1])
+    assert model(torch.from_numpy(image)[None]).shape == (1, model.num_classes)
+    assert shown(torch.optim.swa_utils.AveragedModel(model)) == shown(model)
+    grey = timm.create_model("vit_tiny_patch16_224", in_chans=1, depth=1)
+    if hasattr(grey, "in_chans"):  # Older versions keep no note of it.
+        with pytest.raises(ar.ConfigError, match="three channels"):
+            ops.for_model(grey)
+
+
 def test_a_name_a_folder_and_a_model_of_transformers(tmp_path):
     processor = transformers.AutoImageProcessor.from_pretrained("microsoft/resnet-50")
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])

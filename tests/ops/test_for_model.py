@@ -37,6 +37,16 @@ def test_a_folders_config_gives_timms_tensor_in_a_worker(tmp_path):
     assert np.array_equal(image, expected.transpose(2, 0, 1))
 
 
+@pytest.mark.parametrize(
+    ("is_fixed", "arguments", "side"),
+    [(True, {}, 48), (False, {}, 32), (True, {"dynamic_img_size": True}, 32)],
+)
+def test_a_model_that_was_built_for_one_size_gets_that(is_fixed, arguments, side):
+    config = {"pretrained_cfg": CONFIG | {"fixed_input_size": is_fixed}}
+    chain = ops.for_model(config | {"model_args": {"img_size": 48, **arguments}})
+    assert run(chain, saved(noise(70, 94), "PNG")).shape == (3, side, side)
+
+
 def test_a_border_is_filled_with_the_mean():
     config = CONFIG | {"crop_mode": "border", "crop_pct": 1, "mean": [0.2, 0.4, 0.6]}
     image = run(ops.for_model(config), saved(np.full((30, 64, 3), 255, np.uint8), "PNG"))
@@ -51,6 +61,9 @@ def test_a_border_is_filled_with_the_mean():
         (CONFIG | {"interpolation": "random"}, "interpolation.*random"),
         (CONFIG | {"input_size": [1, 32, 32]}, "three channels"),
         (CONFIG | {"crop_border_pixels": 2}, "crop_border_pixels=2"),
+        (CONFIG | {"tf_preprocessing": True}, "tf_preprocessing=True"),
+        ({"pretrained_cfg": CONFIG, "model_args": {"in_chans": 4}}, "three channels"),
+        ({"pretrained_cfg": None}, "must be dicts"),
         (CONFIG | {"normalize": False}, "normalize=False"),
         (CONFIG | {"mean": [0, 0], "std": [1, 1]}, "3 channels"),
         ({"image_mean": [0.5] * 3, "size": 224}, "no input_size, mean, std.*image processor"),

@@ -126,6 +126,16 @@ class PillowFile:
             return xmp_orientation(xmp) or 1
         return 1
 
+    def transparent_colour(self) -> tuple[int, ...] | None:
+        """(red, green, blue), if the file names just one. Ask before `pixels`."""
+        picture = self._picture
+        key = picture.info.get("transparency")
+        if not isinstance(key, int):
+            return key if isinstance(key, tuple) else None
+        if picture.mode == "P" and picture.palette:
+            return tuple(picture.palette.palette[3 * key : 3 * key + 3].ljust(3, b"\0"))
+        return (key,) * 3 if picture.mode in ("1", "L") else None
+
     def pixels(
         self, strict: bool = False, background: Colour | None = None, told: White = None
     ) -> Array:

@@ -15,7 +15,10 @@ from ..image.geometry import CenterCrop, Pad, Resize
 from .from_torchvision import PILLOW_FILTERS, around
 
 # Arguments of timm's `create_transform` that make another transform than the one built here.
-_OTHER_TRANSFORMS = ("crop_border_pixels", "is_training", "naflex", "patchify", "use_prefetcher")
+_OTHER_TRANSFORMS = (
+    *("crop_border_pixels", "is_training", "naflex", "patchify"),
+    *("tf_preprocessing", "use_prefetcher"),
+)
 
 
 class ResizeToCover(Resize):
@@ -41,6 +44,17 @@ class CenterCropAtMost(CenterCrop):
     def box(self, height: int, width: int, ctx: Context) -> Box:
         top, left, rows, columns = super().box(height, width, ctx)
         return max(top, 0), max(left, 0), min(rows, height), min(columns, width)
+
+
+def as_built(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A `pretrained_cfg` tells of the first weights, whatever `arguments` the model was given."""
+    if not check.is_series(shape := config.get("input_size", ())) or len(shape) != 3:
+        return config
+    channels, *size = shape
+    is_free = arguments.get("dynamic_img_size") or arguments.get("strict_img_size") is False
+    if arguments.get("img_size") and config.get("fixed_input_size") and not is_free:
+        size = list(check.pair("img_size", arguments["img_size"]))
+    return {**config, "input_size": (arguments.get("in_chans") or channels, *size)}
 
 
 def for_timm_config(config: Mapping[str, Any]) -> list[Transform]:

@@ -16,9 +16,12 @@ from PIL import Image
 
 from ...base.arrays import Array
 from ...base.errors import ConfigError, explain
-from ...data.context import Context, Transform
+from ...codecs.image.pillow import PillowFile, open_image
+from ...data.context import Context, Sample, Transform
+from ...native import Format, Geometry
 from ..image.decode import Decode
 from ..image.geometry import CenterCrop, Resize
+from ..image.geometry_run import GeometryRun
 from ..image.tensor import Normalize, ToCHW
 from .from_torchvision import PILLOW_FILTERS
 
@@ -28,11 +31,40 @@ FAMILIES = (
 )
 _KNOWN_SWITCHES = {
     *("do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_flip_channel_order"),
-    *("do_convert_rgb", "do_reduce_labels"),  # These do nothing to an RGB image.
+    *("do_convert_rgb", "do_reduce_labels"),  # These do nothing to an opaque RGB image.
 }
 _CLASS_NAME = re.compile(r"(\w+?)(?:ImageProcessor|FeatureExtractor)(?:Fast|Pil)?")
 _TRY_PILLOW = 'Load it with backend="pil", or before transformers 5 with use_fast=False.'
 _CALL_IT = "Call it in a transform of your own, after ops.Decode()."
+
+
+class DecodeWithWhiteKey(Decode):
+    """Drops alpha, but where a GIF or a PNG names one colour as transparent, that becomes white.
+
+    `load_image` leaves that colour's name on the image, and some processors then obey it.
+    """
+
+    def __init__(self, *, order: str = "rgb") -> None:
+        super().__init__(order=order, background=None)
+
+    def _read(
+        self, sample: Sample, ctx: Context, run: GeometryRun, format: Format, row_of: Context | None
+    ) -> tuple[Array, Geometry | None]:
+        if (key := self._key(sample.get("data"))) is None:
+            return super()._read(sample, ctx, run, format, row_of)
+        image, left_to_do = self._by_libraries("a transparent colour", sample, ctx, run)
+        is_key = (image == key[:: -1 if self.order == "bgr" else 1]).all(axis=2, keepdims=True)
+        return np.where(is_key, np.uint8(255), image), left_to_do
+
+    def _key(self, data: Any) -> tuple[int, ...] | None:
+        try:
+            data = data if type(data) is bytes else bytes(memoryview(data))
+        except TypeError:  # `Decode` says what is wrong.
+            return None
+        if not (data.startswith(b"GIF8") or (data.startswith(b"\x89PNG") and b"tRNS" in data)):
+            return None
+        file = open_image(data, self.max_pixels)
+        return file.transparent_colour() if isinstance(file, PillowFile) else None
 
 
 def for_processor(processor: Any) -> list[Transform]:
@@ -43,6 +75,8 @@ def for_processor(processor: Any) -> list[Transform]:
     for operators in settings.candidates():
         if all(np.array_equal(_run(operators, image), theirs) for image, theirs in probes):
             order = "bgr" if step < 0 else "rgb"
+            if settings.whitens_key():
+                return [DecodeWithWhiteKey(order=order), *operators]
             return [Decode(order=order, background=None), *operators]
     raise settings.refuse("the results", _TRY_PILLOW if settings.on_torch else _CALL_IT)
 
@@ -81,9 +115,15 @@ class _ProcessorSettings:
     def refuse(self, what: str, way_out: str = _CALL_IT) -> ConfigError:
         return ConfigError(f"for_model cannot match {what} of this {self._name}. {way_out}")
 
-    def result(self, image: Array) -> Array:
+    def whitens_key(self) -> bool:
+        black = np.zeros((8, 8, 3), np.uint8)
+        return not np.array_equal(self.result(black), self.result(black, transparency=(0, 0, 0)))
+
+    def result(self, image: Array, **info: Any) -> Array:
+        picture = Image.fromarray(image)
+        picture.info.update(info)
         try:
-            return np.asarray(self._processor(Image.fromarray(image))["pixel_values"][0])
+            return np.asarray(self._processor(picture)["pixel_values"][0])
         except Exception as error:
             raise ConfigError(f"This {self._name} fails on an image: {explain(error)}") from error
 

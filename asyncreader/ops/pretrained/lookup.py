@@ -14,9 +14,14 @@ from typing import Any
 from ...base.errors import ConfigError, explain
 from ...data.context import Transform
 from ..image.decode import Decode
-from .from_timm import for_timm_config
+from .from_timm import as_built, for_timm_config
 from .from_torchvision import for_preset
 from .from_transformers import for_processor
+
+_WRAPPERS = (  # Each keeps its model in `module`.
+    *(("torch", name) for name in ("DataParallel", "DistributedDataParallel", "AveragedModel")),
+    *(("timm", name) for name in ("ModelEmaV2", "ModelEmaV3")),
+)
 
 
 def for_model(model: Any) -> list[Transform]:
@@ -29,7 +34,10 @@ def for_model(model: Any) -> list[Transform]:
     if isinstance(model, str | os.PathLike):
         return for_model(_load(model))
     if isinstance(model, Mapping):
-        return for_timm_config(model.get("pretrained_cfg", model))
+        config, arguments = model.get("pretrained_cfg", model), model.get("model_args") or {}
+        if not (isinstance(config, Mapping) and isinstance(arguments, Mapping)):
+            raise ConfigError("In a timm config, pretrained_cfg and model_args must be dicts.")
+        return for_timm_config(as_built(config, arguments))
     if isinstance(model, type):
         member = f"{model.__name__}.DEFAULT" if issubclass(model, Enum) else "an instance"
         raise ConfigError(f"{model.__name__} is a class. Give for_model {member}.")
@@ -48,13 +56,24 @@ def for_model(model: Any) -> list[Transform]:
     if _is(model, "transformers", "PreTrainedModel"):
         found = _processor_of(model)
         return _in_transformers(found) if isinstance(found, Mapping) else for_model(found)
-    if _is(model, "torch", "DataParallel") or _is(model, "torch", "DistributedDataParallel"):
+    if any(_is(model, *wrapper) for wrapper in _WRAPPERS):
         return for_model(model.module)
+    if isinstance(config := getattr(model, "pretrained_cfg", None), Mapping):
+        return for_timm_config(as_built(config, _arguments_of(model)))
     # `torch.compile` keeps its model in the first. Pipelines and CLIP's processor have the last.
     for name in ("_orig_mod", "pretrained_cfg", "image_processor"):
         if (inner := getattr(model, name, None)) is not None:
             return for_model(inner)
     raise ConfigError(_why_unknown(model))
+
+
+def _arguments_of(timm_model: Any) -> dict[str, Any]:
+    """Those that bear on its input, where it shows them."""
+    patches = getattr(timm_model, "patch_embed", None)
+    return {
+        "in_chans": getattr(timm_model, "in_chans", None),
+        **{name: getattr(patches, name, None) for name in ("img_size", "strict_img_size")},
+    }
 
 
 def _in_transformers(timm_config: Mapping[str, Any]) -> list[Transform]:
