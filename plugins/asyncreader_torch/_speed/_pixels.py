@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import io
-from collections import Counter
+import weakref
+from collections import Counter, deque
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,10 @@ Rgb: TypeAlias = NDArray[np.uint8]
 
 UPRIGHT = False, False, False
 
+_MOST_PARTS = 16
+
 _counts = Counter[str]()
+_parts: deque[weakref.ref[DeferredPixels]] = deque()
 _whole = functools.lru_cache(256)(Geometry.whole)
 
 
@@ -102,7 +106,7 @@ class EncodedFile:
 class DeferredPixels:
     """They never change, so any number of images may share them."""
 
-    __slots__ = "_geometry", "_source"
+    __slots__ = "__weakref__", "_geometry", "_source"
 
     def __init__(self, source: EncodedFile | Rgb, geometry: Geometry) -> None:
         self._source, self._geometry = source, geometry
@@ -130,19 +134,26 @@ class DeferredPixels:
         if filter is None:  # Then no more than that need be decoded.
             box, size = (box[0] + first_row, box[1] + first_column, *window[2:]), window[2:]
             window = (0, 0, *size)
-        new = Geometry(box, size, filter, window, window, fill, flip_rows, flip_columns)
-        return DeferredPixels(self._source, new)
+        return self._part(
+            Geometry(box, size, filter, window, window, fill, flip_rows, flip_columns)
+        )
 
     def resized(self, width: int, height: int, filter: str) -> DeferredPixels:
         if self._geometry.filter or self._geometry.flip_rows or self._geometry.flip_columns:
             self.array()
         box, whole = self._geometry.box, (0, 0, height, width)
-        return DeferredPixels(self._source, Geometry(box, whole[2:], (filter, True), whole, whole))
+        return self._part(Geometry(box, whole[2:], (filter, True), whole, whole))
 
     def flipped(self, rows: bool, columns: bool) -> DeferredPixels:
         old = self._geometry
-        new = Geometry(*old[:6], old.flip_rows ^ rows, old.flip_columns ^ columns)
-        return DeferredPixels(self._source, new)
+        return self._part(Geometry(*old[:6], old.flip_rows ^ rows, old.flip_columns ^ columns))
+
+    def _part(self, geometry: Geometry) -> DeferredPixels:
+        """Only the latest few stay deferred, or each thumbnail in a cache would keep its photo."""
+        _parts.append(weakref.ref(part := DeferredPixels(self._source, geometry)))
+        if len(_parts) > _MOST_PARTS and (oldest := _parts.popleft()()) is not None:
+            oldest.array()
+        return part
 
     def array(self) -> Rgb:
         """To be read only. From now on it is their source."""

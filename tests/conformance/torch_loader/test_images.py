@@ -1,7 +1,9 @@
 """Pillow's and torchvision's calls run in the kernel, and nothing shows that but the speed."""
 
+import io
 import shutil
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -88,6 +90,24 @@ def test_a_small_image_becomes_a_tensor_with_no_arithmetic(shape):
         list(loader)
     called = {event.name for event in profile.function_events}
     assert "aten::empty" in called and not called & {"aten::div", "aten::div_"}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_thumbnail_that_is_kept_does_not_keep_its_photo(kind, workers):
+    noise = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
+    Image.fromarray(noise).save(file := io.BytesIO(), kind, quality=95)
+    content = file.getvalue()
+
+    def bytes_for_each(keys):
+        tracemalloc.start()
+        kept = [Image.open(io.BytesIO(bytearray(content))).resize((8, 8)) for _ in keys]
+        taken = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        return taken / len(kept)
+
+    loader = DataLoader(range(100), 100, num_workers=workers, collate_fn=bytes_for_each)
+    assert next(iter(loader)) < len(content) / 3
 
 
 def test_opencvs_decoding_runs_in_the_kernel(root):
