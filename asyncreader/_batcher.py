@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import numbers
@@ -132,7 +131,7 @@ class Batcher(EngineOwner[Service]):
 
     def swap(self, model: Callable[[Batch], Any]) -> None:
         """Calls that have begun end on the old model, and all later ones go to this one."""
-        self._service_options = dataclasses.replace(self._service_options, model=_checked(model))
+        self._service_options.model = _checked(model)
         if (service := self._inside) is not None:
             service.swap(model)
 

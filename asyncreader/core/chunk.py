@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
@@ -75,6 +76,7 @@ class OpenStep:
     draws_epoch: int | None = None  # If that is not `epoch`.
     tickets: dict[int, int] = field(default_factory=dict)  # In the ledger, by row.
     is_formed: bool = False  # Its rows are a batch that was formed after the steps.
+    due: float = math.inf  # Its batch waits no longer than that for others.
     withdrawn: bool = False  # Nobody waits for it any more.
 
     @property

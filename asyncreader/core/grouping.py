@@ -108,7 +108,7 @@ class ByArrival(Grouper):
         self._kind_of, self._max_wait = kind_of, math.inf if max_wait is None else max_wait
         self._in_order = InOrder() if in_order else None
         self._refills, self._drop_last = refills, drop_last
-        self._at_once = at_once
+        self.at_once = at_once
         self.most_rows = self.usual_rows = math.inf  # The latter, of groups that leave rows behind.
         self._lines: dict[Hashable, _Line] = {}
         self.busy = 0
@@ -149,20 +149,20 @@ class ByArrival(Grouper):
 
     def due(self) -> float:
         deadlines = (line.due for line in self._lines.values())
-        return math.inf if self.busy >= self._at_once else min(deadlines, default=math.inf)
+        return math.inf if self.busy >= self.at_once else min(deadlines, default=math.inf)
 
     def advance(self, now: float) -> None:
-        while self.busy <= self._at_once:
+        while self.busy <= self.at_once:
             lines = self._lines
             ripe = [k for k, line in lines.items() if self._is_full(line) or line.due <= now]
             if not ripe:
                 return
             # The oldest goes first, even if it is short, so that a rare kind cannot starve.
             kind = min(ripe, key=lambda kind: lines[kind].due)
-            if self.busy == self._at_once and not self._is_full(lines[kind]):
+            if self.busy == self.at_once and not self._is_full(lines[kind]):
                 return
             self.formed.append(group := self._close(kind))
-            if self._at_once < math.inf:
+            if self.at_once < math.inf:
                 self.busy += 1
                 self._learn_size(len(group))
 
@@ -178,7 +178,9 @@ class ByArrival(Grouper):
             return
         capacity = chunk.step.plan.capacity
         line = self._lines.setdefault((self._kind_of(chunk), capacity), _Line(capacity))
-        line.chunks.append((now + self._max_wait, chunk))
+        line.chunks.append((due := min(now + self._max_wait, chunk.step.due), chunk))
+        if due < line.due:
+            line.chunks[0] = due, line.chunks[0][1]
         line.rows += len(chunk)
         self.advance(now)
 
@@ -226,7 +228,7 @@ class ByLength(ByArrival):
 
     def _is_full(self, line: _Line) -> bool:
         """While the model is busy, each arrival widens the choice."""
-        if self.busy >= self._at_once:
+        if self.busy >= self.at_once:
             return False
         lengths = (self._length(chunk) for _, chunk in line.chunks)
         return super()._is_full(line) or sum(lengths) >= self._budget

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Sequence
 
 from .columns import Forms, bytes_of
@@ -18,6 +19,18 @@ _MOST_KINDS = 256
 
 def _blend(known: float | None, seen: float) -> float:
     return seen if known is None else 0.7 * known + 0.3 * seen
+
+
+class UsualSeconds:
+    """The median of the latest few, so that one slow sample changes nothing. For any thread."""
+
+    def __init__(self) -> None:
+        self._latest = deque[float](maxlen=7)
+        self.add = self._latest.append
+
+    def __float__(self) -> float:
+        latest = sorted(self._latest)
+        return latest[(len(latest) - 1) // 2] if latest else 0.0
 
 
 class ReadSizer:
@@ -55,6 +68,7 @@ class Forecast:
 
     def __init__(self) -> None:
         self.row_bytes = 0
+        self.usual_seconds = UsualSeconds()
         self.row_seconds: float | None = None
         self._forms: dict[Hashable, Forms] = {}
         self._unsteady_jobs = 0
@@ -73,6 +87,7 @@ class Forecast:
         # Failing is often far quicker than succeeding, so failures set only a first guess.
         if good_rows or (rows and self.row_seconds is None):
             self.row_seconds = _blend(self.row_seconds, max(1e-6, seconds / (good_rows or rows)))
+            self.usual_seconds.add(seconds / (good_rows or rows))
 
     def learn_forms(self, kind: Hashable, seen: Sequence[Forms]) -> None:
         """`seen` has an entry for each change from one sample to the next."""

@@ -52,7 +52,7 @@ class Stats:
 
 @dataclass(frozen=True)
 class BatcherStats:
-    """Totals of all blocks, and the present moment. docs/services.md describes each."""
+    """Totals of all blocks, and the present moment. docs/operating.md describes each."""
 
     outcomes: Mapping[str, int]
     depths: Mapping[str, int]  # The requests that are in each stage now.

@@ -28,6 +28,7 @@ from ..core.chunk import Chunk
 from ..core.chunk_state import ChunkState
 from ..core.columns import has_large, samples_in
 from ..core.failure import Failure
+from ..core.sizing import UsualSeconds
 from ..data.async_step import Async, segments_of
 from ..data.context import Context, Sample
 from ..data.several import SEVERAL, SampleList, yields
@@ -51,7 +52,7 @@ class AsyncSteps:
         self._steps = [op for op in self._options.transforms if isinstance(op, Async)]
         self._segments = segments_of(self._options.transforms)
         self._calls: dict[tuple[Loop, int], tuple[LoopCalls, TimeLimits]] = {}
-        self._seconds = [0.0] * len(self._steps)  # Of a usual call.
+        self._seconds = [UsualSeconds() for _ in self._steps]  # Of a call.
         self._own_loop: Loop | None = None
         self._starting, self._open = anyio.Lock(), contextlib.ExitStack()
 
@@ -63,7 +64,7 @@ class AsyncSteps:
     @property
     def preparations(self) -> list[Preparation]:
         pairs = zip(self._seconds, self._steps, strict=True)
-        return [Preparation(seconds, step.concurrency) for seconds, step in pairs]
+        return [Preparation(float(seconds), step.concurrency) for seconds, step in pairs]
 
     async def run(self, chunk: Chunk, then: Callable[[Chunk], Awaitable[None]]) -> None:
         """Each row goes to `then` once: ready for the next segment, failed or broken."""
@@ -99,9 +100,9 @@ class AsyncSteps:
         ended += (place for place, count in enumerate(missing) if not count)
 
         async def call(place: int, number: int, key: tuple[int | str, ...], index: int) -> None:
-            sample, began, usual = given[place][number], time.monotonic(), self._seconds
+            sample, began = given[place][number], time.monotonic()
             results[place][number] = await self._outcome(chunk, sample, key, index, limits)
-            usual[chunk.segment] += (time.monotonic() - began - usual[chunk.segment]) / 16
+            self._seconds[chunk.segment].add(time.monotonic() - began)
 
         def on_end(place: int) -> None:
             missing[place] -= 1

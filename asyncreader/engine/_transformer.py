@@ -36,7 +36,7 @@ class Transformer:
     @property
     def row_seconds(self) -> float:
         """Of the workers' time."""
-        return sum(forecast.row_seconds or 0 for forecast in self._forecasts)
+        return sum(float(forecast.usual_seconds) for forecast in self._forecasts)
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[WarmUpJob]]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from asyncreader.core.admission import Admission, Arrival, CallTimes, Preparation
+from asyncreader.core.sizing import UsualSeconds
 
 
 @dataclass
@@ -180,11 +181,40 @@ def test_a_few_who_hang_up_change_nothing_for_a_long_queue():
     assert waited[200:] == sorted(waited[200:])
 
 
+@both_callers
+def test_callers_in_too_much_of_a_hurry_take_nothing_from_the_others(says_so):
+    service = Service(fixed=0.2, each_row=0.01)
+    service.load(0.6, 0, 30, 4, says_so)
+    service.load(0.9, 0, 30, 0.1, says_so)
+    assert service.run().counts(6, 30)["answered"] >= 0.9 * 0.6 * 24 * service.capacity
+
+
 def test_a_model_that_was_slow_once_is_tried_again():
     service = Service(fixed=3, each_row=0)
     service.load(4, 0, 40, 1, says_so=True)
     service.at(10, setattr, service, "fixed", 0.05)
     assert service.run().counts(20).keys() == {"answered"}
+
+
+def test_a_batch_that_would_be_late_as_a_whole_is_cut():
+    policy = Admission(32, 1, 100)
+    for rows in 1, 1, 2, 4:
+        policy.times.learn(rows, 0.1 * rows)
+    arrivals = [Arrival(number, 0, 1) for number in range(32)]
+    assert policy.rows_in_time(arrivals, 0) == 8 and policy.rows_in_time(arrivals[:10], 0) == 10
+
+
+def test_a_burst_after_lone_requests_is_not_taken_to_cost_one_call():
+    times = CallTimes(is_warm=True)
+    times.learn(1, 0.1)
+    assert times.most_rows(1.5) <= 5
+
+
+def test_one_slow_record_changes_no_estimate():
+    usual = UsualSeconds()
+    for seconds in 0.001, 4:
+        usual.add(seconds)
+    assert float(usual) == 0.001
 
 
 def test_one_slow_call_changes_no_estimate():

@@ -1,10 +1,12 @@
 """Time-outs, warming up, several calls at once, buckets, swapping, draining and statistics."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
 import time
+import weakref
 
 import anyio
 import numpy as np
@@ -160,7 +162,8 @@ async def test_a_stuck_call_fails_its_callers_and_shows_in_the_health(pool, way_
     async with ar.Batcher(model, batch_size=1, model_timeout=0.5, pool=pool) as batcher:
         first, behind = start(batcher, [0, 1])
         errors = await asyncio.gather(first, behind, return_exceptions=True)
-        assert sorted("model_timeout" in str(error) for error in errors) == [False, True]
+        causes = {type(error): "model_timeout" in str(error) for error in errors}
+        assert causes == {ar.ReaderError: True, ar.QueueFull: False}
         assert (batcher.stats().stuck_calls, batcher.stats().is_ready) == (1, False)
         with pytest.raises(ar.QueueFull, match="stuck"):
             await batcher.submit({"n": 2})
@@ -223,6 +226,20 @@ async def test_a_swap_loses_no_request(pool):
         assert await batcher.submit({"n": 4}) == -4
     with pytest.raises(ar.ConfigError, match="function of a batch"):
         batcher.swap("model")
+
+
+async def test_a_swap_frees_the_old_model(pool):
+    (old := Gated()).gate.set()
+    async with ar.Batcher(old, pool=pool) as batcher:
+        assert await batcher.submit({"n": 0}) == 0
+        batcher.swap(echo)
+        old = weakref.ref(old)
+        await await_for(lambda: gc.collect() is not None and old() is None)
+
+
+async def test_a_request_waits_for_others_no_longer_than_its_time_out_allows(pool):
+    async with ar.Batcher(echo, max_wait=NEVER, pool=pool) as batcher:
+        assert await batcher.submit({"n": 1}, timeout=1) == 1
 
 
 async def test_a_drain_answers_all_who_wait_and_refuses_the_rest(pool):

@@ -23,7 +23,6 @@ _QUEUE_SHARE, _OVERLOADED_QUEUE_SHARE = 0.8, 0.5
 _OVERLOADED_BUDGET = 0.9
 _OVERLOAD_SECONDS = 1.0  # After a refusal.
 _SURELY = 0.8  # A call takes at least this share of its usual time.
-_FRESH = 0.1  # Of the callers' patience.
 _MOST_ERROR = 8.0
 
 
@@ -59,7 +58,8 @@ class Admission:
         most_inside: int,
         preparations: Callable[[], Sequence[Preparation]] = tuple,
     ) -> None:
-        self._batch_size, self._concurrency = batch_size, concurrency
+        self._batch_size = batch_size
+        self.concurrency = concurrency  # Less the calls that are stuck.
         self._most_inside, self._preparations = most_inside, preparations
         self.times, self._patience = CallTimes(), Patience()
         self.most_rows = batch_size  # Of a batch, so that its callers are answered in time.
@@ -87,8 +87,8 @@ class Admission:
 
     def offer(self, arrival: Arrival, now: float) -> float | None:
         """None if it is accepted. Otherwise, the seconds that it would have needed."""
-        self._timeouts.append(timeout := arrival.timeout)
-        if timeout == math.inf:
+        if (timeout := arrival.timeout) == math.inf:
+            self._timeouts.append(timeout)
             self._untimed[arrival.number] = arrival
             return None
         is_shedding = self._patience.usual(now) < math.inf
@@ -101,6 +101,9 @@ class Admission:
                 self._refused_at, self._refused_timeout = now, timeout
                 return outlook.least + self._error * outlook.queueing
             arrival.is_trial = True
+        else:
+            self._timeouts.append(timeout)
+            self._size_batches(now)
         self._timed[arrival.number] = arrival
         return None
 
@@ -127,6 +130,18 @@ class Admission:
         end = now + _SURELY * self.times.seconds(rows)
         return end > arrival.at + arrival.timeout and not arrival.is_trial
 
+    def rows_in_time(self, arrivals: Sequence[Arrival], now: float) -> int:
+        """How many of a batch should go into one call, if most of them would be late together."""
+        rows = len(arrivals)
+        if 2 * sum(self.is_late(each, rows, now) for each in arrivals) > rows:
+            while rows > 1 and any(self.is_late(each, rows, now) for each in arrivals[:rows]):
+                rows //= 2
+        return rows
+
+    def latest_start(self, arrival: Arrival) -> float:
+        """Until then it may wait for others to share its call."""
+        return arrival.at + arrival.timeout / 2 - self.times.seconds(self.most_rows)
+
     def call_began(self, call: Hashable, arrivals: Iterable[Arrival], now: float) -> None:
         numbers = [arrival.number for arrival in arrivals]
         self._uncalled.difference_update(numbers)
@@ -137,11 +152,7 @@ class Admission:
         if is_typical:
             self.times.learn(rows, now - began)
         self._error = 1 + 0.97 * (self._error - 1)  # Or a large one would never be put right.
-        patience = self._patience.usual(now)
-        budget = statistics.median_low(
-            [patience if each == math.inf else each for each in self._timeouts] or [math.inf]
-        )
-        self.most_rows = int(min(self._batch_size, self.times.most_rows(budget)))
+        self._size_batches(now)
 
     def leave(self, arrival: Arrival, now: float, *, has_given_up: bool) -> bool:
         """It has its answer, or has gone. Returns whether it was inside."""
@@ -160,26 +171,26 @@ class Admission:
             self._error += 0.05 * (min(_MOST_ERROR, max(1, error)) - self._error)
         return was_inside
 
+    def _size_batches(self, now: float) -> None:
+        patience = self._patience.usual(now)
+        budget = statistics.median_low(
+            [patience if each == math.inf else each for each in self._timeouts] or [math.inf]
+        )
+        self.most_rows = int(min(self._batch_size, self.times.most_rows(budget)))
+
     def _next_untimed(self, now: float) -> Arrival | None:
         if not self._untimed:
             return None
         patience, oldest = self._patience, next(iter(self._untimed.values()))
         if (usual := patience.usual(now)) == math.inf or patience.is_beyond_all(now - oldest.at):
             return oldest
-        outlook, newest = (
-            self._outlook(len(self._timed), now),
-            next(reversed(self._untimed.values())),
-        )
+        outlook = self._outlook(len(self._timed), now)
         if self._fits(outlook, usual / 2 - (now - oldest.at), is_overloaded=True):
             return oldest
-        if self._fits(outlook, usual - (now - newest.at), is_overloaded=True):
-            return newest
-        if self._inside or self._calls:
-            return None
-        # With nothing else to do, a guess that may be wrong is no reason to stand still.
-        if now - newest.at < _FRESH * usual:
-            return newest
-        return oldest if patience.is_beyond_usual(now - oldest.at) else None
+        newest = next(reversed(self._untimed.values()))
+        is_idle = not (self._inside or self._calls)  # A guess is no reason to stand still.
+        fits = self._fits(outlook, usual - (now - newest.at), is_overloaded=True)
+        return newest if fits or is_idle else None
 
     def _fits(self, outlook: _Outlook, seconds: float, is_overloaded: bool) -> bool:
         share = _OVERLOADED_QUEUE_SHARE if is_overloaded else _QUEUE_SHARE
@@ -195,8 +206,8 @@ class Admission:
         batches, beside = divmod(waiting + len(self._uncalled), size)
         # A call that is overdue is given as long again.
         ends = [abs(began + self.times.seconds(rows) - now) for began, rows in self._calls.values()]
-        free = sorted([*ends, *[0.0] * (self._concurrency - len(ends))])
-        turns, lane = divmod(batches, self._concurrency)
+        free = sorted([*ends, *[0.0] * (self.concurrency - len(ends))])
+        turns, lane = divmod(batches, self.concurrency)
         soonest = max(preparing, free[0])
         begins = max(prepared, free[lane] + turns * self.times.seconds(size))
         own = self.times.seconds(size if batches else beside + 1)

@@ -13,13 +13,14 @@ from typing import Any
 import anyio
 
 from ...aio.threads import Loop, LoopCall, Notifier, OwnThread, close_thread, open_thread
-from ...base.errors import ReaderError, as_exception
+from ...base.errors import QueueFull, ReaderError, as_exception
 from ...data.batch import Batch
 from ...pool import WARM_UP_SECONDS
 from .rows import split
 
 logger = logging.getLogger("asyncreader")
 
+_STUCK = "The Batcher has a model that is stuck. Try again later."
 _CLOSE_SECONDS, _LOOK_SECONDS = 0.3, 0.25
 _UNWANTED_SECONDS, _UNWANTED_TIMES = 5.0, 10  # The latter, of the longest call that has worked.
 
@@ -27,6 +28,7 @@ _UNWANTED_SECONDS, _UNWANTED_TIMES = 5.0, 10  # The latter, of the longest call 
 @dataclass(eq=False)
 class _ModelVersion:
     function: Callable[[Batch], Any]
+    token: object = field(default_factory=object)  # Unlike the version, it keeps no model alive.
     row_lists: set[str] = field(default_factory=set)
     longest: float | None = None  # Seconds, of the calls that have worked.
 
@@ -38,7 +40,7 @@ class ModelThread:
     own: OwnThread
     is_taken: bool = True
     call: LoopCall[Any] | None = None  # Until that has returned.
-    overdue: _ModelVersion | None = None  # Whose call that is, once it has been given up.
+    overdue: object = None  # The token of that call's version, once it has been given up.
 
 
 class Model:
@@ -57,10 +59,14 @@ class Model:
         return sum(self._is_stuck(thread) for thread in self._threads)
 
     @property
+    def free_of_stuck(self) -> int:
+        """How many calls can be made at once. Stuck ones of an earlier model hold up nothing."""
+        ours = (one for one in self._threads if one.overdue is self._version.token)
+        return self._concurrency - sum(map(self._is_stuck, ours))
+
+    @property
     def is_stuck(self) -> bool:
-        """No further call can be made. Those of an earlier model hold up nothing."""
-        stuck = (self._is_stuck(one) and one.overdue is self._version for one in self._threads)
-        return sum(stuck) >= self._concurrency
+        return self.free_of_stuck <= 0
 
     def swap(self, function: Callable[[Batch], Any]) -> None:
         """From any thread."""
@@ -71,12 +77,12 @@ class Model:
         """To be given back. An error if there will be none."""
 
         def in_use() -> list[ModelThread]:
-            ours = (one for one in self._threads if one.overdue in (None, self._version))
+            ours = (one for one in self._threads if one.overdue in (None, self._version.token))
             return [thread for thread in ours if thread.is_taken or thread.call]
 
         await self._changed.until(lambda: len(in_use()) < self._concurrency or self.is_stuck)
         if self.is_stuck:
-            return ReaderError("The model is stuck in an earlier call.")
+            return QueueFull(_STUCK)
         for thread in self._threads:
             if not (thread.is_taken or thread.call):
                 thread.is_taken, thread.overdue = True, None
@@ -110,7 +116,7 @@ class Model:
     ) -> list[Any] | Exception:
         """Each row's output, or what went wrong. An async model runs on `loop`."""
         if thread.call is not None:  # The other half of a batch has just been given up.
-            return ReaderError("The model is stuck in an earlier call.")
+            return QueueFull(_STUCK)
         version, began, outcome = self._version, time.monotonic(), list[Any]()
         call = thread.call = LoopCall(loop, "The model")
         thread.own.post(self._run, version, batch, thread, outcome)
@@ -130,7 +136,7 @@ class Model:
         call.cancel()
         await self._wait(lambda: outcome, _CLOSE_SECONDS)
         if not outcome:
-            thread.overdue = version
+            thread.overdue = version.token
             logger.error("A call of the model is stuck, and cannot be stopped.")
         return ReaderError(f"The model took over {timeout:g} s (model_timeout).")
 

@@ -109,6 +109,11 @@ class Requests:
             loop.post(_wake, loop, requests, -(-len(requests) // _ANSWER_TURNS))
         self.changed.notify()
 
+    async def until_answered(self) -> None:
+        await self.changed.until(lambda: not self.unanswered)
+        for _ in range(_ANSWER_TURNS + 2):  # So that this loop's callers have been woken.
+            await anyio.lowlevel.checkpoint()
+
     def close(self) -> None:
         with self.lock:
             self._is_closed = True
@@ -160,6 +165,8 @@ def timed_out(request: Request) -> TimeoutError:
 def _name_of(outcome: list[Any] | Exception) -> str:
     if isinstance(outcome, SampleError):
         return "bad_record"
+    if isinstance(outcome, QueueFull):
+        return "refused"
     if isinstance(outcome, RequestTimeout):
         return "timed_out"
     return "failed" if isinstance(outcome, Exception) else "answered"

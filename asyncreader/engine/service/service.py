@@ -35,9 +35,9 @@ from .warm_up import warm_up
 _LOOK_SECONDS = 0.02
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class ServiceOptions:
-    model: Callable[[Batch], Any]
+    model: Callable[[Batch], Any]  # A swap changes it here, or the old one would never be freed.
     concurrency: int
     model_timeout: float | None
     warm_up: dict[str, Any] | None
@@ -66,6 +66,7 @@ class Service:
         self._admission = Admission(
             reading.batch_size, options.concurrency, options.max_pending, self._preparations
         )
+        self._admission.times = CallTimes(is_warm=options.warm_up is not None)
         withdraw = functools.partial(self._loop.post, self._withdraw)
         self.requests = Requests(self._admission, meter, self._why_refused, withdraw)
         self._padded: tuple[str, ...] = () if reading.batching is None else reading.batching.fields
@@ -99,7 +100,7 @@ class Service:
         with self.requests.lock:
             self._is_draining = True
         self._loop.post(self._hurry)
-        await self.requests.changed.until(lambda: not self.requests.unanswered)
+        await self.requests.until_answered()
 
     async def run(self) -> None:
         await run_stages(
@@ -159,7 +160,7 @@ class Service:
         number = request.arrival.number
         plan = Planned.of([number], self.engine.resources.options.batch_size)
         step = self._admitted[number] = OpenStep(plan, self._holds, 0, number, [request.record])
-        step.loop = request.loop
+        step.loop, step.due = request.loop, self._admission.latest_start(request.arrival)
         return step
 
     def _is_wanted(self, chunk: Chunk) -> bool:
@@ -168,6 +169,7 @@ class Service:
             if (request := self.requests.unanswered.get(chunk.start)) and chunk.is_good:
                 self._admission.prepared(request.arrival)
                 self.requests.end_stage(request, "transform", time.monotonic())
+                self._grouper.most_rows = self._admission.most_rows
                 return True
         self._drop(chunk)
         return False
@@ -205,27 +207,27 @@ class Service:
         finally:
             self._model.give_back(thread)
         self._grouper.most_rows = self._admission.most_rows
+        self._grouper.at_once = self._admission.concurrency = max(1, self._model.free_of_stuck)
         self._grouper.finished(time.monotonic())
         self._admission.usual_rows = self._grouper.usual_rows
         self._changed.notify()
 
     async def _infer(self, assembly: Assembly, thread: ModelThread | Exception) -> None:
         chunks, unanswered = assembly.chunks, self.requests.unanswered
-        wanted = [
-            chunk
-            for chunk in chunks
-            if chunk.is_good
-            and (request := unanswered.get(chunk.start))
-            and not self._expires(request, len(chunks))
-        ]
-        is_bad = isinstance(assembly.error, SampleError)
-        if len(wanted) < len(chunks) or (is_bad and len(wanted) > 1):
+        found = {c: request for c in chunks if c.is_good and (request := unanswered.get(c.start))}
+        wanted = [chunk for chunk, request in found.items() if not self._expires(request, 1)]
+        rows = self._admission.rows_in_time([found[c].arrival for c in wanted], time.monotonic())
+        if rows == len(wanted):
+            wanted = [chunk for chunk in wanted if not self._expires(found[chunk], rows)]
+        if isinstance(assembly.error, SampleError):
+            # Halving finds the records that cannot be collated, and lets the others through.
+            rows = min(rows, max(1, len(wanted) // 2))
+        del found
+        if min(rows, len(wanted)) < len(chunks):
             assembly.hold.release(1)
             for chunk in set(chunks).difference(wanted):  # Some fail when they are done again.
                 self._drop(chunk)
-            # Halving finds the records that cannot be collated, and lets the others through.
-            half = len(wanted) // 2 if is_bad else 0
-            for group in filter(None, [wanted[:half], wanted[half:]]):
+            for group in filter(None, [wanted[:rows], wanted[rows:]]):
                 await self._infer(await self.engine.mix.complete(Assembly(group)), thread)
             return
         batch, numbers = assembly.take_batch(), sorted(chunk.start for chunk in chunks)
