@@ -110,7 +110,7 @@ class Pack(Batching):
         packed, length = {}, None
         for name, dtype in self._dtypes.items():
             array: Any = sample.get(name)
-            if type(array) is not np.ndarray or array.dtype is not dtype or array.ndim != 1:
+            if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != 1:
                 array = self._converted(self._array(sample, name), name, dtype)
             if length is not None and len(array) != length:
                 lengths = sorted([length, len(array)])

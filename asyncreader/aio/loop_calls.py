@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import contextvars
 import importlib
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
 from .threads import Loop, running_loop
+
+_T = TypeVar("_T")
 
 _LOOK_SECONDS = 0.05
 
@@ -97,31 +98,26 @@ class TimeLimits:
         self._counted = self._looked_at = 0.0
         self._is_watching = False
 
-    @contextlib.asynccontextmanager
-    async def limit(self) -> AsyncIterator[None]:
+    async def limit(self, coming: Awaitable[_T]) -> _T:
         if not self._is_asyncio:
-            with anyio.CancelScope() as scope, self._watching(scope.cancel):
-                yield
-            if scope.cancelled_caught:
-                raise TimeLimitPassed
-            return
+            with anyio.CancelScope() as scope:
+                return await self._watch(coming, scope.cancel)
+            raise TimeLimitPassed
         try:
             async with asyncio.timeout(None) as limit:
-                with self._watching(lambda: limit.reschedule(0)):
-                    yield
+                return await self._watch(coming, lambda: limit.reschedule(0))
         except TimeoutError:
             if limit.expired():
                 raise TimeLimitPassed from None
             raise
 
-    @contextlib.contextmanager
-    def _watching(self, expire: Callable[[], object]) -> Iterator[None]:
+    async def _watch(self, coming: Awaitable[_T], expire: Callable[[], object]) -> _T:
         if self._seconds is not None:
             self._deadlines[expire] = self._now() + self._seconds
             if not self._is_watching:
                 self._look_later()
         try:
-            yield
+            return await coming
         finally:
             self._deadlines.pop(expire, None)
 

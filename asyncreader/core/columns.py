@@ -106,6 +106,9 @@ def samples_in(columns: Columns, count: int, memory: Memory) -> list[dict[str, A
         else column
         for column in columns.values()
     ]
+    if len(owned) == 1:  # As for packed tokens, and several times as fast.
+        [name] = columns
+        return [{name: value} for value in owned[0]]
     rows = zip(*owned, strict=True) if owned else [()] * count
     return [dict(zip(columns, row, strict=True)) for row in rows]
 

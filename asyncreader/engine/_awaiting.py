@@ -87,7 +87,7 @@ class AsyncSteps:
     async def _step(
         self, chunk: Chunk, samples: list[Sample], then: Callable[[Chunk], Awaitable[None]]
     ) -> None:
-        loop = chunk.step.loop or await self.loop_of_their_own()
+        loop = chunk.step.loop or self._own_loop or await self.loop_of_their_own()
         (runner, limits), ended, changed = (
             self._runner(loop, chunk.segment),
             deque[int](),
@@ -219,18 +219,16 @@ class AsyncSteps:
         """Runs on the caller's loop."""
         step, tries = self._steps[chunk.segment], 0
         limit = step.timeout or self._options.sample_timeout
+        awaited = _awaited_several if self._options.yields else _awaited
         while True:
             tries += 1
             ctx = Context(
                 *key, epoch=chunk.step.epoch, index=index, settings=chunk.step.plan.settings
             )
             try:
-                async with limits.limit():
-                    # An attempt that fails may have changed its sample.
-                    given = owned_record(sample) if tries <= step.retries else sample
-                    result = await (_awaited_several if self._options.yields else _awaited)(
-                        step, given, ctx
-                    )
+                # An attempt that fails may have changed its sample.
+                given = owned_record(sample) if tries <= step.retries else sample
+                result = await limits.limit(awaited(step, given, ctx))
                 return Failure.rejection(ctx._rejection) if result is None else result
             except TimeLimitPassed:
                 option = "timeout" if step.timeout else "sample_timeout"
