@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import unquote, urlencode
 
 from .failures import RequestFailed
 from .options import is_true
@@ -41,13 +42,15 @@ _AZURE_TYPES = {
     "client_secret": "client_secret",
     "sas_key": "sas_token",
 }
+_OBSTORE_VARIABLES = {"proxy_url", "allow_invalid_certificates"}  # Our client knows neither.
 
 
 class Settings(NamedTuple):
-    """`arguments` are for obstore's store, which talks to `endpoint`. The rest is for S3.
+    """`arguments` are for obstore's store, which talks to `endpoint`.
 
-    `direct` says that our own client can make the requests, to URLs that obstore signs. It need not
-    look for credentials first if they are `at_hand`.
+    For S3, `direct` says that our own client can make the requests, to URLs that obstore signs. It
+    need not look for credentials first if they are `at_hand`. For Azure, our client can if it has
+    a shared access signature: the query `sas`.
     """
 
     arguments: dict[str, Any]
@@ -56,6 +59,7 @@ class Settings(NamedTuple):
     direct: bool = False
     anonymous: bool = False
     at_hand: bool = False
+    sas: str = ""
 
 
 def settings_for(scheme: str, options: Mapping[str, Any], region: str | None = None) -> Settings:
@@ -83,13 +87,31 @@ def settings_for(scheme: str, options: Mapping[str, Any], region: str | None = N
     environment = {key: os.environ[name] for key, name in variables.items()}
     if scheme == "s3":
         return _for_s3(arguments, given, environment)
+    if scheme == "az":
+        return _for_azure(arguments, given, environment)
     merged = environment | given
-    if scheme == "gs":
-        return Settings(arguments, merged.get("base_url", "https://storage.googleapis.com"))
+    return Settings(arguments, merged.get("base_url", "https://storage.googleapis.com"))
+
+
+def _for_azure(
+    arguments: dict[str, Any], given: dict[str, Any], environment: dict[str, str]
+) -> Settings:
+    merged = environment | given
     usual = f"https://{merged.get('account_name', 'account')}.blob.core.windows.net"
-    if is_true(merged.get("use_emulator")):
+    if emulated := is_true(merged.get("use_emulator")):
         usual = os.environ.get("AZURITE_BLOB_STORAGE_URL", "http://127.0.0.1:10000")
-    return Settings(arguments, merged.get("endpoint", usual))
+    endpoint = merged.get("endpoint", usual)
+    first = next((_AZURE_TYPES[key] for key in _CREDENTIALS["az"] if key in merged), None)
+    kind = arguments.get("credential_type", merged.get("credential_type", first))
+    unused = "credential_provider" in given or is_true(merged.get("skip_signature"))
+    fabric = is_true(merged.get("use_fabric_endpoint")) or "fabric_session_token" in merged
+    special = emulated or fabric or environment.keys() & _OBSTORE_VARIABLES
+    if kind != "sas_token" or unused or special:
+        return Settings(arguments, endpoint)
+    # As obstore does, this takes a signature with or without its escapes.
+    pairs = unquote(merged.get("sas_key", "")).lstrip("?").split("&")
+    sas = urlencode([pair.strip().partition("=")[::2] for pair in pairs if pair.strip()])
+    return Settings(arguments, endpoint, sas=sas)
 
 
 def _for_s3(
@@ -113,7 +135,7 @@ def _for_s3(
         arguments["credential_provider"] = _provider(identity, secret, merged.get("token"))
     # Only obstore's own client follows these.
     special = is_true(merged.get("s3_express")) or "sse_customer_key_base64" in merged
-    special |= bool(environment.keys() & {"proxy_url", "allow_invalid_certificates"})
+    special |= bool(environment.keys() & _OBSTORE_VARIABLES)
     region = merged.get("region", merged.get("default_region", "us-east-1"))
     usual = merged.get("endpoint", f"https://s3.{region}.amazonaws.com")
     endpoint = merged.get("endpoint_url_s3", usual)
@@ -122,6 +144,8 @@ def _for_s3(
 
 def _plain(scheme: str, key: str) -> str:
     name = re.sub(f"^({_PREFIXES[scheme]})", "", key.lower())
+    if (scheme, name) == ("az", "bearer_token"):
+        return "token"
     return _ALIASES.get(name, name)
 
 

@@ -1,8 +1,9 @@
 """Object stores, through obstore.
 
 obstore hides a reply's status and headers, Retry-After among them. So for S3 it only signs a URL,
-which `HttpClient` fetches. It makes the requests that a signed URL cannot stand for, those for
-other clouds, and listings. Its own retries are off, as two layers of them would multiply.
+which `HttpClient` fetches. That also fetches with Azure's shared access signatures, which obstore
+would pass on in a redirect's Referer. obstore makes the other requests, and listings. Its own
+retries are off, as two layers of them would multiply.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import obstore
 
@@ -61,7 +63,12 @@ class ObjectStores:
     async def get(self, url: str, offset: int, stop: int | None = None) -> Reply:
         """As `HttpClient.get`."""
         key = _key(url)
-        if self._locate(url).direct:
+        bucket = self._locate(url)
+        if sas := bucket.settings.sas:
+            container = f"{bucket.settings.endpoint.rstrip('/')}/{_bucket_of(url)[1]}"
+            name = quote(key, errors="surrogateescape")
+            return await self._http.get(f"{container}/{name}?{sas}", offset, stop)
+        if bucket.direct:
             try:
                 return await self._in_region(url, lambda b: self._get_direct(b, key, offset, stop))
             except RequestFailed as failure:

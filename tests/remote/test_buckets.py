@@ -2,7 +2,9 @@
 
 import base64
 from datetime import timedelta
+from urllib.parse import unquote, urlsplit
 
+import obstore
 import pytest
 
 from asyncreader.sources import Storage, TarShards
@@ -57,6 +59,42 @@ async def test_azure_options_beat_another_kind_of_credential(server, environment
     (_, by_key), (target, by_query) = server.requests
     assert by_key["Authorization"].startswith("SharedKey account:")
     assert (target, by_query["Authorization"]) == ("/bucket/a.jpg?sig=ours", None)
+
+
+@pytest.mark.parametrize("in_options", [True, False])
+async def test_a_redirect_takes_no_azure_signature_along(server, environment, in_options):
+    options = {"endpoint": server.url, "account_name": "account"}
+    if in_options:
+        options["sas_token"] = "sv=1&sig=secret"
+    else:
+        environment(AZURE_STORAGE_SAS_KEY="sv=1&sig=secret")
+    with Server() as other:
+        other.files["b"] = b"b"
+        server.faults["bucket/a.jpg"] = [(307, {"Location": f"{other.url}/b"}, b"")]
+        assert await read("az://bucket/a.jpg", options) == b"b"
+    [(target, headers)] = other.requests
+    assert server.requests[0][0] == "/bucket/a.jpg?sv=1&sig=secret"
+    assert "secret" not in f"{target} {headers}"
+
+
+@pytest.mark.parametrize("sas", ["?se=1%3A00&sig=a%2Bb%2Fc%3D", "se=1:00&sig=a+b/c="])
+async def test_an_azure_signature_is_sent_as_obstore_sends_it(server, sas):
+    name = "a b/100%+é?#.jpg"
+    server.files[f"bucket/{name}"] = b"a"
+    options = {"endpoint": f"{server.url}/", "account_name": "account", "sas_key": sas}
+    assert await read(f"az://bucket/{name}", options) == b"a"
+    store = obstore.store.AzureStore("bucket", client_options={"allow_http": True}, **options)
+    await obstore.get_async(store, name)
+    ours, its = (urlsplit(target) for target, _ in server.requests)
+    assert (unquote(ours.path), ours.query) == (unquote(its.path), its.query)
+
+
+@pytest.mark.parametrize("name", ["token", "bearer_token"])
+async def test_an_azure_signature_in_the_environment_gives_way(server, environment, name):
+    environment(AZURE_STORAGE_SAS_KEY="sig=other")
+    await read("az://bucket/a.jpg", {"endpoint": server.url, "account_name": "a", name: "ours"})
+    [(target, headers)] = server.requests
+    assert (target, headers["Authorization"]) == ("/bucket/a.jpg", "Bearer ours")
 
 
 async def test_google_options_win_or_the_variable_is_named(server, environment):
