@@ -181,7 +181,7 @@ class StreamSource:
             self.shape.check(position)
             if self.order.world_size > self.order.parts and self.shape.has_other_weights(position):
                 raise ConfigError(
-                    "The weights cannot change in mid-epoch here: the ranks share one stream, and "
+                    "The weights cannot change at this state: the ranks share one stream, and "
                     "each has formed its batches from another length of it. Give each rank shards "
                     "of its own, with epoch_steps and at least as many shards as ranks."
                 )
