@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from .data.batch import Batch
 from .data.context import Collate, Transform
 from .data.stats import BatcherStats
 from .data.values import owned_record
-from .engine import Service, ServiceMeter, ServiceOptions, open_service
+from .engine import RequestTimeout, Service, ServiceMeter, ServiceOptions, open_service
 from .pool import Pool
 from .sources import Storage
 from .sources.internal import MAX_FILE_BYTES, Source
@@ -120,14 +121,16 @@ class Batcher(EngineOwner[Service]):
         seconds, and `TimeoutError` if that shows only later. Raises `SampleError` if the record is
         at fault, and whatever the model raised for its batch.
         """
-        service = self._entered()
+        requests = self._entered().requests
+        if isinstance(timeout, int) and abs(timeout) > sys.float_info.max:
+            timeout = math.inf if timeout > 0 else 0
         if isinstance(timeout, numbers.Real) and float(timeout) <= 0:  # What a deadline has left.
-            raise TimeoutError("The record's time was up before it was submitted.")
+            requests.turn_away(RequestTimeout("The record's time was up before it was submitted."))
         if not isinstance(record, Mapping):
             reason = f'a record is a dict such as {{"data": ...}}, not {type(record).__name__}'
-            raise SampleError(reason, stage="read")
+            requests.turn_away(SampleError(reason, stage="read"))
         limit = seconds("timeout", timeout) or math.inf
-        return await service.requests.submit(owned_record(record), limit)
+        return await requests.submit(owned_record(record), limit)
 
     def swap(self, model: Callable[[Batch], Any]) -> None:
         """Calls that have begun end on the old model, and all later ones go to this one."""

@@ -7,6 +7,7 @@ from ._passes import Passes, open_passes
 from ._plan import PassRequest
 from ._stats import Meter
 from .service.meter import ServiceMeter
+from .service.requests import RequestTimeout
 from .service.service import Service, ServiceOptions, open_service
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Outbox",
     "PassRequest",
     "Passes",
+    "RequestTimeout",
     "Service",
     "ServiceMeter",
     "ServiceOptions",

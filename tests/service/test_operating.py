@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -36,7 +37,32 @@ async def test_a_request_times_out_and_its_row_never_reaches_the_model(pool):
                 await batcher.submit({"n": 1}, timeout=timeout)
         model.gate.set()
         assert await batcher.submit({"n": 2}, timeout=PATIENCE) == 2
-    assert model.batches == [[0], [2]] and counted(batcher)["timed_out"] == 1
+    assert model.batches == [[0], [2]] and counted(batcher)["timed_out"] == 3
+
+
+@pytest.mark.parametrize("timeout", [sys.float_info.max, 10**400], ids=["float", "int"])
+async def test_a_vast_time_out_is_as_good_as_none(pool, timeout):
+    async with ar.Batcher(echo, warm_up={"n": 0}, pool=pool) as batcher:
+        for n in range(3):
+            assert await batcher.submit({"n": n}, timeout=timeout) == n
+
+
+async def test_a_request_is_counted_wherever_it_ends(pool):
+    model = Gated()
+    async with ar.Batcher(model, batch_size=1, max_pending=2, pool=pool) as batcher:
+        calls = start(batcher, [0])
+        await model.called()
+        calls += start(batcher, [1, 2])
+        await lined_up(batcher, 1)
+        for call in reversed(calls):
+            call.cancel()
+            await asyncio.wait([call])
+        with pytest.raises(ar.SampleError, match="not list"):
+            await batcher.submit([3])
+        model.gate.set()
+    assert counted(batcher) == {"cancelled": 3, "bad_record": 1}
+    stages = {name: seconds.count for name, seconds in batcher.stats().seconds.items()}
+    assert stages == {"queue": 3, "transform": 2, "batch": 2, "model": 1, "total": 0}
 
 
 async def test_a_row_whose_caller_has_gone_is_taken_out_of_a_batch_that_is_ready(pool):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
+import sys
 from collections import deque
 
 _SIZES, _CALLS = 8, 9
@@ -36,7 +37,7 @@ class CallTimes:
             spare = budget - self.fixed
             # Where the fixed time is most of a call, fewer rows gain little and cost much.
             most = min(most, max(_ROWS_SHARE * spare, min(self.fixed, spare / 2)) / self.each_row)
-        return max(1, int(most))
+        return max(1, int(min(most, sys.maxsize)))  # A vast budget overflows to infinity.
 
     def learn(self, rows: int, seconds: float) -> None:
         if not self._is_warm:  # A first call loads and compiles.

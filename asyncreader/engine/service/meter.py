@@ -7,7 +7,7 @@ from ...data.stats import BatcherStats
 from .._stats import Meter
 
 _OUTCOMES = "answered", "bad_record", "failed", "refused", "timed_out", "cancelled"
-_STAGES = "queue", "transform", "batch", "model"
+STAGES = "queue", "transform", "batch", "model"
 
 
 class ServiceMeter:
@@ -17,14 +17,14 @@ class ServiceMeter:
         self.engine = Meter()
         self.outcomes = dict.fromkeys(_OUTCOMES, 0)
         self.batch_sizes = HistogramCounter(ROWS)
-        self.seconds = {name: HistogramCounter() for name in (*_STAGES, "total")}
+        self.seconds = {name: HistogramCounter() for name in (*STAGES, "total")}
 
     def snapshot(
         self, depths: tuple[int, ...] = (0, 0, 0, 0), stuck_calls: int = 0, is_ready: bool = False
     ) -> BatcherStats:
         return BatcherStats(
             outcomes=dict(self.outcomes),
-            depths=dict(zip(_STAGES, depths, strict=True)),
+            depths=dict(zip(STAGES, depths, strict=True)),
             batch_sizes=self.batch_sizes.snapshot(),
             seconds={name: counter.snapshot() for name, counter in self.seconds.items()},
             workers_lost=self.engine.workers_lost,

@@ -12,14 +12,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 
 from ...aio.threads import Loop, Notifier
 from ...base.errors import QueueFull, ReaderError, SampleError
 from ...core.admission import Admission, Arrival
-from .meter import ServiceMeter
+from .meter import STAGES, ServiceMeter
 
 _ANSWER_TURNS = 16
 
@@ -29,6 +29,7 @@ class Request:
     arrival: Arrival
     record: dict[str, Any]
     stage_began: float
+    stage: str = STAGES[0]
     loop: Loop = field(default_factory=Loop)  # The caller's, as is the event.
     answered: anyio.Event = field(default_factory=anyio.Event)
     value: Any = None
@@ -51,7 +52,7 @@ class Requests:
         self.changed = Notifier()
         self.unanswered: dict[int, Request] = {}
         self._numbers = itertools.count()
-        self._is_closed = False
+        self.is_closed = False
 
     async def submit(self, record: dict[str, Any], timeout: float) -> Any:
         request = self._accept(record, timeout)
@@ -73,6 +74,15 @@ class Requests:
         finally:
             del request  # It holds the error, whose traceback holds this frame.
 
+    def turn_away(self, error: Exception) -> NoReturn:
+        """Counts a request that is not accepted, and raises its error."""
+        with self.lock:
+            self._meter.outcomes[_name_of(error)] += 1
+        try:
+            raise error
+        finally:
+            del error  # Its traceback holds this frame, and the caller's with the record.
+
     def next(self) -> Request | None:
         with self.lock:
             arrival = self.admission.next(time.monotonic())
@@ -83,17 +93,17 @@ class Requests:
             if (arrival := self.admission.next(now := time.monotonic())) is None:
                 return None
             self.admission.admit(arrival, now)
-            self.end_stage(request := self.unanswered[arrival.number], "queue", now)
+            self.move_on(request := self.unanswered[arrival.number], "transform", now)
             return request
 
-    def end_stage(self, request: Request, stage: str, now: float) -> None:
-        self._meter.seconds[stage].add(now - request.stage_began)
-        request.stage_began = now
+    def move_on(self, request: Request, stage: str, now: float) -> None:
+        self._meter.seconds[request.stage].add(now - request.stage_began)
+        request.stage, request.stage_began = stage, now
 
     def answer(self, numbers: Iterable[int], outcome: list[Any] | Exception) -> None:
         callers: defaultdict[Loop, list[Request]] = defaultdict(list)
-        name, now = _name_of(outcome), time.monotonic()
         with self.lock:
+            name, now = _name_of(outcome), time.monotonic()
             for place, number in enumerate(numbers):
                 if (request := self.unanswered.get(number)) is None:
                     continue
@@ -101,7 +111,6 @@ class Requests:
                     request.error = outcome
                 else:
                     request.value = outcome[place]
-                    self.end_stage(request, "model", now)
                     self._meter.seconds["total"].add(now - request.arrival.at)
                 self._close(request, name, now)
                 callers[request.loop].append(request)
@@ -116,22 +125,22 @@ class Requests:
 
     def close(self) -> None:
         with self.lock:
-            self._is_closed = True
+            self.is_closed = True
             numbers = list(self.unanswered)
         for number in numbers:
             self.answer([number], _closed_error())
 
     def _accept(self, record: dict[str, Any], timeout: float) -> Request:
         with self.lock:
-            if self._is_closed:
+            if self.is_closed:
                 raise _closed_error()
             arrival = Arrival(next(self._numbers), now := time.monotonic(), timeout)
             why, needed = self._why_refused(), None
             if why is None and (needed := self.admission.offer(arrival, now)) is not None:
                 why = f"would need about {needed:.2g} s, too long for timeout={timeout:g}"
             if why is not None:
-                self._meter.outcomes["refused"] += 1
-                raise QueueFull(f"The Batcher {why}. Try again later.", retry_after=needed or 1.0)
+                message = f"The Batcher {why}. Try again later."
+                self.turn_away(QueueFull(message, retry_after=needed or 1.0))
             request = self.unanswered[arrival.number] = Request(arrival, record, now)
         self.changed.notify()
         return request
@@ -150,6 +159,7 @@ class Requests:
     def _close(self, request: Request, outcome: str, now: float) -> bool:
         del self.unanswered[request.arrival.number]
         self._meter.outcomes[outcome] += 1
+        self.move_on(request, "ended", now)
         has_given_up = outcome in ("timed_out", "cancelled")
         return self.admission.leave(request.arrival, now, has_given_up=has_given_up)
 

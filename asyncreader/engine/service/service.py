@@ -88,7 +88,7 @@ class Service:
             return self._meter.snapshot(
                 (admission.waiting, admission.unprepared, ready, called),
                 model.stuck_calls,
-                has_worker and not (self._is_draining or model.is_stuck),
+                has_worker and not (self._is_draining or model.is_stuck or self.requests.is_closed),
             )
 
     def swap(self, function: Callable[[Batch], Any]) -> None:
@@ -168,7 +168,7 @@ class Service:
         with self.requests.lock:
             if (request := self.requests.unanswered.get(chunk.start)) and chunk.is_good:
                 self._admission.prepared(request.arrival)
-                self.requests.end_stage(request, "transform", time.monotonic())
+                self.requests.move_on(request, "batch", time.monotonic())
                 self._grouper.most_rows = self._admission.most_rows
                 return True
         self._drop(chunk)
@@ -248,7 +248,7 @@ class Service:
                 thread, [each.arrival for each in callers], now := time.monotonic()
             )
             for request in callers:
-                requests.end_stage(request, "batch", now)
+                requests.move_on(request, "model", now)
             self._meter.batch_sizes.add(len(numbers))
         if callers and (loop is None or not loop.is_running()):
             loop = callers[0].loop
