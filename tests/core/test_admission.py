@@ -106,6 +106,37 @@ class Service:
         return [at - each.at for each, (_, at) in ended if start <= each.at < end]
 
 
+@dataclass
+class OnASlowLoop(Service):
+    """As under asyncio, one turn of the loop sees an event, and the next runs its task."""
+
+    turn: float = 3 / 16
+    deadlines: dict = field(default_factory=dict)
+    in_time: int = 0
+
+    def run_after(self, time, *call):
+        self.at(self.turn * (time // self.turn + 2), *call)
+
+    def arrive(self, patience, says_so):
+        self.run_after(self.now, self.submit, self.now + patience, says_so)
+
+    def submit(self, deadline, says_so):
+        left = deadline - self.now if says_so else math.inf
+        arrival = Arrival(next(self.serials), self.now, left)
+        if self.policy.offer(arrival, self.now) is None:
+            self.deadlines[arrival] = deadline
+            self.run_after(deadline, self.end, arrival, "gone")
+
+    def end(self, arrival, outcome):
+        if outcome == "answered" and arrival not in self.outcomes:
+            self.run_after(self.now, self.wake, arrival, self.now)
+        super().end(arrival, outcome)
+
+    def wake(self, arrival, answered_at):
+        self.policy.woke(self.now - answered_at)
+        self.in_time += 4 < self.now <= min(10, self.deadlines[arrival])
+
+
 SERVICES = {
     "a GPU": {"fixed": 0.04, "each_row": 0.001},
     "a slow GPU": {"fixed": 0.4, "each_row": 0},
@@ -144,6 +175,12 @@ def test_at_half_of_capacity_all_are_answered(kind, says_so):
     service = Service(**SERVICES[kind])
     service.load(0.5, 0, 30, max(1, 4 * service.fixed), says_so)
     assert service.run().counts().keys() == {"answered"}
+
+
+def test_answers_leave_a_slow_loop_the_time_to_pass_them_on():
+    service = OnASlowLoop(fixed=0.04, each_row=0.002, size=32)
+    service.load(4, 0, 10, 1, says_so=False)
+    assert service.run().in_time >= 0.9 * 6 * service.capacity
 
 
 @both_callers

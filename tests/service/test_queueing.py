@@ -145,6 +145,19 @@ async def test_other_work_gets_in_between_a_batchs_callers(pool):
     assert woken == set(range(0, 33, 2))
 
 
+async def test_a_loop_that_is_behind_wakes_a_batchs_callers_together(pool):
+    model = Gated()
+    async with ar.Batcher(model, batch_size=32, max_wait=NEVER, pool=pool) as batcher:
+        calls = [asyncio.create_task(batcher.submit({"n": n}, timeout=10)) for n in range(32)]
+        await model.called()
+        model.gate.set()
+        wait_for(lambda: not batcher.pending)
+        time.sleep(0.55)  # A turn that takes over a twentieth of their time.
+        while not (woken := sum(call.done() for call in calls)):
+            await asyncio.sleep(0)
+    assert woken == 32
+
+
 async def test_a_caller_that_leaves_takes_only_its_record(pool):
     model = Gated()
     async with ar.Batcher(model, batch_size=3, max_wait=NEVER, pool=pool) as batcher:

@@ -24,6 +24,7 @@ _OVERLOADED_BUDGET = 0.9
 _OVERLOAD_SECONDS = 1.0  # After a refusal.
 _SURELY = 0.8  # A call takes at least this share of its usual time.
 _MOST_ERROR = 8.0
+_MOST_LAG_SHARE = 0.7  # Of the callers' spare time. The rest keeps the model busy.
 
 
 class Preparation(NamedTuple):
@@ -72,6 +73,7 @@ class Admission:
         self._timeouts = deque[float](maxlen=15)
         self._refused_at, self._refused_timeout = -math.inf, 0.0
         self._error = 1.0  # How much longer queueing has taken than was expected.
+        self._lag = 0.0  # Seconds from an answer until its caller runs.
 
     @property
     def waiting(self) -> int:
@@ -171,12 +173,19 @@ class Admission:
             self._error += 0.05 * (min(_MOST_ERROR, max(1, error)) - self._error)
         return was_inside
 
-    def _size_batches(self, now: float) -> None:
+    def woke(self, after: float) -> None:
+        """A caller has run again, so many seconds after its answer was ready."""
+        self._lag += 0.05 * (after - self._lag)
+
+    def callers_time(self, now: float) -> float:
+        """How long most callers wait. It is infinite if nothing shows that they ever leave."""
         patience = self._patience.usual(now)
-        budget = statistics.median_low(
+        return statistics.median_low(
             [patience if each == math.inf else each for each in self._timeouts] or [math.inf]
         )
-        self.most_rows = int(min(self._batch_size, self.times.most_rows(budget)))
+
+    def _size_batches(self, now: float) -> None:
+        self.most_rows = int(min(self._batch_size, self.times.most_rows(self.callers_time(now))))
 
     def _next_untimed(self, now: float) -> Arrival | None:
         if not self._untimed:
@@ -185,6 +194,8 @@ class Admission:
         if (usual := patience.usual(now)) == math.inf or patience.is_beyond_all(now - oldest.at):
             return oldest
         outlook = self._outlook(len(self._timed), now)
+        # A loop that is late with its answers is as late to show that a caller has gone.
+        usual -= min(2 * self._lag, _MOST_LAG_SHARE * max(0, usual - 2 * outlook.least))
         if self._fits(outlook, usual / 2 - (now - oldest.at), is_overloaded=True):
             return oldest
         newest = next(reversed(self._untimed.values()))

@@ -22,6 +22,7 @@ from ...core.admission import Admission, Arrival
 from .meter import STAGES, ServiceMeter
 
 _ANSWER_TURNS = 16
+_WAKING_SHARE = 0.05  # Of the callers' time.
 
 
 @dataclass(eq=False, slots=True)
@@ -114,8 +115,9 @@ class Requests:
                     self._meter.seconds["total"].add(now - request.arrival.at)
                 self._close(request, name, now)
                 callers[request.loop].append(request)
+            due = now + _WAKING_SHARE * self.admission.callers_time(now)
         for loop, requests in callers.items():
-            loop.post(_wake, loop, requests, -(-len(requests) // _ANSWER_TURNS))
+            loop.post(_wake, loop, requests, -(-len(requests) // _ANSWER_TURNS), due)
         self.changed.notify()
 
     async def until_answered(self) -> None:
@@ -149,6 +151,7 @@ class Requests:
         """False if it has its answer already."""
         with self.lock:
             if request.arrival.number not in self.unanswered:
+                self.admission.woke(time.monotonic() - request.stage_began)
                 return False
             was_inside = self._close(request, outcome, time.monotonic())
         if was_inside:
@@ -182,12 +185,17 @@ def _name_of(outcome: list[Any] | Exception) -> str:
     return "failed" if isinstance(outcome, Exception) else "answered"
 
 
-def _wake(loop: Loop, requests: list[Request], each_turn: int) -> None:
-    """A few at a time: a whole batch's handlers, woken at once, would stall their loop."""
+def _wake(loop: Loop, requests: list[Request], each_turn: int, due: float) -> None:
+    """A few at a time: a whole batch's handlers, woken at once, would stall their loop.
+
+    All the rest once they are `due`, or a loop with slow turns would keep them until they had gone.
+    """
+    if time.monotonic() > due:
+        each_turn = len(requests)
     for request in requests[:each_turn]:
         request.answered.set()
     if rest := requests[each_turn:]:
-        loop.post(_wake, loop, rest, each_turn)
+        loop.post(_wake, loop, rest, each_turn, due)
 
 
 def _closed_error() -> ReaderError:
