@@ -30,7 +30,7 @@ from asyncreader import ops
 
 MODEL = os.environ.get("MODEL", "hf_hub:timm/resnet18.a1_in1k")
 WORKERS = int(os.environ["WORKERS"]) if "WORKERS" in os.environ else None
-MAX_UPLOAD_BYTES, MAX_PIXELS = 10_000_000, 25_000_000
+MAX_UPLOAD_BYTES, MAX_UPLOAD_SECONDS, MAX_PIXELS = 10_000_000, 30, 25_000_000
 
 log = logging.getLogger("uvicorn.error")
 routes = APIRouter()
@@ -138,10 +138,14 @@ async def metrics():
 
 async def read_upload(request):
     data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > MAX_UPLOAD_BYTES:
-            raise HTTPException(413, f"the limit is {MAX_UPLOAD_BYTES:,} bytes")
+    try:
+        async with asyncio.timeout(MAX_UPLOAD_SECONDS):  # A stop waits for every open request.
+            async for chunk in request.stream():
+                data += chunk
+                if len(data) > MAX_UPLOAD_BYTES:
+                    raise HTTPException(413, f"the limit is {MAX_UPLOAD_BYTES:,} bytes")
+    except TimeoutError:
+        raise HTTPException(408, "the upload took too long", {"Connection": "close"}) from None
     return data
 
 

@@ -8,10 +8,12 @@ import re
 import subprocess
 import sys
 
+import httpx
 import numpy as np
 import pytest
 from PIL import Image
 
+from examples import service as example
 from tests.engine.support import PATIENCE, await_for
 from tests.service.example_process import ROOT, serving
 
@@ -129,6 +131,17 @@ async def test_the_service_answers_every_good_request_whatever_else_happens(serv
     assert b'"mean_rgb":[1.0,2.0,3.0]' in await incoming.read()
     outgoing.close()
     service.assert_ends_cleanly(workers, errors=2)  # The models that it did not take.
+
+
+@pytest.mark.anyio
+async def test_the_service_gives_up_an_upload_that_stalls(monkeypatch):
+    async def stalling():
+        yield b"half"
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(example, "MAX_UPLOAD_SECONDS", 0.01)
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(example.app)) as http:
+        assert (await http.post("http://localhost/classify", content=stalling())).status_code == 408
 
 
 def evaluate(*arguments):
