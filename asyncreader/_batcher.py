@@ -15,7 +15,7 @@ from ._options import DefaultSeconds, Options, callables
 from .aio.lifetime import Lifetime
 from .aio.threads import Loop
 from .base.checks import seconds, whole
-from .base.errors import ConfigError, SampleError
+from .base.errors import ConfigError, SampleError, explain
 from .data.async_step import Async
 from .data.batch import Batch
 from .data.context import Collate, Transform
@@ -130,7 +130,11 @@ class Batcher(EngineOwner[Service]):
             reason = f'a record is a dict such as {{"data": ...}}, not {type(record).__name__}'
             requests.turn_away(SampleError(reason, stage="read"))
         limit = seconds("timeout", timeout) or math.inf
-        return await requests.submit(owned_record(record), limit)
+        try:
+            copy = owned_record(record)
+        except Exception as error:  # As when a client's JSON is nested too deeply.
+            requests.turn_away(SampleError(f"it cannot be copied: {explain(error)}", stage="read"))
+        return await requests.submit(copy, limit)
 
     def swap(self, model: Callable[[Batch], Any]) -> None:
         """Calls that have begun end on the old model, and all later ones go to this one."""

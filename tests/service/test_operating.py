@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import shelve
 import signal
 import sys
 import threading
@@ -49,6 +50,7 @@ async def test_a_vast_time_out_is_as_good_as_none(pool, timeout):
 
 async def test_a_request_is_counted_wherever_it_ends(pool):
     model = Gated()
+    (closed := shelve.Shelf({})).close()
     async with ar.Batcher(model, batch_size=1, max_pending=2, pool=pool) as batcher:
         calls = start(batcher, [0])
         await model.called()
@@ -59,8 +61,10 @@ async def test_a_request_is_counted_wherever_it_ends(pool):
             await asyncio.wait([call])
         with pytest.raises(ar.SampleError, match="not list"):
             await batcher.submit([3])
+        with pytest.raises(ar.SampleError, match="cannot be copied"):
+            await batcher.submit(closed)
         model.gate.set()
-    assert counted(batcher) == {"cancelled": 3, "bad_record": 1}
+    assert counted(batcher) == {"cancelled": 3, "bad_record": 2}
     stages = {name: seconds.count for name, seconds in batcher.stats().seconds.items()}
     assert stages == {"queue": 3, "transform": 2, "batch": 2, "model": 1, "total": 0}
 
