@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from asyncreader.core.admission import Admission, Arrival, CallTimes, Preparation
+from asyncreader.core.admission import Admission, Arrival, CallTimes, Ending, Preparation
 from asyncreader.core.sizing import UsualSeconds
 
 
@@ -23,6 +23,7 @@ class Service:
     concurrency: int = 1
     stage: Preparation = Preparation(0.002, 2)  # noqa: RUF009
     slowdown: float = 1  # Of that stage, which the policy is not told of.
+    timeout: float = math.inf  # What is given for callers who do not say how long they wait.
     outcomes: dict = field(default_factory=dict)  # By arrival: its outcome, and when.
     wasted: int = 0
 
@@ -55,21 +56,24 @@ class Service:
         return self
 
     def arrive(self, patience, says_so):
-        arrival = Arrival(next(self.serials), self.now, patience if says_so else math.inf)
+        arrival = Arrival(next(self.serials), self.now, patience if says_so else self.timeout)
         if self.policy.offer(arrival, self.now) is not None:
             self.outcomes[arrival] = "refused", self.now
         elif patience < math.inf:
-            self.at(self.now + patience, self.end, arrival, "gone")
+            self.at(self.now + patience, self.end, arrival, "gone", not says_so)
 
-    def end(self, arrival, outcome):
+    def end(self, arrival, outcome, cancels=False):
         if arrival not in self.outcomes:
             self.outcomes[arrival] = outcome, self.now
-            self.policy.leave(arrival, self.now, has_given_up=outcome == "gone")
+            ending = Ending.ANSWERED if outcome == "answered" else Ending.TIMED_OUT
+            self.policy.leave(arrival, self.now, Ending.CANCELLED if cancels else ending)
 
     def advance(self):
         policy, now = self.policy, self.now
         while arrival := policy.next(now):
             policy.admit(arrival, now)
+            if policy.is_late(arrival, 1, now):
+                self.end(arrival, "gone")
             self.unprepared.append(arrival)
         while self.unprepared and self.preparing < self.stage.at_once:
             if (arrival := self.unprepared.pop(0)) not in self.outcomes:
@@ -118,19 +122,17 @@ class OnASlowLoop(Service):
         self.at(self.turn * (time // self.turn + 2), *call)
 
     def arrive(self, patience, says_so):
-        self.run_after(self.now, self.submit, self.now + patience, says_so)
+        self.run_after(self.now, self.submit, self.now + patience)
 
-    def submit(self, deadline, says_so):
-        left = deadline - self.now if says_so else math.inf
-        arrival = Arrival(next(self.serials), self.now, left)
-        if self.policy.offer(arrival, self.now) is None:
-            self.deadlines[arrival] = deadline
-            self.run_after(deadline, self.end, arrival, "gone")
+    def submit(self, deadline):
+        self.policy.offer(arrival := Arrival(next(self.serials), self.now), self.now)
+        self.deadlines[arrival] = deadline
+        self.run_after(deadline, self.end, arrival, "gone", True)
 
-    def end(self, arrival, outcome):
+    def end(self, arrival, outcome, cancels=False):
         if outcome == "answered" and arrival not in self.outcomes:
             self.run_after(self.now, self.wake, arrival, self.now)
-        super().end(arrival, outcome)
+        super().end(arrival, outcome, cancels)
 
     def wake(self, arrival, answered_at):
         self.policy.woke(self.now - answered_at)
@@ -175,6 +177,30 @@ def test_at_half_of_capacity_all_are_answered(kind, says_so):
     service = Service(**SERVICES[kind])
     service.load(0.5, 0, 30, max(1, 4 * service.fixed), says_so)
     assert service.run().counts().keys() == {"answered"}
+
+
+@services
+def test_callers_who_hang_up_long_before_their_time_out_cost_only_the_excess(kind):
+    service = Service(**SERVICES[kind], timeout=10)
+    service.load(0.3, 0, 3, 1, says_so=False)
+    service.load(3, 3, 16, 1, says_so=False)
+    assert service.run().counts(7, 16)["answered"] >= 0.9 * 9 * service.capacity
+
+
+def test_those_who_outlast_the_ones_who_hang_up_are_served_only_while_there_is_time():
+    service = Service(**SERVICES["several devices"], timeout=3)
+    service.load(2, 0, 20, 3, says_so=True)
+    service.load(6, 0, 20, 1, says_so=False)
+    assert service.run().counts(10, 20)["answered"] >= 0.9 * 10 * service.capacity
+
+
+def test_a_few_who_hang_up_change_nothing_for_callers_with_a_time_out():
+    service = Service(**SERVICES["a GPU"], timeout=1)
+    service.load(3, 0, 10, 1, says_so=True)
+    service.load(0.3, 0, 10, 0.2, says_so=False)
+    counts = service.run().counts(3, 10)
+    assert counts["answered"] >= 0.9 * 7 * service.capacity
+    assert counts["gone"] <= 0.05 * counts["refused"]
 
 
 def test_answers_leave_a_slow_loop_the_time_to_pass_them_on():

@@ -2,11 +2,13 @@
 
 A request with a time-out is refused on arrival if it cannot finish, and is otherwise served in
 order. One without is never refused. While such callers are giving up, the newest goes first, and
-those who have outlasted them all go before that.
+those who have outlasted them all go before that. Requests with a time-out join that second line
+while their callers are cancelling well before it.
 """
 
 from __future__ import annotations
 
+import enum
 import math
 import statistics
 from collections import OrderedDict, deque
@@ -24,7 +26,14 @@ _OVERLOADED_BUDGET = 0.9
 _OVERLOAD_SECONDS = 1.0  # After a refusal.
 _SURELY = 0.8  # A call takes at least this share of its usual time.
 _MOST_ERROR = 8.0
+_EARLY = 0.8  # A caller who cancels before this share of its time-out was not bound by it.
 _MOST_LAG_SHARE = 0.7  # Of the callers' spare time. The rest keeps the model busy.
+
+
+class Ending(enum.Enum):
+    ANSWERED = enum.auto()  # Also with an error.
+    TIMED_OUT = enum.auto()
+    CANCELLED = enum.auto()
 
 
 class Preparation(NamedTuple):
@@ -47,6 +56,7 @@ class Arrival:
     timeout: float = math.inf
     outlook: _Outlook | None = None
     is_trial: bool = False  # It is served whatever is expected, since that may be out of date.
+    is_hopeless: bool = False  # It has waited until the work ahead leaves too little time.
 
 
 class Admission:
@@ -63,6 +73,7 @@ class Admission:
         self.concurrency = concurrency  # Less the calls that are stuck.
         self._most_inside, self._preparations = most_inside, preparations
         self.times, self._patience = CallTimes(), Patience()
+        self._timed_patience = Patience()  # Of callers who give a time-out, and may cancel sooner.
         self.most_rows = batch_size  # Of a batch, so that its callers are answered in time.
         self.usual_rows = math.inf  # Of a batch that left others behind.
         self._timed, self._untimed = OrderedDict[int, Arrival](), OrderedDict[int, Arrival]()
@@ -90,8 +101,7 @@ class Admission:
     def offer(self, arrival: Arrival, now: float) -> float | None:
         """None if it is accepted. Otherwise, the seconds that it would have needed."""
         if (timeout := arrival.timeout) == math.inf:
-            self._timeouts.append(timeout)
-            self._untimed[arrival.number] = arrival
+            self._wait_untimed(arrival)
             return None
         is_shedding = self._patience.usual(now) < math.inf
         ahead = len(self._timed) + (0 if is_shedding else len(self._untimed))
@@ -103,6 +113,9 @@ class Admission:
                 self._refused_at, self._refused_timeout = now, timeout
                 return outlook.least + self._error * outlook.queueing
             arrival.is_trial = True
+        elif self._may_cancel(arrival, now):
+            self._wait_untimed(arrival)
+            return None
         else:
             self._timeouts.append(timeout)
             self._size_batches(now)
@@ -119,6 +132,10 @@ class Admission:
     def admit(self, arrival: Arrival, now: float) -> None:
         if self._untimed.pop(arrival.number, None) is None:
             del self._timed[arrival.number]
+        elif arrival.timeout < math.inf:  # On arrival, it was not known who would go before it.
+            left, outlook = arrival.at + arrival.timeout - now, self._outlook(0, now)
+            arrival.is_hopeless = not self._fits(outlook, left, is_overloaded=True)
+            arrival.outlook = None if arrival.is_hopeless else outlook
         elif self._patience.usual(now) < math.inf:
             arrival.outlook = self._outlook(0, now)
         for numbers in self._inside, self._unprepared, self._uncalled:
@@ -130,7 +147,7 @@ class Admission:
     def is_late(self, arrival: Arrival, rows: int, now: float) -> bool:
         """Whether a call of that many rows, begun now, would end after its time-out."""
         end = now + _SURELY * self.times.seconds(rows)
-        return end > arrival.at + arrival.timeout and not arrival.is_trial
+        return arrival.is_hopeless or (end > arrival.at + arrival.timeout and not arrival.is_trial)
 
     def rows_in_time(self, arrivals: Sequence[Arrival], now: float) -> int:
         """How many of a batch should go into one call, if most of them would be late together."""
@@ -156,20 +173,25 @@ class Admission:
         self._error = 1 + 0.97 * (self._error - 1)  # Or a large one would never be put right.
         self._size_batches(now)
 
-    def leave(self, arrival: Arrival, now: float, *, has_given_up: bool) -> bool:
+    def leave(self, arrival: Arrival, now: float, ending: Ending) -> bool:
         """It has its answer, or has gone. Returns whether it was inside."""
         number, waited = arrival.number, now - arrival.at
         was_inside = number in self._inside
         for numbers in self._inside, self._unprepared, self._uncalled:
             numbers.discard(number)
-        (self._untimed if arrival.timeout == math.inf else self._timed).pop(number, None)
-        if arrival.timeout == math.inf and not has_given_up:
-            self._patience.was_answered(waited)
-        elif arrival.timeout == math.inf and waited > self.times.seconds(1):  # Else nothing helps.
-            self._patience.gave_up(waited, now)
+        for line in self._timed, self._untimed:
+            line.pop(number, None)
+        is_early = ending is Ending.CANCELLED and waited < _EARLY * arrival.timeout
+        patiences = [self._patience] if self._may_cancel(arrival, now) else []
+        patiences += [self._timed_patience] if arrival.timeout < math.inf else []
+        for patience in patiences:
+            if not is_early:
+                patience.was_answered(waited)
+            elif waited > self.times.seconds(1):  # Else nothing helps.
+                patience.gave_up(waited, now)
         if (outlook := arrival.outlook) and outlook.queueing > outlook.least / 4:
             error = (now - outlook.at - outlook.least) / outlook.queueing
-            error = max(self._error, 1.5 * error) if has_given_up else error
+            error = max(self._error, 1.5 * error) if ending is not Ending.ANSWERED else error
             self._error += 0.05 * (min(_MOST_ERROR, max(1, error)) - self._error)
         return was_inside
 
@@ -183,6 +205,15 @@ class Admission:
         return statistics.median_low(
             [patience if each == math.inf else each for each in self._timeouts] or [math.inf]
         )
+
+    def _may_cancel(self, arrival: Arrival, now: float) -> bool:
+        """Whether it is patience, and not a time-out, that limits its wait."""
+        timeout = arrival.timeout
+        return timeout == math.inf or self._timed_patience.usual(now) < _EARLY * timeout
+
+    def _wait_untimed(self, arrival: Arrival) -> None:
+        self._timeouts.append(math.inf)
+        self._untimed[arrival.number], arrival.outlook = arrival, None
 
     def _size_batches(self, now: float) -> None:
         self.most_rows = int(min(self._batch_size, self.times.most_rows(self.callers_time(now))))

@@ -18,9 +18,10 @@ import anyio
 
 from ...aio.threads import Loop, Notifier
 from ...base.errors import QueueFull, ReaderError, SampleError
-from ...core.admission import Admission, Arrival
+from ...core.admission import Admission, Arrival, Ending
 from .meter import STAGES, ServiceMeter
 
+_ENDINGS = {"timed_out": Ending.TIMED_OUT, "cancelled": Ending.CANCELLED}
 _ANSWER_TURNS = 16
 _WAKING_SHARE = 0.05  # Of the callers' time.
 
@@ -163,8 +164,7 @@ class Requests:
         del self.unanswered[request.arrival.number]
         self._meter.outcomes[outcome] += 1
         self.move_on(request, "ended", now)
-        has_given_up = outcome in ("timed_out", "cancelled")
-        return self.admission.leave(request.arrival, now, has_given_up=has_given_up)
+        return self.admission.leave(request.arrival, now, _ENDINGS.get(outcome, Ending.ANSWERED))
 
 
 class RequestTimeout(TimeoutError):
