@@ -12,7 +12,7 @@ from ..core.chunk import Chunk, Holds, OpenStep
 from ..core.grouping import Group
 from ..data.batch import Batch
 from ..order import Cursor
-from ..sources.internal import Drained, Record, StreamProgress, StreamSource
+from ..sources.internal import Record, StreamProgress, StreamSource
 from ._plan import PassPlan, PassRequest, PlannedSteps
 from .reading.stream import OpenStream, StreamKeeper
 
@@ -72,9 +72,8 @@ class StreamPlan(PassPlan):
             count = int(most) if order.parts > 1 else len(records)
             if is_short and (not len(records) or order.drop_last or order.parts > 1):
                 break
-            # A short step is shared otherwise, and the other ranks drain elsewhere or not at all.
-            is_shared = order.world_size > 1 and self._source.why_no_state is None
-            if is_short and is_shared and isinstance(stream.error, Drained):
+            # A short step is shared otherwise, and the other ranks stop elsewhere or not at all.
+            if is_short and self._source.is_shared and stream.error is not None:
                 break
             # This rank may have no record left for the epoch's last step, only padding.
             if not len(records := records if wanted else await stream.read(first, 1, 1)):

@@ -219,7 +219,7 @@ class BufferNode(StreamNode):
             return self._exchange(
                 arrivals, (self._draws.take(len(arrivals)) * size).astype(np.intp)
             )
-        if not len(self.buffered):
+        if not len(self.buffered) or self._setup.is_replayed or self._setup.is_shared:
             self.source.raise_any_error()
         return self._drain(self._draws.take(min(most, len(self.buffered))).tolist())
 

@@ -25,6 +25,9 @@ class StreamSetup:
     part: int = 0
     parts: int = 1
     as_version_2: bool = False  # It finishes the epoch of such a state, with that version's orders.
+    # Others count on the order then, so an error or a drain must leave it as it would have been.
+    is_replayed: bool = False  # A resume counts samples from an earlier position.
+    is_shared: bool = False  # Each rank takes its share of the same order, also after a resume.
 
     def key(self, round_: Round, *own: int | str) -> tuple[int | str, ...]:
         """For random draws that are this part's own."""

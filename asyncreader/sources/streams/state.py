@@ -74,10 +74,18 @@ class StreamSource:
             epoch_size,
             ranks if has_parts else 1,
         )
-        self._setup = StreamSetup(options.seed, self.order.part, self.order.parts)
         self.why_no_state = next(filter(None, (leaf.why_no_state() for leaf in leaves)), None)
         if not options.ordered:
             self.why_no_state = "with ordered=False, timing forms its batches."
+        has_state = self.why_no_state is None
+        self.is_shared = has_state and ranks > self.order.parts
+        self._setup = StreamSetup(
+            options.seed,
+            self.order.part,
+            self.order.parts,
+            is_replayed=has_state and options.forms_batches,
+            is_shared=self.is_shared,
+        )
         # With several ranks, most of what a leaf gives is another's.
         spent = (number for number, leaf in shape.active.items() if leaf.why_no_state())
         self.leaves_to_account = set(spent) if ranks == 1 else set()

@@ -132,6 +132,8 @@ class StreamTree:
                 return records
             self._next_round()
             records = take(most)
+        if self._setup.is_shared and self._shape.has_mixture:
+            root.raise_any_error()  # A restart that it cut short is in no position.
         self._given = None if self._given is None else self._given + len(records)
         self._note_draws(len(records))
         return records
