@@ -75,10 +75,10 @@ def buffered(**where):
 
 
 def restarting(at=None, interrupt=None):
-    """The short source is interrupted as it begins again."""
+    """A source is interrupted as it begins again. The buffer makes runs longer than a step."""
     starts = itertools.count()
-    short = Counting(5, 1000, at and 0, lambda: next(starts) == 3 and interrupt())
-    return Mixture([Counting(), short], [2, 1], on_end="restart")
+    short = Counting(5, 1000, at and 0, lambda: next(starts) == 16 and interrupt())
+    return ShuffleBuffer(Mixture([Counting(), short], [2, 1], on_end="restart"), 200)
 
 
 @pytest.mark.parametrize("stream", [Counting, buffered, restarting])
