@@ -23,6 +23,7 @@ _SMALLEST_SAMPLE_LIMIT = 1 << 28
 _MEMBER_OVERHEAD_BYTES = 512  # So that empty members count towards the limit.
 _METADATA = re.compile(r"__[^/]*__(?:/|$)")
 _BLOCK_RECORDS, _BLOCK_BYTES = 64, 1 << 21  # A block costs as much as reading a photo.
+_FIRST_BLOCK_BYTES = 1 << 18  # They double from here, so that a slow download's first come soon.
 
 
 def _whole_number(raw: bytes) -> int:
@@ -110,13 +111,13 @@ def read_blocks(
         labelled, groups = _learn(groups) if layout.data else (False, groups)
     expected = frozenset(layout.required or (["cls"] if labelled else []))
     format_ = _TarSample(shard, layout, expected.difference(layout.optional))
-    number, damage = start.number, None
+    number, damage, nbytes = start.number, None, _FIRST_BLOCK_BYTES
     while damage is None:
-        run, damage = _some(groups, _BLOCK_RECORDS, _BLOCK_BYTES)
+        run, damage = _some(groups, _BLOCK_RECORDS, nbytes)
         if not run:
             break
         yield RecordBlock(RecordPlace(number, run[0].offset, labelled, start.size), run, format_)
-        number += len(run)
+        number, nbytes = number + len(run), min(2 * nbytes, _BLOCK_BYTES)
     if damage is not None:
         raise damage
 
