@@ -36,9 +36,14 @@ def owned(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
     except Exception:
-        if kind is dict:
-            return {key: owned(part) for key, part in value.items()}
-        return kind(map(owned, value)) if kind in (list, tuple) else value
+        return _owned_parts(value) if kind in (dict, list, tuple) else value
+
+
+def _owned_parts(value: Any) -> Any:
+    """It tries no container whole again, which for deep ones would take quadratic time."""
+    if (kind := type(value)) is dict:
+        return {key: _owned_parts(part) for key, part in value.items()}
+    return kind(map(_owned_parts, value)) if kind in (list, tuple) else owned(value)
 
 
 def owned_record(record: Any) -> Any:

@@ -49,7 +49,11 @@ class Supervisor:
 
     @property
     def has_worker(self) -> bool:
-        return self._error is None and any(slot.is_ready for slot in self.slots)
+        """One that has started and warmed up. From any thread."""
+        return self._error is None and any(
+            slot.is_ready and not any(job.is_warm_up for job in list(slot.jobs))
+            for slot in self.slots
+        )
 
     def stats(self) -> PoolStats:
         """From any thread."""

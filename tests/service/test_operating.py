@@ -1,6 +1,7 @@
 """Time-outs, warming up, several calls at once, buckets, swapping, draining and statistics."""
 
 import asyncio
+import functools
 import gc
 import os
 import shelve
@@ -142,6 +143,45 @@ async def test_every_worker_and_each_replacement_runs_the_warm_up_record(tmp_pat
         assert await batcher.submit({"n": 1}) == 1
     assert (seen[0]["image"] == 9000).all()
     assert counted(batcher) == {"answered": 1} and batcher.stats().workers_lost == 1
+
+
+async def test_it_is_not_ready_while_its_only_worker_warms_up(tmp_path):
+    held, reached = tmp_path / "held", tmp_path / "reached"
+
+    def step(sample, ctx):
+        while held.exists():
+            reached.touch()
+            time.sleep(0.01)
+        return {"n": os.getpid()}
+
+    async with ar.Batcher(echo, step, warm_up={"n": 0}, workers=1) as batcher:
+        worker = await batcher.submit({"n": 1})
+        assert batcher.stats().is_ready
+        held.touch()
+        os.kill(worker, signal.SIGKILL)
+        await await_for(reached.exists)
+        assert not batcher.stats().is_ready
+        held.unlink()
+        await await_for(lambda: batcher.stats().is_ready)
+
+
+async def test_a_deep_record_is_not_copied_again_at_each_depth():
+    class Shared:
+        def __deepcopy__(self, memo):
+            tries.append(self)
+            raise TypeError
+
+    def model(batch):
+        return [len(tries)]
+
+    def tries_at(depth):
+        tries.clear()
+        nested = functools.reduce(lambda inner, _: [inner], range(depth), Shared())
+        return batcher.submit({"x": nested})
+
+    tries = []
+    async with ar.Batcher(model, lambda sample, ctx: {"n": 0}, workers=0) as batcher:
+        assert await tries_at(50) == await tries_at(1)
 
 
 @pytest.mark.parametrize(
