@@ -333,7 +333,9 @@ def next_or_error(batches):
     try:
         return next(batches, None)
     except Exception as error:
-        return type(error).__name__
+        # We keep a type that torch cannot build from a message, such as UnicodeDecodeError.
+        wrapped = re.match(r"Caught (\w+) in DataLoader worker", str(error))
+        return wrapped[1] if wrapped else type(error).__name__
 
 
 @pytest.fixture(scope="module")
