@@ -145,6 +145,16 @@ async def test_other_work_gets_in_between_a_batchs_callers(pool):
     assert woken == set(range(0, 33, 2))
 
 
+async def test_a_lone_request_does_not_wait_again_after_its_transforms(pool):
+    def slow(sample, ctx):
+        time.sleep(1)
+        return sample
+
+    async with ar.Batcher(echo, slow, max_wait=1, pool=pool) as batcher:
+        assert await batcher.submit({"n": 1}) == 1
+    assert batcher.stats().seconds["batch"].total < 1
+
+
 async def test_a_loop_that_is_behind_wakes_a_batchs_callers_together(pool):
     model = Gated()
     async with ar.Batcher(model, batch_size=32, max_wait=NEVER, pool=pool) as batcher:

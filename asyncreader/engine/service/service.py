@@ -170,6 +170,10 @@ class Service:
                 self._admission.prepared(request.arrival)
                 self.requests.move_on(request, "batch", time.monotonic())
                 self._grouper.most_rows = self._admission.most_rows
+                max_wait = self.engine.resources.options.max_wait
+                if max_wait is not None and len(self.requests.unanswered) == 1:
+                    # Others would need as long for their transforms, and none has come so far.
+                    chunk.step.due = min(chunk.step.due, request.arrival.at + max_wait)
                 return True
         self._drop(chunk)
         return False
