@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from .rows import split
 logger = logging.getLogger("asyncreader")
 
 _STUCK = "The Batcher has a model that is stuck. Try again later."
-_CLOSE_SECONDS, _LOOK_SECONDS = 0.3, 0.25
+_START_SECONDS, _CLOSE_SECONDS, _LOOK_SECONDS = 0.002, 0.3, 0.25
 _UNWANTED_SECONDS, _UNWANTED_TIMES = 5.0, 10  # The latter, of the longest call that has worked.
 
 
@@ -119,7 +120,11 @@ class Model:
             return QueueFull(_STUCK)
         version, began, outcome = self._version, time.monotonic(), list[Any]()
         call = thread.call = LoopCall(loop, "The model")
+        started = threading.Event()
+        thread.own.post(started.set)
         thread.own.post(self._run, version, batch, thread, outcome)
+        # Waiting hands it the GIL, which it might not get until this loop's next lull.
+        started.wait(_START_SECONDS)
         timeout, seconds = max(self._timeout, least_timeout), 0.0
         while not outcome and seconds < timeout:
             await self._wait(lambda: outcome, min(_LOOK_SECONDS, timeout - seconds))
