@@ -33,6 +33,7 @@ from .requests import Request, Requests, timed_out
 from .warm_up import warm_up
 
 _LOOK_SECONDS = 0.02
+_BUSY_SECONDS, _PAUSE_SECONDS, _SLOW_CALL_SECONDS = 0.001, 0.0001, 0.02
 
 
 @dataclass(kw_only=True)
@@ -60,7 +61,7 @@ class Service:
         self._model, self._model_loop = model, loop
         self._admitted: dict[int, OpenStep] = {}
         self._holds, self._changed = Holds(), Notifier()
-        self._is_draining = False
+        self._is_draining, self._pause_at = False, 0.0
         self._work = WorkStage(engine.producers, engine.transformer, self._changed)
         reading, self._loop = engine.resources.options, Loop()
         self._admission = Admission(
@@ -145,11 +146,21 @@ class Service:
                 if not self._expires(request, 1):
                     await put(outlet, self._open_step(request).chunk())
                 del request
+                self._share_the_gil()
             elif admission.waiting:
                 with anyio.move_on_after(_LOOK_SECONDS):
                     await requests.changed.until(requests.next)
             else:
                 await requests.changed.until(lambda: admission.waiting)
+
+    def _share_the_gil(self) -> None:
+        """A busy loop takes it back before a thread on another core has woken, so the callers'
+        loop could stand still for a whole batch's admission. Only a slow model leaves the time.
+        """
+        if time.thread_time() > self._pause_at:
+            if self._admission.times.seconds(1) > _SLOW_CALL_SECONDS:
+                time.sleep(_PAUSE_SECONDS)
+            self._pause_at = time.thread_time() + _BUSY_SECONDS
 
     def _expires(self, request: Request, rows: int) -> bool:
         if is_late := self._admission.is_late(request.arrival, rows, time.monotonic()):
@@ -165,6 +176,7 @@ class Service:
 
     def _is_wanted(self, chunk: Chunk) -> bool:
         """Failures are answered at once, since they need not wait for a batch."""
+        self._share_the_gil()
         with self.requests.lock:
             if (request := self.requests.unanswered.get(chunk.start)) and chunk.is_good:
                 self._admission.prepared(request.arrival)
