@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from asyncreader.core.admission import Admission, Arrival, CallTimes, Ending, Preparation
+from asyncreader.core.admission import Admission, Arrival, CallTimes, Preparation, RequestEnding
 from asyncreader.core.sizing import UsualSeconds
 
 
@@ -65,8 +65,8 @@ class Service:
     def end(self, arrival, outcome, cancels=False):
         if arrival not in self.outcomes:
             self.outcomes[arrival] = outcome, self.now
-            ending = Ending.ANSWERED if outcome == "answered" else Ending.TIMED_OUT
-            self.policy.leave(arrival, self.now, Ending.CANCELLED if cancels else ending)
+            ending = RequestEnding.ANSWERED if outcome == "answered" else RequestEnding.TIMED_OUT
+            self.policy.leave(arrival, self.now, RequestEnding.CANCELLED if cancels else ending)
 
     def advance(self):
         policy, now = self.policy, self.now

@@ -30,7 +30,7 @@ _EARLY = 0.8  # A caller who cancels before this share of its time-out was not b
 _MOST_LAG_SHARE = 0.7  # Of the callers' spare time. The rest keeps the model busy.
 
 
-class Ending(enum.Enum):
+class RequestEnding(enum.Enum):
     ANSWERED = enum.auto()  # Also with an error.
     TIMED_OUT = enum.auto()
     CANCELLED = enum.auto()
@@ -173,7 +173,7 @@ class Admission:
         self._error = 1 + 0.97 * (self._error - 1)  # Or a large one would never be put right.
         self._size_batches(now)
 
-    def leave(self, arrival: Arrival, now: float, ending: Ending) -> bool:
+    def leave(self, arrival: Arrival, now: float, ending: RequestEnding) -> bool:
         """It has its answer, or has gone. Returns whether it was inside."""
         number, waited = arrival.number, now - arrival.at
         was_inside = number in self._inside
@@ -181,7 +181,7 @@ class Admission:
             numbers.discard(number)
         for line in self._timed, self._untimed:
             line.pop(number, None)
-        is_early = ending is Ending.CANCELLED and waited < _EARLY * arrival.timeout
+        is_early = ending is RequestEnding.CANCELLED and waited < _EARLY * arrival.timeout
         patiences = [self._patience] if self._may_cancel(arrival, now) else []
         patiences += [self._timed_patience] if arrival.timeout < math.inf else []
         for patience in patiences:
@@ -191,7 +191,7 @@ class Admission:
                 patience.gave_up(waited, now)
         if (outlook := arrival.outlook) and outlook.queueing > outlook.least / 4:
             error = (now - outlook.at - outlook.least) / outlook.queueing
-            error = max(self._error, 1.5 * error) if ending is not Ending.ANSWERED else error
+            error = max(self._error, 1.5 * error) if ending is not RequestEnding.ANSWERED else error
             self._error += 0.05 * (min(_MOST_ERROR, max(1, error)) - self._error)
         return was_inside
 

@@ -18,10 +18,10 @@ import anyio
 
 from ...aio.threads import Loop, Notifier
 from ...base.errors import QueueFull, ReaderError, SampleError
-from ...core.admission import Admission, Arrival, Ending
+from ...core.admission import Admission, Arrival, RequestEnding
 from .meter import STAGES, ServiceMeter
 
-_ENDINGS = {"timed_out": Ending.TIMED_OUT, "cancelled": Ending.CANCELLED}
+_ENDINGS = {"timed_out": RequestEnding.TIMED_OUT, "cancelled": RequestEnding.CANCELLED}
 _ANSWER_TURNS = 16
 _WAKING_SHARE = 0.05  # Of the callers' time.
 
@@ -164,7 +164,9 @@ class Requests:
         del self.unanswered[request.arrival.number]
         self._meter.outcomes[outcome] += 1
         self.move_on(request, "ended", now)
-        return self.admission.leave(request.arrival, now, _ENDINGS.get(outcome, Ending.ANSWERED))
+        return self.admission.leave(
+            request.arrival, now, _ENDINGS.get(outcome, RequestEnding.ANSWERED)
+        )
 
 
 class RequestTimeout(TimeoutError):
