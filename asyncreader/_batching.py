@@ -125,7 +125,7 @@ class Pack(Batching):
             found = f"{array.dtype}{list(array.shape)}"
             hint = f" For floats, give fill={{{name!r}: 0.0}}." * (array.ndim == 1)
             raise SampleError(f"{self!r} packs a row of integers, but {name!r} is {found}.{hint}")
-        if array.dtype == np.uint64 and array.max(initial=0) > _MOST_INT64:
+        if array.dtype == np.uint64 and int(array.max(initial=0)) > _MOST_INT64:
             raise SampleError(f"{self!r} packs int64, but {name!r} has {array.max()}.")
         return array.astype(dtype, copy=False)
 
