@@ -29,7 +29,7 @@ def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]
     """float32 (samples,) or (samples, channels), and its rate."""
     av: Any = importlib.import_module("av")
     # Before version 19, PyAV refuses a file whose title is not UTF-8 unless told otherwise.
-    lenient = {"metadata_errors": "ignore"} if _is_before_19(av) else {}
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     check_file(data := without_id3(data))
     try:
         with av.open(io.BytesIO(data), container_options=dict(_OPEN_OPTIONS), **lenient) as file:
@@ -47,10 +47,6 @@ def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]
         reason = f"not a sound file of a supported format, or a damaged one: {error.strerror}"
         raise SampleError(reason) from None
     return (sound[:, 0] if mono else sound), rate
-
-
-def _is_before_19(av: Any) -> bool:
-    return int(av.__version__.partition(".")[0]) < 19
 
 
 def _mp3_frames(av: Any, file: Any, stream: Any) -> Iterator[Any]:
@@ -83,7 +79,7 @@ def _blocks(av: Any, frames: Iterator[Any]) -> Iterator[Any]:
 
 def _runs(av: Any, blocks: Iterator[Any], rate: int, mono: bool) -> Iterator[Array]:
     """(samples, channels). Channels are mixed first, so that only one is resampled."""
-    resampler = av.AudioResampler(rate=rate, **({} if _is_before_19(av) else {"threads": 1}))
+    resampler = av.AudioResampler(rate=rate, threads=1)
     for block in blocks:
         run = _floats(block, mono)
         if block.rate == rate:
