@@ -165,6 +165,24 @@ async def test_it_is_not_ready_while_its_only_worker_warms_up(tmp_path):
         await await_for(lambda: batcher.stats().is_ready)
 
 
+async def test_a_hung_call_that_nobody_waits_for_is_cancelled_after_an_instant_one(pool):
+    def model(batch):
+        return hang() if batch["n"][0] else batch["n"]
+
+    async def hang():
+        began.set()
+        await asyncio.Event().wait()
+
+    began = asyncio.Event()
+    async with ar.Batcher(model, model_timeout=None, pool=pool) as batcher:
+        await batcher.submit({"n": 0})
+        [call] = start(batcher, [1])
+        await began.wait()
+        call.cancel()
+        async with asyncio.timeout(PATIENCE):
+            assert await batcher.submit({"n": 0}) == 0
+
+
 async def test_a_deep_record_is_not_copied_again_at_each_depth():
     class Shared:
         def __deepcopy__(self, memo):

@@ -125,7 +125,7 @@ class Model:
         thread.own.post(self._run, version, batch, thread, outcome)
         # Waiting hands it the GIL, which it might not get until this loop's next lull.
         started.wait(_START_SECONDS)
-        timeout, seconds = max(self._timeout, least_timeout), 0.0
+        timeout, seconds = max(self._timeout, least_timeout), time.monotonic() - began
         while not outcome and seconds < timeout:
             await self._wait(lambda: outcome, min(_LOOK_SECONDS, timeout - seconds))
             seconds = time.monotonic() - began
