@@ -49,11 +49,16 @@ def numbers(batches):
     ids=str,
 )
 def test_each_record_is_settled_once_however_the_loop_is_left(threads, buffer, more):
-    messages = Messages()
+    def has_read_ahead():
+        return sum(n % 7 not in (3, 5) for n in messages.taken) > len(seen)
+
+    messages, seen = Messages(), []
     stream, options = ShuffleBuffer(messages.endless(), buffer), messages.options(**more)
     with ar.Reader(stream, spoil, batch_size=4, pool=threads, **options) as reader:
-        passes = 3 if "epoch_size" in more else 1
-        seen = [n for _ in range(passes) for n in numbers(itertools.islice(reader, 2))]
+        for _ in range(3 if "epoch_size" in more else 1):
+            for batch in itertools.islice(reader, 2):
+                seen += numbers([batch])
+                wait_for(has_read_ahead)
     assert sorted(each.key for each in messages.settled) == messages.taken
     assert messages.keys("delivered") == sorted(seen) and messages.keys("unused")
     assert {n % 7 for n in messages.keys("rejected")} <= {3}
