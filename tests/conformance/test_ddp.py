@@ -25,6 +25,21 @@ ENVIRONMENT = {
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     "OMP_NUM_THREADS": "1",
 }
+# Each rank waits at a step to be killed. Otherwise the job could end first, or one rank could
+# save a step that the other has not reported yet.
+WAITING = """
+import sys, time
+sys.path.insert(0, {folder!r})
+import ddp
+
+def report_and_wait(report=ddp.report, **facts):
+    report(**facts)
+    if facts.get("step") == {step}:
+        time.sleep(60)
+
+ddp.report = report_and_wait
+ddp.main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +68,11 @@ def torchrun(data, ranks, checkpoint, kill_at=None):
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
     command += [f"--rdzv-endpoint={meeting}/agents", f"--log-dir={meeting}"]
-    command += [ROOT / "examples/ddp.py", "train.txt", "valid.txt", "--classes=3", "--size=16"]
+    script = ROOT / "examples/ddp.py"
+    if kill_at is not None:
+        (data / "waiting.py").write_text(WAITING.format(folder=str(script.parent), step=kill_at))
+        script = data / "waiting.py"
+    command += [script, "train.txt", "valid.txt", "--classes=3", "--size=16"]
     command += [f"--batch-size={BATCH}", f"--checkpoint={checkpoint}", "--epochs=1", "--trace"]
     command += [f"--init-method=file://{meeting}/ranks"]
     options = {"cwd": data, "env": os.environ | ENVIRONMENT, "start_new_session": True}
@@ -93,7 +112,7 @@ def test_no_sample_is_repeated_or_missed(story):
     assert story.killed.status == -9
     assert story.resumed.status == 0
     before, after = samples(story.killed, story.step), samples(story.resumed)
-    assert 20 * BATCH <= len(before) < TRAIN - BATCH
+    assert len(before) == 20 * BATCH
     assert sorted(before + after) == list(range(TRAIN))
 
 
