@@ -26,6 +26,12 @@ from tests.engine.support import epoch_of, is_gone, paint, records, snapshot, wa
 RECIPE = [ops.Decode(), ops.RandomResizedCrop(224), ops.RandomFlip(), ops.Normalize(), ops.ToCHW()]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def earlier_threads():
+    """Other modules leave loaders to the garbage collector, and so their threads."""
+    return set(threading.enumerate())
+
+
 @pytest.fixture
 def pool(cluster):
     with RayPool(2) as opened:
@@ -96,7 +102,12 @@ def test_batches_equal_those_of_local_workers_and_pixels_travel_as_bytes(
     assert drawing(pool=pool) == drawing(workers=1)
 
 
-def test_actors_compute_on_one_thread_stay_on_loopback_and_end_with_the_pool(cluster):
+def test_actors_compute_on_one_thread_stay_on_loopback_and_end_with_the_pool(
+    cluster, earlier_threads
+):
+    def new_threads():
+        return set(threading.enumerate()) - earlier_threads
+
     def threads(sample, ctx):
         import cv2
 
@@ -113,7 +124,7 @@ def test_actors_compute_on_one_thread_stay_on_loopback_and_end_with_the_pool(clu
             assert all(ipaddress.ip_address(e.ip.removeprefix("::ffff:")).is_loopback for e in ends)
     wait_for(lambda: all(map(is_gone, pids)))
     wait_for(lambda: cluster.ray.available_resources().get("CPU") == 2)
-    wait_for(lambda: not any("asyncreader" in thread.name for thread in threading.enumerate()))
+    wait_for(lambda: not any("asyncreader" in thread.name for thread in new_threads()))
 
 
 def test_a_killed_actor_is_replaced_and_changes_no_batch(pool, photos, expected):
