@@ -18,6 +18,7 @@ from torch.utils import data
 
 import asyncreader as ar
 from asyncreader_torch import DataLoader
+from tests.engine.support import wait_for
 
 from .data import Batched, Faulty, Noisy, ShuffledStream, Stream, die_once, same
 
@@ -264,7 +265,8 @@ def test_an_error_in_worker_init_fn_is_reported():
 
 
 def test_timeout_raises_as_torchs_does():
-    batches = iter(DataLoader(Faulty(2, sleeps={1: 600}), num_workers=2, timeout=2))
+    batches = iter(loader := DataLoader(Faulty(2, sleeps={1: 600}), num_workers=2, timeout=2))
+    wait_for(lambda: loader.reader.stats().stages["batch"].samples)  # Workers may start slowly.
     next(batches)
     with pytest.raises(RuntimeError, match="timed out after 2 seconds"):
         next(batches)

@@ -174,14 +174,18 @@ def is_in_the_arena(tensor):
 
 
 def test_large_tensors_are_not_copied_and_stay_intact():
-    before = set(os.listdir("/dev/shm"))
-    loader = DataLoader(Nested(), batch_size=4, num_workers=2)
-    list(loader)  # It learns their sizes.
-    kept = [batch["half"] for batch in loader]
-    list(loader)
-    assert all(map(is_in_the_arena, kept))
-    same(kept, [batch["half"] for batch in data.DataLoader(Nested(), batch_size=4)])
-    assert set(os.listdir("/dev/shm")) <= before
+    def files_left():
+        before = set(os.listdir("/dev/shm"))
+        loader = DataLoader(Nested(), batch_size=4, num_workers=2)
+        list(loader)  # It learns their sizes.
+        kept = [batch["half"] for batch in loader]
+        list(loader)
+        assert all(map(is_in_the_arena, kept))
+        same(kept, [batch["half"] for batch in data.DataLoader(Nested(), batch_size=4)])
+        return set(os.listdir("/dev/shm")) - before
+
+    # Other programs make files there now and then. A loader that did would do so every time.
+    assert not all(files_left() for _ in range(5))
 
 
 def test_a_first_batch_that_is_large_arrives_in_shared_memory_too():
@@ -424,18 +428,21 @@ def test_async_for(workers, run):
 
 
 def test_a_cancelled_wait_loses_no_batch():
+    was_cancelled = multiprocessing.Event()
+
+    class SecondIsSlow:
+        def __getitem__(self, index):
+            return index if index != 1 or was_cancelled.wait(60) else None
+
     async def main():
-        batches, seen, cancelled = (
-            aiter(DataLoader(Faulty(3, sleeps={1: 0.3}), num_workers=2)),
-            [],
-            0,
-        )
+        batches, seen = aiter(DataLoader(SecondIsSlow(), sampler=range(3), num_workers=2)), []
         while len(seen) < 3:
             try:
                 seen += (await asyncio.wait_for(anext(batches), 0.05)).tolist()
             except TimeoutError:
-                cancelled += 1
-        return seen, cancelled > 0
+                if seen:
+                    was_cancelled.set()
+        return seen, was_cancelled.is_set()
 
     assert asyncio.run(main()) == ([0, 1, 2], True)
 
