@@ -30,13 +30,21 @@ def counted(batcher):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 async def test_a_request_times_out_and_its_row_never_reaches_the_model(pool):
+    async def submit_until_accepted(timeout):
+        while True:
+            try:
+                return await batcher.submit({"n": 1}, timeout=timeout)
+            except ar.QueueFull as refusal:  # The call ahead has already taken longer than that.
+                assert refusal.retry_after > timeout / 2 > 0
+                timeout = 2 * refusal.retry_after
+
     model = Gated()
     async with ar.Batcher(model, pool=pool) as batcher, anyio.create_task_group() as tasks:
         tasks.start_soon(batcher.submit, {"n": 0})
         await anyio.to_thread.run_sync(model.began.wait)
         for timeout in (0.05, 0, -1):
             with pytest.raises(TimeoutError):
-                await batcher.submit({"n": 1}, timeout=timeout)
+                await submit_until_accepted(timeout)
         model.gate.set()
         assert await batcher.submit({"n": 2}, timeout=PATIENCE) == 2
     assert model.batches == [[0], [2]] and counted(batcher)["timed_out"] == 3
