@@ -115,7 +115,10 @@ async def test_a_lasting_failure_is_named_without_secrets(server, route, fault, 
 @pytest.mark.parametrize("fault", ["silence", "stall"])
 async def test_a_silent_server_times_out(server, route, fault):
     server.files[NAME], server.faults[NAME] = BODY, [fault] * 2
-    reason = await failure(*reach(route, server.url), timeout=0.1, retries=1)
+    options = {"connect_timeout": "60s"}  # On a busy machine, connecting may take 0.1 s too.
+    reason = await failure(
+        *reach(route, server.url), timeout=0.1, retries=1, client_options=options
+    )
     assert reason == "timed out (2 attempts)"
 
 
