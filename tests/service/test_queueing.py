@@ -240,9 +240,15 @@ async def test_leaving_fails_callers_at_every_stage_and_leaves_nothing(tmp_path,
         finally:
             cancelled.append(True)
 
+    def in_use():
+        """Without earlier threads: the shared pool's end whenever they have been idle for long."""
+        names = [thread.name for thread in set(threading.enumerate()) - earlier]
+        return resources() | {"threads": [name for name in names if "asyncreader" in name]}
+
+    earlier = set(threading.enumerate())
     chain = [lambda sample, ctx: hang(sample, ctx) if sample["n"] == 2 else sample]
     batcher = ar.Batcher(awaited if is_async else gated, chain, workers=1, max_pending=4)
-    before, tasks = resources(), asyncio.all_tasks()
+    before, tasks = in_use(), asyncio.all_tasks()
     async with batcher:
         calls = start(batcher, [0])
         await gated.called()
@@ -254,12 +260,12 @@ async def test_leaving_fails_callers_at_every_stage_and_leaves_nothing(tmp_path,
     for call in calls:
         with pytest.raises(ar.ReaderError, match="has been closed"):
             await call
-    after = resources()
+    after = in_use()
     if not is_async:  # Its thread is still in the model.
         after["threads"].remove("asyncreader-model")
     assert after == before and asyncio.all_tasks() == tasks
     gated.gate.set()
-    await await_for(lambda: resources() == before)
+    await await_for(lambda: in_use() == before)
     with pytest.raises(ar.ReaderError, match="not open"):
         await batcher.submit({"n": 0})
 
