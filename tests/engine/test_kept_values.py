@@ -115,4 +115,6 @@ def test_our_last_operator_still_writes_straight_into_the_batch(monkeypatch, fir
     monkeypatch.setattr(ops.ToCHW, "_pixels", lambda *args: made.append(fill(*args)) or made[-1])
     reader = ar.Reader(RECORDS, [*first, ops.ToCHW()], batch_size=4, fuse=False, workers=0)
     last = epoch_of(reader)[-1]["image"]
-    assert np.shares_memory(made[-1], last)
+    # By its pixels: the reads, and so the transforms, may finish in any order.
+    [of_last_record] = [pixels for pixels in made if pixels.flat[0] == len(RECORDS) - 1]
+    assert np.shares_memory(of_last_record, last)
