@@ -125,23 +125,31 @@ def is_gone(pid):
         return True
 
 
+def census():
+    """This process's children, threads and open files."""
+    import psutil
+
+    files = set()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            files.add((number, os.readlink(f"/proc/self/fd/{number}")))
+    return {*psutil.Process().children(), *threading.enumerate(), *files}
+
+
 @contextlib.contextmanager
 def nothing_left():
     """Within the promised second of the block's end, there is no new process, thread or file."""
-    import psutil
-
-    def census():
-        files = set()
-        for number in os.listdir("/proc/self/fd"):
-            with contextlib.suppress(FileNotFoundError):
-                files.add((number, os.readlink(f"/proc/self/fd/{number}")))
-        return {*psutil.Process().children(), *threading.enumerate(), *files}
-
     before = census()
     yield
     with contextlib.suppress(AssertionError):
         wait_for(lambda: census() <= before, seconds=1)
     assert not (left := census() - before), left
+
+
+def mapped_from_dev_shm():
+    """By this process, and not yet deleted. Others on the machine use that folder too."""
+    maps = Path("/proc/self/maps").read_text()
+    return {name for name in os.listdir("/dev/shm") if f"/dev/shm/{name}" in maps}
 
 
 def shared_bytes():

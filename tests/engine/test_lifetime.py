@@ -15,10 +15,11 @@ import asyncreader as ar
 from asyncreader.memory import Lease
 
 from .support import (
-    await_for,
+    census,
     epoch_of,
     indices_of,
     is_gone,
+    mapped_from_dev_shm,
     paint,
     records,
     resources,
@@ -34,13 +35,12 @@ from .support import (
 def clean(capfd, caplog):
     """Call it to check that all is as before, within the promised second, and in silence."""
     gc.collect()
-    before, threads = resources(), set(threading.enumerate())
+    # A reader that an earlier test dropped may still be closing, and then there is less afterwards.
+    is_closing = any("asyncreader" in thread.name for thread in threading.enumerate())
+    before, counted = census(), resources()
 
-    def check(extra_descriptors=0):
-        expected = {**before, "descriptors": before["descriptors"] + extra_descriptors}
-        wait_for(
-            lambda: resources() == expected and threads >= set(threading.enumerate()), seconds=1
-        )
+    def check():
+        wait_for(lambda: census() <= before and (is_closing or resources() == counted), seconds=1)
         assert capfd.readouterr() == ("", "")
         assert not caplog.records
 
@@ -53,7 +53,7 @@ def test_cancelling_during_start_up(moment, clean):
         task = asyncio.create_task(ar.Reader(records(9), batch_size=4, workers=2).__aenter__())
         await asyncio.sleep(0)
         if moment == "workers starting":
-            await await_for(psutil.Process().children)
+            wait_for(psutil.Process().children)  # It blocks the loop, so the task cannot finish.
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
@@ -67,15 +67,17 @@ def test_kept_batches_hold_no_descriptor_and_nothing_else_holds_memory(clean):
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith("RssShmem"))
 
-    before, shm = shared_kilobytes(), os.listdir("/dev/shm")
-    batches = epoch_of(ar.Reader(records(2000), paint, batch_size=20, workers=0))
+    before, shm = shared_kilobytes(), mapped_from_dev_shm()
+    with ar.Reader(records(2000), paint, batch_size=20, workers=0) as reader:
+        batches = list(reader)
+        assert mapped_from_dev_shm() <= shm
     clean()
     assert shared_kilobytes() - before > 5000
     kept = batches[50]["image"]
     del batches
     assert shared_kilobytes() - before < 200
     assert kept[0, 0, 0, 0] == 1000
-    assert set(os.listdir("/dev/shm")) <= set(shm)
+    assert mapped_from_dev_shm() <= shm
 
 
 def test_a_reader_that_is_dropped_shuts_down(clean):

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.engine.support import mapped_from_dev_shm
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -29,13 +31,8 @@ def global_state():
         ),
         "logging": (logging.root.level, list(logging.root.handlers)),
         "hooks": (sys.excepthook, threading.excepthook, sys.getswitchinterval()),
-        "shared memory": {name for name in os.listdir("/dev/shm") if is_open(f"/dev/shm/{name}")},
+        "shared memory": mapped_from_dev_shm(),
     }
-
-
-def is_open(path):
-    """In this process: others on the machine may use /dev/shm."""
-    return path in Path("/proc/self/maps").read_text()
 
 
 def command(program, case):
