@@ -121,11 +121,11 @@ class ProcessWorker(Worker):
         return self._last
 
     async def stack(self) -> str:
-        if self._ended:
+        if self._ended or self.is_suspended():
             return ""
         self._take_text()
         self._process.send_signal(signal.SIGUSR1)
-        await wait_until(lambda: self._ended or os.fstat(self._page).st_size > PAGE_BYTES, 0.2)
+        await wait_until(lambda: self._ended or os.fstat(self._page).st_size > PAGE_BYTES, 1.0)
         await anyio.sleep(0.02)  # It is written a word at a time.
         return "" if self._ended else self._take_text()
 

@@ -127,7 +127,7 @@ class WorkerSlot:
             )
 
     async def _watch(self, worker: Worker) -> None:
-        stall, excused_until = Stall(time.monotonic()), 0.0
+        stall, excused_until, was_importing = Stall(time.monotonic()), 0.0, False
         while not self._ending:
             if not self.jobs:
                 await self._changed.until(lambda: self.jobs or self._ending)
@@ -137,7 +137,8 @@ class WorkerSlot:
                 continue
             job, now = self.jobs[0], time.monotonic()
             stall.look((job.number, progress), now)
-            excused_until = excused_until if stall.seconds else 0.0
+            if not stall.seconds:
+                excused_until, was_importing = 0.0, False
             wanted = not job.answered.is_set()
             on_item = wanted and progress.job == job.number and progress.item >= 0
             if job.on_slow and on_item and not job.was_slow and stall.seconds >= job.slow_seconds:
@@ -149,7 +150,13 @@ class WorkerSlot:
                 self._kill(worker, progress, "")
             elif timeout and progress.item != INSTALLING and stall.seconds > timeout:
                 if stall.seconds > excused_until:
-                    await self._time_out(worker, job, progress, stall.seconds)
+                    stack = await worker.stack()
+                    # A first call often imports what it needs, which is no fault of the sample.
+                    # The import may have ended just now, so the sample then has its time anew.
+                    importing = "<frozen importlib._bootstrap" in stack
+                    if not (stall.seconds < _IMPORT_SECONDS if importing else was_importing):
+                        self._time_out(worker, job, progress, stack)
+                    was_importing = importing
                     excused_until = stall.seconds + timeout + 0.5
             elif stall.deserves_warning():
                 await self._warn(worker, job, progress, stall.seconds)
@@ -167,11 +174,8 @@ class WorkerSlot:
                 "A worker has spent %.0f s on %s.", seconds, what, extra={"lines": stack}
             )
 
-    async def _time_out(self, worker: Worker, job: Job, progress: Progress, seconds: float) -> None:
-        stack = await worker.stack()
-        # A first call often imports what it needs, which is no fault of the sample.
-        importing = "<frozen importlib._bootstrap" in stack and seconds < _IMPORT_SECONDS
-        if not importing and self._is_still_at(worker, job, progress):
+    def _time_out(self, worker: Worker, job: Job, progress: Progress, stack: str) -> None:
+        if self._is_still_at(worker, job, progress):
             # Job 0 is none, so a suspended worker's job is not blamed.
             self._kill(worker, Progress(0, 0) if worker.is_suspended() else progress, stack)
 

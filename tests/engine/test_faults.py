@@ -133,16 +133,30 @@ def test_sample_timeout_ends_a_stuck_mix(pool):
 
 
 def test_imports_do_not_count_towards_sample_timeout(pool, tmp_path, monkeypatch):
-    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)")
+    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.45)")
     monkeypatch.syspath_prepend(tmp_path)
 
     def lazy(sample, ctx):
         __import__("slow_to_import")
+        time.sleep(0.35)  # This spans the second look at the worker.
         return sample
 
     assert (
         len(epoch_of(ar.Reader(records(1), lazy, batch_size=1, sample_timeout=0.5, pool=pool))) == 1
     )
+
+
+def test_a_stack_that_comes_late_is_still_reported():
+    def deaf(sample, ctx):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        wait_for(signal.sigpending)
+        time.sleep(0.3)  # As on a machine that gives the worker no core.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
+        time.sleep(600)
+
+    with pytest.raises(ar.SampleError) as caught:
+        epoch_of(ar.Reader(records(1), deaf, batch_size=1, sample_timeout=0.2, workers=1))
+    assert "in deaf" in caught.value.traceback
 
 
 def test_a_frozen_worker_is_replaced_without_blaming_a_sample(pool):
