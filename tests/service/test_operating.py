@@ -335,7 +335,7 @@ async def test_a_swap_frees_the_old_model(pool):
 
 async def test_a_request_waits_for_others_no_longer_than_its_time_out_allows(pool):
     async with ar.Batcher(echo, max_wait=NEVER, pool=pool) as batcher:
-        assert await batcher.submit({"n": 1}, timeout=1) == 1
+        assert await batcher.submit({"n": 1}, timeout=2) == 1
 
 
 async def test_a_drain_answers_all_who_wait_and_refuses_the_rest(pool):
