@@ -129,10 +129,13 @@ def census():
     """This process's children, threads and open files."""
     import psutil
 
+    # pytest captures output in files that it replaces between a test's set-up and its call.
+    captured = {os.readlink(f"/proc/self/fd/{number}") for number in (1, 2)}
     files = set()
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(FileNotFoundError):
-            files.add((number, os.readlink(f"/proc/self/fd/{number}")))
+            target = os.readlink(f"/proc/self/fd/{number}")
+            files.add((number, "output" if target in captured else target))
     return {*psutil.Process().children(), *threading.enumerate(), *files}
 
 
