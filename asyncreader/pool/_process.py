@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 import anyio
 
-from ..aio.threads import wait_until
+from ..aio.threads import start_thread, wait_until
 from ..base import host
 from ..core.sharing import IDLE, Progress
 from ..memory import Memory, open_file, socket_pair
@@ -136,6 +136,15 @@ class ProcessWorker(Worker):
 
     def ended(self) -> bool:
         return self._ended
+
+    def release(self) -> None:
+        """A process with much memory, or with no core, can take long to die."""
+        if not self._ended:
+            self._ended = True
+            self._channel.close()
+            os.close(self._page)
+            if isinstance(self._process, subprocess.Popen):  # Any other is not our child.
+                start_thread("reaper", self._process.wait)
 
     def is_suspended(self) -> bool:
         if self._ended or not hasattr(os, "waitid"):

@@ -107,6 +107,7 @@ class WorkerSlot:
             worker.kill()
             with anyio.CancelScope(shield=True):
                 await wait_until(worker.ended, 0.6 if self._supervisor.can_kill else 0.2)
+            worker.release()
             self._worker = None
             for job in self.jobs:  # Only if the pool is closing.
                 job.end(ReaderError("The pool has been closed."))

@@ -62,6 +62,9 @@ class Worker(abc.ABC):
     def ended(self) -> bool:
         """After `kill`: whether it is gone, with all that it held."""
 
+    def release(self) -> None:  # noqa: B027
+        """After `kill`, when nobody waits for its end any longer: let go of all that it holds."""
+
     def is_suspended(self) -> bool:
         """Whether something other than its job has stopped it."""
         return False

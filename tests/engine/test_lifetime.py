@@ -1,6 +1,7 @@
 """Lifetimes beyond tests/promises: start-up, threads, signals, forks and memory."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import signal
@@ -40,7 +41,10 @@ def clean(capfd, caplog):
     before, counted = census(), resources()
 
     def check():
-        wait_for(lambda: census() <= before and (is_closing or resources() == counted), seconds=1)
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: census() <= before and (is_closing or resources() == counted), 1)
+        assert not census() - before
+        assert is_closing or resources() == counted
         assert capfd.readouterr() == ("", "")
         assert not caplog.records
 
@@ -59,6 +63,15 @@ def test_cancelling_during_start_up(moment, clean):
             await task
 
     asyncio.run(main())
+    clean()
+
+
+def test_a_worker_that_is_slow_to_die_leaves_nothing_either(clean, monkeypatch):
+    may_end, poll = threading.Event(), subprocess.Popen.poll
+    monkeypatch.setattr(subprocess.Popen, "poll", lambda it: poll(it) if may_end.is_set() else None)
+    with ar.Reader(records(9), batch_size=4, workers=1):
+        pass
+    may_end.set()
     clean()
 
 
