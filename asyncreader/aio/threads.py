@@ -95,13 +95,15 @@ class Notifier:
     def wait(self, condition: Callable[[], object], seconds: float = math.inf) -> None:
         deadline = time.monotonic() + seconds
         while not condition() and (left := deadline - time.monotonic()) > 0:
-            woken = threading.Event()
-            self._waiters[woken.set] = condition
+            # A bare lock: Ctrl-C inside an Event's Python code can leave that Event broken.
+            woken = threading.Lock()
+            woken.acquire()
+            self._waiters[woken.release] = condition
             try:
-                if not condition():
-                    woken.wait(min(left, 1.0))  # On Windows, Ctrl-C cannot break an endless wait.
+                if not condition():  # On Windows, Ctrl-C cannot break an endless wait.
+                    woken.acquire(timeout=min(left, 1.0))
             finally:
-                self._waiters.pop(woken.set, None)
+                self._waiters.pop(woken.release, None)
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Returns without yielding to the loop if the condition holds already."""

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 
@@ -72,6 +73,30 @@ def test_a_worker_that_is_slow_to_die_leaves_nothing_either(clean, monkeypatch):
     with ar.Reader(records(9), batch_size=4, workers=1):
         pass
     may_end.set()
+    clean()
+
+
+def test_ctrl_c_at_any_moment_of_a_wait_arrives_as_itself(clean):
+    def interrupt_at(moment):
+        def profile(frame, event, arg):
+            nonlocal moment
+            if frame.f_code.co_filename.endswith(("threading.py", "threads.py")):
+                moment -= 1
+                if moment < 0:
+                    raise KeyboardInterrupt
+
+        return profile
+
+    def slow(sample, ctx):
+        time.sleep(0.005)
+        return sample
+
+    with ar.Reader(records(999), slow, batch_size=1, workers=0) as reader:
+        for moment in range(60):
+            next(batches := iter(reader))
+            with pytest.raises(KeyboardInterrupt):
+                sys.setprofile(interrupt_at(moment))  # Raising removes it.
+                list(batches)
     clean()
 
 
