@@ -40,6 +40,9 @@ class DatasetReader:
     def close(self) -> None:
         self._workers.close()
 
+    async def aclose(self) -> None:
+        await self._workers.aclose()
+
     def begins_at_iter(self, arguments: LoaderArguments) -> bool:
         return self._order.begins_at_iter(arguments)
 

@@ -75,6 +75,10 @@ class ReaderBatches(IterableDataset):  # type: ignore[misc]
         if self._leave is not None and self._leave.detach():
             self.reader.__exit__()
 
+    async def aclose(self) -> None:
+        if self._leave is not None and self._leave.detach():
+            await self.reader.__aexit__()
+
     def _begin(self) -> _ReaderPass:
         reader, number = self.reader, self._next_epoch
         was_left = self._epoch is not None and self._number == reader.current_epoch

@@ -132,3 +132,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
     def close(self) -> None:
         """Ends the workers now. Another pass would start new ones."""
         self._batches.close()
+
+    async def aclose(self) -> None:
+        """As `close`, without blocking the loop, on which an async source may have to end."""
+        await self._batches.aclose()

@@ -50,9 +50,6 @@ class TorchLoader(Door):
     def load_state_dict(self, state):
         self.loader.load_state_dict(state)
 
-    async def __aexit__(self, *error):
-        self.__exit__(*error)
-
 
 class Torch(TorchLoader):
     """It takes no pool, so one worker of its own stands in for that."""

@@ -185,3 +185,9 @@ class LoaderWorkers:
         self.forget()
         for group in list(self._live):
             group.close()
+
+    async def aclose(self) -> None:
+        self.forget()
+        async with contextlib.AsyncExitStack() as closing:  # All of them, even if cancelled.
+            for group in list(self._live):
+                closing.push_async_callback(group.aclose)
