@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 import obstore
@@ -40,7 +40,7 @@ class BucketListing:
             sizes |= {e["path"]: e["size"] for e in page if e["path"].startswith(prefix)}
         names = {path[len(prefix) :] for path, size in sizes.items() if size}
         # obstore drops the slash from a folder's marker, which then looks like an empty file.
-        folders = {path[:end] for path in sizes for end, mark in enumerate(path) if mark == "/"}
+        folders = folders_of(sizes)
         empty = {path[len(prefix) :] for path, size in sizes.items() if not size}
         doubtful = {name for name in empty if prefix + name not in folders and not _is_flag(name)}
         for parent in {name[: name.rfind("/") + 1] for name in doubtful}:
@@ -81,6 +81,11 @@ class BucketListing:
         )
         while page := await self._calls.call(anext, pages):
             yield page
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Those that the paths lie in, at every depth, with no slash at the end."""
+    return {path[:end] for path in paths for end, mark in enumerate(path) if mark == "/"}
 
 
 def _is_flag(path: str) -> bool:

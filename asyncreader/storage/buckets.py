@@ -1,9 +1,9 @@
 """Object stores, through obstore.
 
 obstore hides a reply's status and headers, Retry-After among them. So for S3 it only signs a URL,
-which `HttpClient` fetches. That also fetches with Azure's shared access signatures, which obstore
-would pass on in a redirect's Referer. obstore makes the other requests, and listings. Its own
-retries are off, as two layers of them would multiply.
+which `HttpClient` fetches. That also fetches and lists with Azure's shared access signatures, which
+obstore would pass on in a redirect's Referer. obstore makes the other requests and listings. Its
+own retries are off, as two layers of them would multiply.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from urllib.parse import quote
 
 import obstore
 
+from .azure_listing import AzureListing
 from .bucket_listing import BucketListing
 from .bucket_options import Settings, settings_for
 from .failures import Cause, RequestFailed
@@ -42,10 +43,15 @@ _ODD_KEY = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)|[\x00-\x1f\x7f]")
 class _Bucket:
     """`direct` says that signed URLs are used."""
 
+    name: str
     store: Any
     settings: Settings
     direct: bool
     takes_ranges: bool = True
+
+    @property
+    def azure_url(self) -> str:
+        return f"{self.settings.endpoint.rstrip('/')}/{self.name}"
 
 
 class ObjectStores:
@@ -65,9 +71,8 @@ class ObjectStores:
         key = _key(url)
         bucket = self._locate(url)
         if sas := bucket.settings.sas:
-            container = f"{bucket.settings.endpoint.rstrip('/')}/{_bucket_of(url)[1]}"
             name = quote(key, errors="surrogateescape")
-            return await self._http.get(f"{container}/{name}?{sas}", offset, stop)
+            return await self._http.get(f"{bucket.azure_url}/{name}?{sas}", offset, stop)
         if bucket.direct:
             try:
                 return await self._in_region(url, lambda b: self._get_direct(b, key, offset, stop))
@@ -88,7 +93,9 @@ class ObjectStores:
         prefix = _prefix(folder)
         return await self._in_region(folder, lambda b: self._listing(b).tree(prefix))
 
-    def _listing(self, bucket: _Bucket) -> BucketListing:
+    def _listing(self, bucket: _Bucket) -> AzureListing | BucketListing:
+        if sas := bucket.settings.sas:
+            return AzureListing(self._http, bucket.azure_url, sas)
         return BucketListing(self._calls, bucket.store)
 
     def _locate(self, url: str) -> _Bucket:
@@ -223,4 +230,4 @@ def _open(
         )
     # S3 wants these headers signed, and a URL's signature covers none.
     custom = not settings.anonymous and any(name.startswith("x-amz-") for name in http.headers)
-    return _Bucket(store, settings, settings.direct and not custom)
+    return _Bucket(name, store, settings, settings.direct and not custom)

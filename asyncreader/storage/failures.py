@@ -54,6 +54,7 @@ class Cause(enum.Enum):
     REGION = "the bucket is in another region: set the option region"
     ODD_KEY = "a key has an empty path segment, a segment of dots or a control character"
     REDIRECT = "a redirect could not be followed"
+    ENDLESS_LISTING = "the pages of its listing go round in a circle"
     CERTIFICATE = "the server's certificate is not trusted"
     NOT_TLS = "the server does not speak TLS"
     REFUSED = "the connection was refused"

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from ..aio.threads import in_thread
-from .failures import RequestFailed
+from .failures import Cause, RequestFailed
 from .http import HttpClient, origin_of
 from .options import is_true
 from .replies import Reply, whole_body
@@ -83,7 +83,7 @@ class Hub:
         with contextlib.closing(reply):
             body = await whole_body(reply, _MAX_PAGE_BYTES)
         if reply.next_page in seen:
-            raise RequestFailed("the pages of its listing go round in a circle")
+            raise Cause.ENDLESS_LISTING.failure()
         prefix = f"{path}/" if path else ""
         try:
             names = {

@@ -2,11 +2,12 @@
 
 import base64
 from datetime import timedelta
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import obstore
 import pytest
 
+from asyncreader import ConfigError
 from asyncreader.sources import Storage, TarShards
 from asyncreader.storage import http
 from asyncreader.storage.patterns import find_shards
@@ -75,6 +76,68 @@ async def test_a_redirect_takes_no_azure_signature_along(server, environment, in
     [(target, headers)] = other.requests
     assert server.requests[0][0] == "/bucket/a.jpg?sv=1&sig=secret"
     assert "secret" not in f"{target} {headers}"
+
+
+def blobs(*entries, marker=""):
+    """A page of Azure's List Blobs."""
+    body = f"<Blobs>{''.join(entries)}</Blobs><NextMarker>{marker}</NextMarker>"
+    return 200, {}, f"\ufeff<EnumerationResults>{body}</EnumerationResults>".encode()
+
+
+def blob(name, size=1, kind="file", attributes=""):
+    facts = f"<Content-Length>{size}</Content-Length><ResourceType>{kind}</ResourceType>"
+    return f"<Blob><Name {attributes}>{name}</Name><Properties>{facts}</Properties></Blob>"
+
+
+def find_with_signature(server, pattern):
+    options = {"endpoint": server.url, "account_name": "account", "sas_token": "sv=1&sig=secret"}
+    found = find_shards([f"az://bucket/{pattern}"], Storage(options=options))
+    return [url.removeprefix("az://bucket/") for url in found]
+
+
+@pytest.mark.parametrize("pattern", ["d/*", "d/**"])
+def test_a_redirected_listing_takes_no_azure_signature_along(server, pattern):
+    with Server() as other:
+        other.guard = lambda request: blobs(blob("d/a"))
+        server.guard = lambda request: (307, {"Location": f"{other.url}/b"}, b"")
+        assert find_with_signature(server, pattern) == ["d/a"]
+    [(target, headers)] = other.requests
+    assert "secret" not in f"{target} {headers}"
+
+
+def test_an_azure_listing_follows_pages_and_is_retried(server):
+    folder = "<BlobPrefix><Name>d é/s-old/</Name></BlobPrefix>"
+    first = blobs(blob("d é/s&amp;1"), folder, marker="2!a+b=")
+    last = blobs(blob("d%20%C3%A9/s%EF%BF%BE", attributes='Encoded="true"'))
+    server.faults["bucket"] = [503, first, blobs(marker="3"), last, blobs(blob("d é/s-old/a"))]
+    assert find_with_signature(server, "d é/s*") == ["d é/s&1", "d é/s-old/a", "d é/s\ufffe"]
+    common = {"restype": "container", "comp": "list", "sv": "1", "sig": "secret"}
+    common |= {"prefix": "d é/s", "delimiter": "/"}
+    *queries, inside = [dict(parse_qsl(urlsplit(target).query)) for target, _ in server.requests]
+    assert queries == [common, common, common | {"marker": "2!a+b="}, common | {"marker": "3"}]
+    assert inside["prefix"] == "d é/s-old/" and "delimiter" not in inside
+
+
+def test_an_azure_folder_is_no_file_however_it_is_marked(server):
+    markers = blob("d/", 0), blob("d/a", 0), blob("d/b/", 0), blob("d/c", 0, "directory")
+    server.guard = lambda request: blobs(*markers, blob("d/a/1"), blob("d/empty", 0))
+    assert find_with_signature(server, "d/**") == ["d/a/1", "d/empty"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (blobs(blob("a"), marker="1"), "round in a circle"),
+        ((200, {}, b"<html>Sign in</html>"), "not a list of blobs"),
+        ((200, {}, blobs(blob("a"))[2][:-9]), "not a list of blobs"),
+        (403, "403"),
+    ],
+)
+def test_an_azure_listing_that_fails_says_why_and_keeps_the_signature(server, reply, words):
+    server.guard = lambda request: reply
+    with pytest.raises(ConfigError, match=words) as caught:
+        find_with_signature(server, "*")
+    assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize("sas", ["?se=1%3A00&sig=a%2Bb%2Fc%3D", "se=1:00&sig=a+b/c="])
