@@ -9,7 +9,7 @@ from ..base.errors import SampleError
 
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _OGG_HEADER_BYTES = 27
-_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_MATROSKA, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _PIPED_BYTES = 0x7F000000  # A recorder that writes to a pipe states no size, or one over this.
 _MP3_FRAME_COUNT = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\7\x0f]|VBRI.{10})(.{4})", re.DOTALL)
 _MP3_PADDING_SAMPLES = 4096
@@ -33,6 +33,8 @@ def check_file(data: bytes) -> None:
         _check_ogg(data)
     elif len(data) < (size := _stated_bytes(data)):
         raise SampleError(f"the file is cut short: it has {len(data):,} of its {size:,} bytes")
+    elif data.startswith(_MATROSKA):
+        _check_matroska(data, size)
 
 
 def check_length(data: bytes, kind: str, seconds: float, stated: float, rate: int) -> None:
@@ -67,14 +69,37 @@ def _stated_bytes(data: bytes) -> int:
             size = int.from_bytes(data[8:12])
         case b"caff" if (at := data.find(b"data\0\0\0\0", 0, 1 << 16)) > 0:
             size = at + int.from_bytes(data[at + 4 : at + 12])
-        case start if start == _MATROSKA and (at := data.find(_SEGMENT, 0, 256) + 4) > 4:
-            width = 9 - int.from_bytes(data[at : at + 1]).bit_length()
-            unknown = (1 << 7 * width) - 1  # As a browser's recorder states it.
-            size = int.from_bytes(data[at : at + width]) & unknown
-            size = 0 if size == unknown else at + width + size
+        case start if start == _MATROSKA and (at := data.find(_SEGMENT, 0, 256)) > 0:
+            size = _element(data, at)[1] or 0
         case _:
             size = 0
     return size if size < _PIPED_BYTES else 0
+
+
+def _element(data: bytes, at: int) -> tuple[int, int | None]:
+    """Where a Matroska element's content starts and ends. The end is None if it states none."""
+    name_bytes = 9 - int.from_bytes(data[at : at + 1]).bit_length()
+    at += name_bytes
+    size_bytes = 9 - int.from_bytes(data[at : at + 1]).bit_length()
+    unknown = (1 << 7 * size_bytes) - 1  # As a browser's recorder states it.
+    size = int.from_bytes(data[at : at + size_bytes]) & unknown
+    is_stated = name_bytes <= 4 and size_bytes <= 8 and size != unknown
+    return at + size_bytes, at + size_bytes + size if is_stated else None
+
+
+def _check_matroska(data: bytes, stated_bytes: int) -> None:
+    """Each element must lead to the next. Where one does not, FFmpeg goes on at a later cluster."""
+    at, limit = 0, stated_bytes or len(data)
+    while at < limit:
+        start, end = _element(data, at)
+        if data.startswith((_SEGMENT, _CLUSTER), at):
+            at = start
+        elif end is not None and end <= limit:
+            at = end
+        elif stated_bytes or data.find(_CLUSTER, at) >= 0:
+            raise SampleError(f"the file is damaged, at byte {at:,}")
+        else:  # A recording that was stopped in mid-write.
+            return
 
 
 def _check_ogg(data: bytes) -> None:

@@ -79,13 +79,13 @@ def test_mistakes_with_a_tokenizer_are_found_at_once(vocabulary):
 
 
 @functools.cache
-def sound(kind, seconds=2):
+def sound(kind, seconds=2, **options):
     """440 Hz at an amplitude of 0.5 on the left, and silence on the right."""
     left = 0.5 * np.sin(2 * np.pi * 440 * np.arange(seconds * 48_000) / 48_000)
     planes = np.stack([left, 0 * left]).astype(np.float32)
     frame = av.AudioFrame.from_ndarray(planes, format="fltp", layout="stereo")
     frame.rate, frame.pts = 48_000, 0
-    with av.open(file := io.BytesIO(), "w", kind) as container:
+    with av.open(file := io.BytesIO(), "w", kind, options) as container:
         stream = container.add_stream(CODECS[kind], rate=48_000, layout="stereo")
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
@@ -123,14 +123,23 @@ def test_a_file_that_is_cut_short_fails(kind):
         decoded(id3(9000) * (kind == "mp3") + sound(kind)[: len(sound(kind)) * 9 // 10])
 
 
-@pytest.mark.parametrize("kind", ["flac", "mp3", "ogg"])
+@pytest.mark.parametrize("kind", ["flac", "mp3", "ogg", "mp4", "webm"])
 def test_a_file_with_a_hole_fails(kind):
     middle = len(data := sound(kind)) * 3 // 4
     with pytest.raises(ar.SampleError, match="damaged"):
         decoded(data[:middle] + bytes(500) + data[middle + 500 :])
 
 
-@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg"])
+def test_a_recording_that_states_no_length_may_be_cut_or_padded_but_has_no_hole():
+    whole = decoded(data := sound("webm", live="1", cluster_time_limit="300"))
+    assert np.array_equal(decoded(data + bytes(99)), whole)
+    assert np.array_equal(decoded(data[:-700])[:28_000], whole[:28_000])
+    for at in range(2000, len(data) * 3 // 4, 997):
+        with pytest.raises(ar.SampleError, match="damaged"):
+            decoded(data[:at] + bytes(700) + data[at + 700 :])
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg", "webm"])
 def test_tags_around_a_file_change_nothing(kind):
     tagged = id3(9000) + sound(kind) + b"TAG" + b"\xe9t\xe9".ljust(125, b"\0")
     assert np.array_equal(decoded(tagged), decoded(sound(kind)))
