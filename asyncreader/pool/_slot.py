@@ -23,7 +23,6 @@ from ._worker import Listener, Worker
 
 logger = logging.getLogger("asyncreader")
 
-_IMPORT_SECONDS = 120.0
 _LONGEST_PAUSE_SECONDS = 1.0
 
 
@@ -128,7 +127,7 @@ class WorkerSlot:
             )
 
     async def _watch(self, worker: Worker) -> None:
-        stall, excused_until, was_importing = Stall(time.monotonic()), 0.0, False
+        stall = Stall(time.monotonic())
         while not self._ending:
             if not self.jobs:
                 await self._changed.until(lambda: self.jobs or self._ending)
@@ -138,8 +137,6 @@ class WorkerSlot:
                 continue
             job, now = self.jobs[0], time.monotonic()
             stall.look((job.number, progress), now)
-            if not stall.seconds:
-                excused_until, was_importing = 0.0, False
             wanted = not job.answered.is_set()
             on_item = wanted and progress.job == job.number and progress.item >= 0
             if job.on_slow and on_item and not job.was_slow and stall.seconds >= job.slow_seconds:
@@ -149,16 +146,10 @@ class WorkerSlot:
             timeout = job.timeout if self._supervisor.can_kill else None
             if self._supervisor.can_kill and now > job.evict_at:
                 self._kill(worker, progress, "")
-            elif timeout and progress.item != INSTALLING and stall.seconds > timeout:
-                if stall.seconds > excused_until:
-                    stack = await worker.stack()
-                    # A first call often imports what it needs, which is no fault of the sample.
-                    # The import may have ended just now, so the sample then has its time anew.
-                    importing = "<frozen importlib._bootstrap" in stack
-                    if not (stall.seconds < _IMPORT_SECONDS if importing else was_importing):
-                        self._time_out(worker, job, progress, stack)
-                    was_importing = importing
-                    excused_until = stall.seconds + timeout + 0.5
+            elif timeout and progress.item != INSTALLING and stall.is_overdue(timeout):
+                stack = await worker.stack()
+                if not stall.excuse(timeout, importing="<frozen importlib._bootstrap" in stack):
+                    self._time_out(worker, job, progress, stack)
             elif stall.deserves_warning():
                 await self._warn(worker, job, progress, stall.seconds)
 

@@ -65,6 +65,20 @@ def test_a_stall_counts_the_time_that_its_watcher_saw():
     assert stall.seconds == 0 and stall.age == pytest.approx(12.4 * LOOK_SECONDS)
 
 
+@pytest.mark.parametrize(
+    ("import_seconds", "fails_at"), [(0, 10), (9, 10), (11, 31), (25, 41.5), (999, 125.5)]
+)
+def test_an_import_puts_a_time_out_off_but_not_for_ever(import_seconds, fails_at):
+    stall, now = Stall(0), 0
+    for item in "first", "second":
+        while True:
+            stall.look(item, now := now + LOOK_SECONDS)
+            importing = stall.seconds < import_seconds
+            if stall.is_overdue(10) and not stall.excuse(10, importing=importing):
+                break
+        assert stall.seconds == pytest.approx(fails_at, abs=1)
+
+
 def test_warnings_grow_rarer():
     stall, warned = Stall(0), []
     for look in range(1, 2000):
