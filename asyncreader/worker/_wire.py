@@ -13,8 +13,10 @@ import struct
 # An import error goes to the page, so that the caller gets one message, not one per worker.
 # Workers fill every CPU, from their imports on, and must not push the host or its training off it.
 # Closed standard streams are opened first, or the arena's descriptor would take their place.
+# Imports leave next to no garbage, and looking for it would take a tenth of their time.
 BOOT = """\
-import contextlib, os, sys  # asyncreader worker
+import contextlib, gc, os, sys  # asyncreader worker
+gc.disable()
 with contextlib.suppress(OSError, AttributeError):
     os.nice(5)
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -28,6 +30,8 @@ except BaseException:
     import traceback
     os.write(numbers[1], traceback.format_exc().encode())
     os._exit(1)
+gc.freeze()
+gc.enable()
 main(*numbers)
 """
 
