@@ -13,7 +13,7 @@ demo: $(VENV)/with-core
 # Compiled first: where Python writes no bytecode, each worker would compile the package again.
 test: $(VENV)/with-test native
 	$(BIN)/python -m compileall -q asyncreader plugins
-	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --durations 10 \
+	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --no-loadscope-reorder --durations 10 \
 		--ignore tests/conformance --ignore tests/gpu
 
 lint: $(VENV)/with-test $(VENV)/with-lint

@@ -17,6 +17,8 @@ from tests.conformance import ROOT
 
 torch = pytest.importorskip("torch")
 
+pytestmark = pytest.mark.long
+
 # Neither divides among two ranks or three, and the last step leaves a rank with padding alone.
 TRAIN, VALID, BATCH = 1801, 61, 12
 ENVIRONMENT = {

@@ -15,6 +15,8 @@ from tests.service.example_process import serving
 timm = pytest.importorskip("timm")
 torch = pytest.importorskip("torch")
 
+pytestmark = pytest.mark.long
+
 MODEL = "timm/resnet18.a1_in1k"
 
 

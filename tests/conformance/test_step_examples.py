@@ -18,6 +18,8 @@ from asyncreader import ops, sources
 from tests.conformance import ROOT
 from tests.engine.support import wait_for
 
+pytestmark = pytest.mark.long
+
 EXAMPLES, QUESTIONS = ROOT / "examples", 600
 
 

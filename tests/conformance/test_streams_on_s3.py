@@ -12,6 +12,8 @@ from tests.conformance.test_s3 import SECRET, client, endpoint  # noqa: F401
 from tests.remote.tars import payload
 from tests.streams.shards import contents
 
+pytestmark = pytest.mark.long
+
 SHARDS, RECORDS, EPOCHS = 7, 24, 2
 JOB = f"""
 import json, os, sys, time, zlib

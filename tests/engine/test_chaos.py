@@ -2,6 +2,8 @@ import pytest
 
 from benchmarks import chaos
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.anyio
 async def test_random_faults_change_no_batch():

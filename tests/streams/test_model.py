@@ -24,6 +24,8 @@ from tests.streams.model_of_steps import check_steps
 from tests.streams.shards import FORMATS
 from tests.streams.trees import SPACING, build, labels_in, members, random_tree, write
 
+pytestmark = pytest.mark.long
+
 CASES, AT_ONCE = 200, 50
 STEPS_EVERY = 7  # Such a seed also makes a case with steps.
 

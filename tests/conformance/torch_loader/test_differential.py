@@ -26,6 +26,8 @@ from asyncreader_torch import DataLoader
 from .data import same
 from .photos import write_photos
 
+pytestmark = pytest.mark.long
+
 CASES, PARTS = int(os.environ.get("ASYNCREADER_CASES", 400)), 8
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 FILTERS = [0, 1, 2, 2, 3, 3, 4, 5]

@@ -6,6 +6,8 @@ import pytest
 
 from tests.conformance.upstream.projects import finish, installed, older_packages, start
 
+pytestmark = pytest.mark.long
+
 # They name parts that came after paddleclas 2.4.2. AdaFace's evaluation needs bcolz.
 TOO_NEW = (
     "CAE__",

@@ -10,6 +10,8 @@ import yaml
 from tests.conformance.upstream import generated
 from tests.conformance.upstream.projects import finish, installed, start
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def clone(reference, tmp_path, monkeypatch):
