@@ -37,17 +37,17 @@ class Job:
         self.rng = rng = random.Random(seed)
         self.folder, self.pool = folder, pool
         self.is_even = rng.random() < 0.3
-        self.tree = random_tree(
-            rng, ["continue"] if self.is_even else ["continue"] * 3 + ["restart"]
-        )
+        endings = ["continue"] if self.is_even else ["continue"] * 3 + ["restart", "stop"]
+        self.tree = random_tree(rng, endings)
         self.leaves = [each for each in members(self.tree) if "first" in each]
         if self.is_even:
             self._make_even()
         self.labels = [label for leaf in self.leaves for label in labels_in(leaf)]
-        self.is_endless = any(each.get("on_end") == "restart" for each in members(self.tree))
+        self.rounds_differ = any(m.get("on_end") in ("restart", "stop") for m in members(self.tree))
         total = len(self.labels)
         sizes = [total, rng.randint(1 + total // 4, total), rng.randint(total, 2 * total)]
-        self.size = total if self.is_even else rng.choice(sizes + [None] * (not self.is_endless))
+        sizes += [None] * (not self.rounds_differ)
+        self.size = total if self.is_even else rng.choice(sizes)
         # The first record of each leaf works, so that any rank can fill an empty step in the end.
         lines = [n for leaf in self.leaves if leaf["kind"] == "jsonl" for n in labels_in(leaf)[1:]]
         self.damaged = {label for label in lines if rng.random() < 0.1}
@@ -133,7 +133,7 @@ def check(seed, folder, pool):
         advance(ranks, rng.randint(1, 9), rng.randint(1, 4), again=link == links - 1)
     # One rank takes over, and goes on until it is past all rounds that any had begun.
     begun = list(map(max, zip(*(rounds_of_leaves(job, [each]) for each in states), strict=True)))
-    for _ in range(4 if job.is_endless else 1000):  # A rare source may take too long.
+    for _ in range(4 if job.rounds_differ else 1000):  # A rare source may take too long.
         advance(1, 256, 3)
         if all(now > then for now, then in zip(rounds_of_leaves(job, states), begun, strict=True)):
             break
@@ -144,9 +144,9 @@ def check(seed, folder, pool):
     assert all(len(labels) == (job.size or len(job.labels)) for labels in whole)
     counts = Counter(itertools.chain(*by_epoch.values()))
     assert counts.keys() <= set(job.labels)
-    if not job.is_endless:  # All earlier rounds are whole, and the last has no record twice.
+    if not job.rounds_differ:  # All earlier rounds are whole, and the last has no record twice.
         assert max(counts.values()) - min(counts[label] for label in job.labels) <= 1
-    # A source that restarts has rounds of its own, which the buffers above it blur.
+    # A source that restarts or is stopped has rounds of its own, which buffers above it blur.
     counts.update(held_labels(job, states))
     for leaf, now, then in zip(job.leaves, rounds_of_leaves(job, states), begun, strict=True):
         its = {counts[label] for label in labels_in(leaf)}

@@ -44,6 +44,17 @@ def test_no_record_is_starved_by_uneven_shards(tmp_path):
     assert seen == dict.fromkeys(range(80), 2)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mixture_that_stops_fills_a_rank_for_which_one_source_has_nothing(tmp_path, seed):
+    shards, seen = on_disk(tmp_path, "jsonl", [90] * 3), []
+    for rank in range(3):
+        mixture = Mixture([shards(), [{"label": -1}]], [1, 3], on_end="stop")
+        with reader_of(mixture, epoch_size=30, rank=rank, world_size=3, seed=seed) as reader:
+            seen += [n for _ in range(2) for n in labels(reader)]
+    from_shards = [n for n in seen if n >= 0]
+    assert len(seen) == 60 and len(set(from_shards)) == len(from_shards) >= 40
+
+
 def odd(sample, ctx):
     return sample if sample["label"] % 2 else None
 

@@ -178,7 +178,8 @@ class StreamTree:
             key = setup.key(last._replace(seed=seed), "mixture", depth, 0)
             epoch, seed = last.epoch, Draws(key, self._version_2_draws + 1).seed()
             self._note_draws(1)
-        if not self._root.go_round(epoch, lambda: seed, setup.parts):
+        # With one seed, a mixture would stop each time at a source that has nothing for this part.
+        if not self._root.go_round(epoch, itertools.count(seed).__next__, setup.parts):
             raise ReaderError(
                 "The stream has no record for this rank, so it cannot fill epoch_size."
             )
