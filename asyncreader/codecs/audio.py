@@ -35,18 +35,37 @@ def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]
         with av.open(io.BytesIO(data), container_options=dict(_OPEN_OPTIONS), **lenient) as file:
             if not file.streams.audio:
                 raise SampleError("the file has no sound")
-            stream = file.streams.audio[0]
+            tracks = file.streams.audio
+            stream = next((t for t in tracks if t.disposition & t.disposition.default), tracks[0])
             stream.codec_context.thread_count = 1
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
             rate = rate or stream.rate
-            frames = _mp3_frames(av, file, stream) if file.format.name == "mp3" else None
-            sound = _joined(_runs(av, _blocks(av, frames or file.decode(stream)), rate, mono))
+            sound = _joined(_runs(av, _blocks(av, _frames(av, file, stream)), rate, mono))
             stated = float((stream.duration or 0) * stream.time_base)
             check_length(data, file.format.name, len(sound) / rate, stated, stream.rate)
     except av.FFmpegError as error:
         reason = f"not a sound file of a supported format, or a damaged one: {error.strerror}"
         raise SampleError(reason) from None
     return (sound[:, 0] if mono else sound), rate
+
+
+def _frames(av: Any, file: Any, stream: Any) -> Iterator[Any]:
+    if file.format.name == "mp3":
+        return _mp3_frames(av, file, stream)
+    return _flac_frames(file, stream) if file.format.name == "flac" else iter(file.decode(stream))
+
+
+def _flac_frames(file: Any, stream: Any) -> Iterator[Any]:
+    """FFmpeg drops one whose checksum is wrong, which shows in the number of the next."""
+    due = None
+    for packet in file.demux(stream):
+        if packet.duration and packet.pts is not None:
+            if due not in (None, packet.pts):
+                raise SampleError("the file is damaged, or is several files joined end to end")
+            due = packet.pts
+        for frame in packet.decode():
+            due = (due or 0) + frame.samples
+            yield frame
 
 
 def _mp3_frames(av: Any, file: Any, stream: Any) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 import functools
 import io
 import json
+import re
 from types import SimpleNamespace
 
 import av
@@ -137,6 +138,59 @@ def test_a_recording_that_states_no_length_may_be_cut_or_padded_but_has_no_hole(
     for at in range(2000, len(data) * 3 // 4, 997):
         with pytest.raises(ar.SampleError, match="damaged"):
             decoded(data[:at] + bytes(700) + data[at + 700 :])
+
+
+def test_a_webm_recording_that_has_lost_some_bytes_fails():
+    data = sound("webm", live="1", cluster_time_limit="300")
+    for at in range(2000, len(data) * 3 // 4, 199):
+        with pytest.raises(ar.SampleError, match="damaged"):
+            decoded(data[:at] + data[at + 1000 :])
+
+
+def test_a_flac_file_that_states_no_length_has_no_hole():
+    data = (data := sound("flac"))[:22] + bytes(4) + data[26:]
+    assert np.array_equal(decoded(data), decoded(sound("flac")))
+    for at in range(10_000, len(data), len(data) // 30):
+        with pytest.raises(ar.SampleError, match="damaged"):
+            decoded(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+
+
+def test_an_ogg_file_that_has_lost_a_page_fails_unless_it_begins_late():
+    start, tags, *pages = (b"OggS" + p for p in sound("ogg", 5).split(b"OggS")[1:])
+    assert len(decoded(start + tags + b"".join(pages[2:]))) == pytest.approx(48_000, abs=800)
+    for rest in [pages[0], *pages[2:]], [*pages[:-1], b"N" + pages[-1][1:]]:
+        with pytest.raises(ar.SampleError, match="damaged"):
+            decoded(start + tags + b"".join(rest))
+
+
+def test_an_mp4_file_that_has_lost_a_fragment_fails():
+    data = sound("mp4", movflags="empty_moov", frag_duration="400000")
+    assert len(decoded(data)) == pytest.approx(32_000, abs=800)
+    _, start, end, *_ = (found.start() - 4 for found in re.finditer(b"moof", data))
+    with pytest.raises(ar.SampleError, match="damaged"):
+        decoded(data[:start] + bytes(end - start) + data[end:])
+
+
+@pytest.mark.parametrize("kind", ["wav", "aiff", "w64", "flac", "mp4", "webm", "live webm"])
+def test_files_that_are_joined_fail_where_only_a_part_would_be_right(kind):
+    data = sound("webm", live="1") if kind == "live webm" else sound(kind)
+    with pytest.raises(ar.SampleError, match="joined"):
+        decoded(data + data)
+
+
+def test_ogg_files_may_be_joined():
+    assert len(decoded(sound("ogg") * 2)) == pytest.approx(64_000, abs=800)
+
+
+def test_of_several_tracks_the_default_one_is_taken():
+    with av.open(file := io.BytesIO(), "w", "matroska") as container:
+        tracks = [container.add_stream("pcm_s16le", rate=16_000, layout="mono") for _ in "ab"]
+        tracks[1].disposition = av.stream.Disposition.default
+        for track, level in zip(tracks, (0, 1 << 14), strict=True):
+            frame = av.AudioFrame.from_ndarray(np.full((1, 800), level, np.int16), "s16", "mono")
+            frame.rate, frame.pts = 16_000, 0
+            container.mux(track.encode(frame))
+    assert decoded(file.getvalue()).tolist() == [0.5] * 800
 
 
 @pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg", "webm"])
