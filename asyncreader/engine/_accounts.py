@@ -10,7 +10,7 @@ from ..aio.threads import in_thread
 from ..base.errors import ConfigError
 from ..base.text import excerpt
 from ..core.chunk import Chunk, OpenStep
-from ..sources.internal import StreamSource, parsed
+from ..sources.internal import StreamSource, Unparsed, parsed
 from ._ledger import Ledger
 from ._plan import PassRequest
 from ._resources import Resources
@@ -89,4 +89,5 @@ class PassAccounts:
         if key not in record:
             self._keyless, self._fields = self._keyless + 1, list(record)
         self._any_key |= key in record
-        return record.get(key)
+        value = record.get(key)
+        return value.parse() if type(value) is Unparsed else value

@@ -8,8 +8,9 @@ import threading
 import pytest
 
 import asyncreader as ar
-from asyncreader.sources import Dataset, ShuffleBuffer
+from asyncreader.sources import Dataset, ShuffleBuffer, TarShards
 from tests.engine.support import await_for, epoch_of, indices_of, records, wait_for
+from tests.remote.tars import pack
 from tests.streams.shards import labels, on_disk
 from tests.streams.trees import Restarting
 
@@ -253,6 +254,15 @@ def test_a_key_that_no_record_has_is_refused(threads):
         epoch_of(ar.Reader(Messages().endless(), **options))
     with pytest.raises(ar.ConfigError, match="use the index"):
         ar.Reader(Dataset([(1, 2)], ("a", "b")), **options)
+
+
+@pytest.mark.parametrize(("key", "value"), [("txt", "a"), ("json", ["b"]), ("label", 3)])
+def test_a_tar_members_key_is_told_as_the_sample_has_it(tmp_path, threads, key, value):
+    members = {"0.txt": b"a", "0.json": b'["b"]', "0.cls": b"3"}
+    (tmp_path / "a.tar").write_bytes(pack(members.items()))
+    shards, told = TarShards(tmp_path / "a.tar", data=()), []
+    epoch_of(ar.Reader(shards, batch_size=1, key=key, on_settled=told.extend, pool=threads))
+    assert told == [(value, "delivered", None)]
 
 
 def test_a_slow_listener_holds_the_source_back(threads):
