@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator
 from urllib.parse import quote, unquote, urlencode
 from xml.etree import ElementTree
@@ -11,15 +12,16 @@ from .bucket_listing import folders_of
 from .failures import Cause, RequestFailed
 from .http import HttpClient
 from .replies import whole_body
+from .retries import Retry
 
 _MAX_PAGE_BYTES = 64 << 20  # A page has five thousand entries.
 
 
 class AzureListing:
-    """As `BucketListing`. `container` is a URL, and `sas` a query."""
+    """As `BucketListing`. `container` is a URL, `sas` a query, and `retry` is for each page."""
 
-    def __init__(self, http: HttpClient, container: str, sas: str) -> None:
-        self._http, self._container, self._sas = http, container, sas
+    def __init__(self, http: HttpClient, container: str, sas: str, retry: Retry) -> None:
+        self._http, self._container, self._sas, self._retry = http, container, sas, retry
 
     async def folder(self, prefix: str, start: str = "") -> set[str]:
         entries = self._entries({"prefix": prefix + start, "delimiter": "/"})
@@ -35,7 +37,7 @@ class AzureListing:
         marker, seen = "", set()
         while marker not in seen:
             seen.add(marker)
-            page = await self._page(query | {"marker": marker})
+            page = await self._retry(functools.partial(self._page, query | {"marker": marker}))
             for entry in page.iterfind("Blobs/*[Name]"):
                 path = entry.findtext("Name", "")
                 if entry.find("Name[@Encoded='true']") is not None:  # XML cannot hold it.

@@ -26,6 +26,7 @@ from .http import HttpClient
 from .obstore_calls import ObstoreCalls, translated
 from .options import Storage
 from .replies import Reply, Version
+from .retries import Retry
 
 T = TypeVar("T")
 
@@ -83,19 +84,21 @@ class ObjectStores:
         self._locate(url).direct = False
         return reply
 
-    async def list(self, folder: str, start: str) -> set[str]:
+    async def list(self, folder: str, start: str, retry: Retry) -> set[str]:
         """As `Remote.list`."""
         prefix = _prefix(folder)
-        return await self._in_region(folder, lambda b: self._listing(b).folder(prefix, start))
+        return await self._in_region(
+            folder, lambda b: self._listing(b, retry).folder(prefix, start)
+        )
 
-    async def tree(self, folder: str) -> set[str]:
+    async def tree(self, folder: str, retry: Retry) -> set[str]:
         """As `Remote.tree`."""
         prefix = _prefix(folder)
-        return await self._in_region(folder, lambda b: self._listing(b).tree(prefix))
+        return await self._in_region(folder, lambda b: self._listing(b, retry).tree(prefix))
 
-    def _listing(self, bucket: _Bucket) -> AzureListing | BucketListing:
+    def _listing(self, bucket: _Bucket, retry: Retry) -> AzureListing | BucketListing:
         if sas := bucket.settings.sas:
-            return AzureListing(self._http, bucket.azure_url, sas)
+            return AzureListing(self._http, bucket.azure_url, sas, retry)
         return BucketListing(self._calls, bucket.store)
 
     def _locate(self, url: str) -> _Bucket:

@@ -27,6 +27,11 @@ _MAX_PAGE_BYTES = 1 << 14
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _CREDENTIALS = ("authorization", "cookie", "proxy-authorization", "x-amz-security-token")
+_FOLDER_MARKS = (  # Of the empty object that stands for one, which would pass for an empty shard.
+    ("x-ms-resource-type", "directory"),
+    ("x-ms-meta-hdi_isfolder", "true"),
+    ("content-type", "application/x-directory"),
+)
 _S3_SIGNATURE = re.compile(r"X-Amz-Signature=\w+")
 _RATE_LIMIT = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")  # None left for t seconds.
 _PARTS = re.compile(r"(\w+://)(?:([^/?#]*)@)?([^/?#]*)([^?#]*)([^#]*)")
@@ -190,6 +195,8 @@ async def _accept(response: aiohttp.ClientResponse, url: str, offset: int) -> Re
 
 def _reply(response: aiohttp.ClientResponse, url: str, offset: int) -> Reply:
     headers, start, size = response.headers, 0, response.content_length
+    if not size and any(headers.get(k, "").lower().startswith(v) for k, v in _FOLDER_MARKS):
+        raise RequestFailed('it is a folder: end its name with "/"')
     if response.status == 206 or "Content-Range" in headers:
         part = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
         if part is None or int(part[1]) > offset:

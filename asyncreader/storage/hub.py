@@ -7,9 +7,8 @@ import functools
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ..aio.threads import in_thread
@@ -17,6 +16,7 @@ from .failures import Cause, RequestFailed
 from .http import HttpClient, origin_of
 from .options import is_true
 from .replies import Reply, whole_body
+from .retries import Retry
 
 _MAX_PAGE_BYTES = 64 << 20  # A page has a thousand entries.
 _URL = re.compile(
@@ -51,9 +51,7 @@ class Hub:
         address = f"{self._endpoint}/{home}/resolve/{revision}/{quote(path)}"
         return await self._request(address, offset, stop)
 
-    async def list(
-        self, folder: str, deep: bool, retry: Callable[[Callable[[], Awaitable[Any]]], Any]
-    ) -> set[str]:
+    async def list(self, folder: str, deep: bool, retry: Retry) -> set[str]:
         """As `Remote.list`, or with `deep` as `Remote.tree`.
 
         `retry` is applied to each page, since a long listing may well meet the hub's rate limit.

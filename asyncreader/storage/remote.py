@@ -98,16 +98,18 @@ class Remote:
     async def list(self, folder: str, start: str = "") -> set[str]:
         """The names in a folder that begin `start`, and perhaps others. A folder's ends in "/"."""
         self._loop = asyncio.get_running_loop()
+        retry = functools.partial(self._retry, folder)
         if _on_hub(folder):
-            return await self._hub.list(folder, False, functools.partial(self._retry, folder))
-        return await self._retry(folder, lambda: self._buckets.list(folder, start))
+            return await self._hub.list(folder, False, retry)
+        return await self._retry(folder, lambda: self._buckets.list(folder, start, retry))
 
     async def tree(self, folder: str) -> set[str]:
         """The files at every depth of a folder, by their paths from it."""
         self._loop = asyncio.get_running_loop()
+        retry = functools.partial(self._retry, folder)
         if _on_hub(folder):
-            return await self._hub.list(folder, True, functools.partial(self._retry, folder))
-        return await self._retry(folder, lambda: self._buckets.tree(folder))
+            return await self._hub.list(folder, True, retry)
+        return await self._retry(folder, lambda: self._buckets.tree(folder, retry))
 
     async def _read_once(self, url: str, max_bytes: int) -> memoryview:
         with contextlib.closing(await self._get(url, 0)) as reply:

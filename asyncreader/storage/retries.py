@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
 
 from ..base.errors import SampleError
 from .failures import RequestFailed
+
+Retry: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Makes a request until it succeeds, or raises `SampleError`."""
 
 _PATIENCE_SECONDS = 120.0
 _FIRST_PAUSE_SECONDS = 0.1

@@ -7,11 +7,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import obstore
 import pytest
 
-from asyncreader import ConfigError
-from asyncreader.sources import Storage, TarShards
+from asyncreader import ConfigError, ReaderError
+from asyncreader.sources import JSONLines, Storage, TarShards
 from asyncreader.storage import http
 from asyncreader.storage.patterns import find_shards
-from tests.remote.clients import KEYS, failure, reach, read
+from tests.remote.clients import KEYS, failure, lines, numbers, reach, read
 from tests.remote.server import Server, credentials
 from tests.remote.tars import labels_of, shard
 
@@ -105,16 +105,16 @@ def test_a_redirected_listing_takes_no_azure_signature_along(server, pattern):
     assert "secret" not in f"{target} {headers}"
 
 
-def test_an_azure_listing_follows_pages_and_is_retried(server):
+def test_an_azure_listing_follows_pages_and_retries_each(server):
     folder = "<BlobPrefix><Name>d é/s-old/</Name></BlobPrefix>"
     first = blobs(blob("d é/s&amp;1"), folder, marker="2!a+b=")
     last = blobs(blob("d%20%C3%A9/s%EF%BF%BE", attributes='Encoded="true"'))
-    server.faults["bucket"] = [503, first, blobs(marker="3"), last, blobs(blob("d é/s-old/a"))]
+    server.faults["bucket"] = [first, 503, blobs(marker="3"), last, blobs(blob("d é/s-old/a"))]
     assert find_with_signature(server, "d é/s*") == ["d é/s&1", "d é/s-old/a", "d é/s\ufffe"]
     common = {"restype": "container", "comp": "list", "sv": "1", "sig": "secret"}
     common |= {"prefix": "d é/s", "delimiter": "/"}
     *queries, inside = [dict(parse_qsl(urlsplit(target).query)) for target, _ in server.requests]
-    assert queries == [common, common, common | {"marker": "2!a+b="}, common | {"marker": "3"}]
+    assert queries == [common, *(common | {"marker": m} for m in ("2!a+b=", "2!a+b=", "3"))]
     assert inside["prefix"] == "d é/s-old/" and "delimiter" not in inside
 
 
@@ -138,6 +138,19 @@ def test_an_azure_listing_that_fails_says_why_and_keeps_the_signature(server, re
     with pytest.raises(ConfigError, match=words) as caught:
         find_with_signature(server, "*")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize(
+    "mark", [{"x-ms-meta-hdi_isfolder": "true"}, {"x-ms-resource-type": "directory"}]
+)
+def test_a_folders_marker_is_not_read_as_an_empty_shard(server, tmp_path, mark, cached):
+    server.files |= {"bucket/a.jsonl": lines(1), "bucket/b.jsonl": b""}
+    server.guard = lambda r: (200, mark, b"") if "b.jsonl" in r[0] and not r[1]["Range"] else None
+    options = {"endpoint": server.url, "account_name": "account", "sas_token": "sig=a"}
+    storage = Storage(options=options, cache=tmp_path if cached else None)
+    with pytest.raises(ReaderError, match=r"b\.jsonl.*it is a folder"):
+        numbers(JSONLines("az://bucket/{a,b}.jsonl", storage=storage))
 
 
 @pytest.mark.parametrize("sas", ["?se=1%3A00&sig=a%2Bb%2Fc%3D", "se=1:00&sig=a+b/c="])
