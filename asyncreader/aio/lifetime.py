@@ -54,10 +54,16 @@ class Lifetime(Generic[T]):
         self._error: BaseException | None = None
         self._stopping = self._closed = False
         self._inner: deque[Lifetime[Any]] = deque()  # Waiting to be started on our loop.
-        self._thread = start_thread("engine", self._run_loop) if outer is None else None
+        self._thread: threading.Thread | None = None
         self._finalizer = weakref.finalize(owner, self._abandon)
-        if outer is not None:
-            outer._admit(self)
+        try:
+            if outer is None:
+                self._thread = start_thread("engine", self._run_loop)
+            else:
+                outer._admit(self)
+        except BaseException:  # After Ctrl-C it may be running, and nobody else knows of it.
+            self._request_stop()
+            raise
 
     @property
     def forked(self) -> bool:
@@ -115,13 +121,12 @@ class Lifetime(Generic[T]):
             self.close()
 
     def _request_stop(self) -> bool:
-        self._finalizer.detach()
-        if self.forked:
-            return False
-        self._stopping = True
-        if self._loop is not None:
-            self._loop.post(self._changed.notify)
-        return True
+        if is_ours := not self.forked:
+            self._stopping = True
+            if self._loop is not None:
+                self._loop.post(self._changed.notify)
+        self._finalizer.detach()  # Last, so that it stands in if Ctrl-C cuts this short.
+        return is_ours
 
     def _join(self) -> None:
         if self._thread is not None and self._closed:

@@ -100,6 +100,19 @@ def test_ctrl_c_at_any_moment_of_a_wait_arrives_as_itself(clean):
     clean()
 
 
+def test_ctrl_c_just_after_the_engine_has_started_leaves_nothing(clean):
+    def profile(frame, event, arg):
+        if event == "return" and frame.f_code is threading.Thread.start.__code__:
+            raise KeyboardInterrupt
+
+    reader = ar.Reader(records(9), batch_size=4, workers=1)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(profile)  # Raising removes it.
+        reader.__enter__()
+    clean()
+    assert len(epoch_of(reader)) == 3
+
+
 def test_kept_batches_hold_no_descriptor_and_nothing_else_holds_memory(clean):
     def shared_kilobytes():
         with open("/proc/self/status") as status:
