@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
+import logging
 import multiprocessing
 import os
 import select
@@ -50,6 +51,9 @@ class Template:
             on_failure.callback(self._socket.close)
             self._process.start()
             on_failure.pop_all()
+        # Before Python 3.13, Ctrl-C during a fork is lost in the hook that would release this lock.
+        with contextlib.suppress(RuntimeError):
+            logging._lock.release()  # type: ignore[attr-defined]
         self._is_closed = False
 
     def has_ended(self) -> bool:

@@ -72,7 +72,7 @@ class WorkerPass(DatasetPass):
             if (result := self._take(asked_at)).has_batch:
                 return result.batch
         if not self._arguments.persistent:
-            self._group.close()
+            self._group.finish()
         return self._end()
 
     async def anext(self) -> Any:
@@ -84,7 +84,7 @@ class WorkerPass(DatasetPass):
             if (result := self._take(asked_at)).has_batch:
                 return result.batch
         if not self._arguments.persistent:
-            await self._group.aclose()
+            await self._group.afinish()
         return self._end()
 
     def _has_more(self) -> bool:

@@ -9,6 +9,8 @@ import multiprocessing
 import os
 import pickle
 import random
+import subprocess
+import sys
 import threading
 import time
 
@@ -241,18 +243,62 @@ def test_a_worker_closes_its_generator_and_sends_what_it_has_queued_before_it_en
     assert len(received) == 20
 
 
-def test_a_pass_that_is_left_does_not_kill_a_worker_that_holds_the_scripts_lock():
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_a_pass_ends_only_when_a_slow_listener_has_what_its_workers_queued(is_awaited):
+    queue, received = multiprocessing.Queue(), []
+
+    def listen():
+        queue.get()
+        time.sleep(1.5)  # Longer than a loader that is closed would wait.
+        received.extend(queue.get() for _ in range(9))
+
+    async def awaited(loader):
+        return [batch async for batch in loader]
+
+    (listener := threading.Thread(target=listen, daemon=True)).start()
+    loader = DataLoader(range(10), num_workers=1, collate_fn=lambda _: queue.put(bytes(100_000)))
+    assert len(asyncio.run(awaited(loader)) if is_awaited else list(loader)) == 10
+    listener.join(10)
+    assert len(received) == 9
+
+
+@pytest.mark.parametrize(("closes", "seconds"), [(True, 0.2), (False, 1.5)])
+def test_a_pass_that_is_left_does_not_kill_a_worker_that_holds_the_scripts_lock(closes, seconds):
     lock, is_held = multiprocessing.Lock(), multiprocessing.Event()
 
     def slowly(keys):
         with lock:
             is_held.set()
-            time.sleep(0.2)
+            time.sleep(seconds)
 
     batches = iter(loader := DataLoader(range(9), num_workers=1, collate_fn=slowly))
     assert is_held.wait(30)
+    if closes:
+        loader.close()
+    del batches
+    assert lock.acquire(timeout=10)
+
+
+def test_closing_waits_for_persistent_workers():
+    options = {"num_workers": 2, "persistent_workers": True, "collate_fn": lambda _: os.getpid()}
+    workers = list(loader := DataLoader(range(2), **options))
     loader.close()
-    assert batches is not None and lock.acquire(timeout=5)
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in workers)
+
+
+def test_ctrl_c_during_the_fork_does_not_hang_the_pass():
+    script = """
+import ctypes, functools, os, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+once = map(getattr(ctypes.CDLL(None), "raise"), [int(signal.SIGINT)])
+os.register_at_fork(after_in_parent=functools.partial(next, once, None))  # Before logging's hook.
+from asyncreader_torch import DataLoader
+try:
+    assert len(list(DataLoader(range(8), num_workers=1, multiprocessing_context="fork"))) == 8
+except KeyboardInterrupt:
+    pass
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_workers_see_changes_between_epochs_unless_they_are_persistent():
