@@ -131,9 +131,8 @@ def _check_mp4(data: bytes) -> None:
 def _check_ogg(data: bytes) -> None:
     """Each page has a checksum and a number. Recorders do not mark the last as such."""
     at, has_ended = 0, False
-    due: dict[
-        bytes, int
-    ] = {}  # By stream, once it has sound: a recorded broadcast begins anywhere.
+    # A stream's next number, once it has had sound: a recorded broadcast begins anywhere.
+    due: dict[bytes, int] = {}
     while data.startswith(b"OggS", at):
         table = at + _OGG_HEADER_BYTES
         body = table + int.from_bytes(data[table - 1 : table])
