@@ -39,10 +39,11 @@ def decode_audio(data: bytes, rate: int | None, mono: bool) -> tuple[Array, int]
             stream = next((t for t in tracks if t.disposition & t.disposition.default), tracks[0])
             stream.codec_context.thread_count = 1
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
-            rate = rate or stream.rate
+            own_rate = stream.codec_context.sample_rate
+            rate = rate or own_rate
             sound = _joined(_runs(av, _blocks(av, _frames(av, file, stream)), rate, mono))
             stated = float((stream.duration or 0) * stream.time_base)
-            check_length(data, file.format.name, len(sound) / rate, stated, stream.rate)
+            check_length(data, file.format.name, len(sound) / rate, stated, own_rate)
     except av.FFmpegError as error:
         reason = f"not a sound file of a supported format, or a damaged one: {error.strerror}"
         raise SampleError(reason) from None
