@@ -11,9 +11,10 @@ demo: $(VENV)/with-core
 	$(BIN)/asyncreader demo
 
 # Compiled first: where Python writes no bytecode, each worker would compile the package again.
+# `.ci/versions` runs the long tests too.
 test: $(VENV)/with-test native
 	$(BIN)/python -m compileall -q asyncreader plugins
-	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --no-loadscope-reorder --durations 10 \
+	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --durations 10 -m "not long" \
 		--ignore tests/conformance --ignore tests/gpu
 
 lint: $(VENV)/with-test $(VENV)/with-lint
