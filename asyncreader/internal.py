@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ._options import DefaultSeconds
 from ._reader import Reader
 from .aio.lifetime import Lifetime, is_open, leave_soon
-from .aio.threads import Loop, Notifier, in_thread
+from .aio.threads import Loop, Notifier, in_thread, wait_until
 from .base.checks import seconds, whole
 from .base.errors import SampleError, explain, first_error, in_the_worker, name_sample
 from .core.failure import Failure, Loss
@@ -54,6 +54,7 @@ __all__ = [
     "plans_padding",
     "record_failures",
     "seconds",
+    "wait_until",
     "whole",
     "world_size_of",
 ]

@@ -25,6 +25,7 @@ from asyncreader.internal import (
     Session,
     explain,
     first_error,
+    wait_until,
 )
 
 from .. import _speed
@@ -34,7 +35,6 @@ from .worker_queue import BufferSizes, PassJobs, WorkerQueue, delivered_memory
 
 _TIDY_SECONDS = 1.0
 _UNHURRIED_TIDY_SECONDS = 5.0  # As long as torch waits for a worker.
-_LOOK_SECONDS = 0.05
 
 
 @dataclass(eq=False)
@@ -173,10 +173,11 @@ async def _let_tidy_up(session: Session, served: _ServedPasses) -> None:
             await session.run(Job(session, None, 0, [], lambda _: "its end", None, worker=worker))
 
     async def give_up(scope: anyio.CancelScope) -> None:
-        with anyio.move_on_after(_UNHURRIED_TIDY_SECONDS):
-            await anyio.sleep(_TIDY_SECONDS)
-            while not served.is_hurried and threading.main_thread().is_alive():
-                await anyio.sleep(_LOOK_SECONDS)
+        await anyio.sleep(_TIDY_SECONDS)
+        await wait_until(
+            lambda: served.is_hurried or not threading.main_thread().is_alive(),
+            _UNHURRIED_TIDY_SECONDS - _TIDY_SECONDS,
+        )
         scope.cancel()
 
     async with anyio.create_task_group() as waiting:
